@@ -1,0 +1,28 @@
+// Sources of ordinary memory. Their storages start zeroed and are aligned to 4,096 bytes.
+//
+// As with malloc, a page takes physical memory when it is first touched, and a single request for
+// more than the machine has is refused.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+
+#include "tenure/source.hpp"
+
+namespace tenure {
+
+struct HostOptions {
+  // The most that it hands out. By default four times the machine's memory and swap.
+  std::optional<std::size_t> capacity{};
+};
+
+// Private memory with transparent huge pages. A forked child gets its own copy. It cannot be
+// mapped twice, so a pool on it does not stitch.
+TENURE_API std::shared_ptr<Source> host_source(HostOptions options = {});
+
+// Memory in an anonymous file, which a pool can stitch. A forked child shares the bytes with its
+// parent, so it cannot allocate from a source or a pool that it inherited.
+TENURE_API std::shared_ptr<Source> shm_source(HostOptions options = {});
+
+}  // namespace tenure

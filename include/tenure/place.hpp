@@ -1,0 +1,57 @@
+// Where bytes live, and a range of bytes there. Both are plain values that own nothing.
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <string>
+#include <string_view>
+
+#include "tenure/export.h"
+#include "tenure/size.hpp"
+
+namespace tenure {
+
+enum class Kind : std::uint8_t { host, shm, sim };
+
+struct TENURE_API Place {
+  Kind kind = Kind::host;
+  int index = 0;
+
+  // Reads what `to_string` writes, in any letter case. Throws `invalid_argument`.
+  static Place parse(std::string_view text);
+
+  bool host_accessible() const noexcept;
+
+  friend auto operator<=>(const Place&, const Place&) = default;
+};
+
+struct TENURE_API Region {
+  Place place;
+  Address address = 0;
+  std::size_t size = 0;
+
+  // Throws `not_accessible` unless the host can address the place.
+  void* host_pointer() const;
+
+  // Throws `out_of_bounds` unless the part lies inside this region.
+  Region subregion(std::size_t offset, std::size_t length) const;
+
+  friend bool operator==(const Region&, const Region&) = default;
+};
+
+TENURE_API std::string to_string(Place place);
+TENURE_API std::string to_string(const Region& region);
+TENURE_API std::ostream& operator<<(std::ostream& out, Place place);
+TENURE_API std::ostream& operator<<(std::ostream& out, const Region& region);
+
+}  // namespace tenure
+
+template <>
+struct std::hash<tenure::Place> {
+  std::size_t operator()(tenure::Place place) const noexcept {
+    return static_cast<std::size_t>(place.index) << 8 | static_cast<std::size_t>(place.kind);
+  }
+};

@@ -1,0 +1,58 @@
+// A supplier of memory in one place: slow and coarse, since every call may reach the driver.
+// Allocators stand on a source and make it fast. Thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <iosfwd>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "tenure/meter.hpp"
+#include "tenure/place.hpp"
+#include "tenure/storage.hpp"
+#include "tenure/virtual_memory.hpp"
+
+namespace tenure {
+
+struct SourceTraits {
+  Place place;
+  std::size_t page_size = 0;  // of its virtual memory; 0 if it offers none
+  bool can_stitch = false;    // a page can be mapped twice
+  bool survives_fork = true;  // a forked child may go on allocating
+};
+
+class TENURE_API Source {
+ public:
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  virtual ~Source() = default;
+
+  const SourceTraits& traits() const noexcept { return traits_; }
+  Place place() const noexcept { return traits_.place; }
+  const Meter& meter() const noexcept { return *meter_; }
+
+  virtual std::string name() const;
+
+  // The bytes that it could still supply, as far as it can tell.
+  virtual std::size_t available() const;
+
+  virtual std::optional<Storage> try_allocate(std::size_t size) = 0;
+  Storage allocate(std::size_t size);
+
+  // Reserves addresses for `pages` pages. Null if there are none, or it has no virtual memory.
+  virtual std::unique_ptr<VirtualMemory> try_reserve(std::size_t pages);
+
+ protected:
+  Source(SourceTraits traits, std::size_t capacity);
+
+  const std::shared_ptr<Meter>& shared_meter() const noexcept { return meter_; }
+
+ private:
+  SourceTraits traits_;
+  std::shared_ptr<Meter> meter_;
+};
+
+TENURE_API std::ostream& operator<<(std::ostream& out, const Source& source);
+
+}  // namespace tenure

@@ -1,0 +1,70 @@
+/* The C interface. Every function is thread-safe, and no exception leaves one.
+ *
+ * A call that fails leaves its reason in `tenure_last_error`; one that succeeds leaves that alone.
+ * A stream is a `cudaStream_t`, or NULL for the default stream. */
+#ifndef TENURE_TENURE_H
+#define TENURE_TENURE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "tenure/export.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct tenure_allocator tenure_allocator;
+
+/* What the functions that return `int` return. */
+enum tenure_status {
+  TENURE_OK = 0,
+  TENURE_ALLOCATION_FAILED = 1,
+  TENURE_OUT_OF_MEMORY = 2,
+  TENURE_TOO_LARGE = 3,
+  TENURE_NOT_ACCESSIBLE = 4,
+  TENURE_INVALID_CONFIGURATION = 5,
+  TENURE_INVALID_ARGUMENT = 6,
+  TENURE_OUT_OF_BOUNDS = 7,
+  TENURE_READ_ONLY = 8,
+  TENURE_ALREADY_REGISTERED = 9,
+  TENURE_NOT_REGISTERED = 10,
+  TENURE_NOT_FOUND = 11,
+  TENURE_OPERATION_FAILED = 12,
+  TENURE_DRIVER = 13,
+  TENURE_TRANSPORT = 14,
+  TENURE_IO = 15
+};
+
+/* Opens an allocator such as "pool(host, limit=8GiB)". NULL on failure. */
+TENURE_API tenure_allocator* tenure_open(const char* spec);
+
+/* NULL on failure, and for size 0. */
+TENURE_API void* tenure_allocate(tenure_allocator* allocator, size_t size, void* stream);
+
+/* Freeing NULL succeeds. A pointer that is not live gives TENURE_NOT_FOUND and changes nothing. */
+TENURE_API int tenure_free(tenure_allocator* allocator, void* pointer, void* stream);
+
+/* Registering is optional, and a promise to retire the stream before destroying it. */
+TENURE_API int tenure_stream_register(tenure_allocator* allocator, void* stream);
+TENURE_API int tenure_stream_retire(tenure_allocator* allocator, void* stream);
+
+/* Gives free memory back, down to `keep` reserved bytes. Returns the bytes given back. */
+TENURE_API size_t tenure_trim(tenure_allocator* allocator, size_t keep);
+
+/* Every allocator knows "live_bytes", "reserved_bytes", "peak_live_bytes", "peak_reserved_bytes"
+ * and "driver_calls". -1 for an unknown name. */
+TENURE_API int64_t tenure_stat(tenure_allocator* allocator, const char* name);
+
+/* Of this thread, and valid until its next failing call. Never NULL. */
+TENURE_API const char* tenure_last_error(void);
+TENURE_API int tenure_last_status(void);
+
+/* Releases all of the allocator's memory, live blocks included. Closing NULL does nothing. */
+TENURE_API void tenure_close(tenure_allocator* allocator);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,48 @@
+// A reserved range of addresses whose pages get and lose physical memory one by one.
+//
+// Pages are numbered from the start of the range. Each call either does all that was asked or
+// changes nothing. A lack of memory, addresses or mappings is a return value; any other failure
+// throws. Not thread-safe. Destroying it releases its pages; unmap the views first.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+
+#include "tenure/export.h"
+#include "tenure/size.hpp"
+
+namespace tenure {
+
+struct PageRun {
+  std::size_t first = 0;
+  std::size_t count = 0;
+
+  std::size_t end() const noexcept { return first + count; }
+
+  friend bool operator==(const PageRun&, const PageRun&) = default;
+};
+
+class TENURE_API VirtualMemory {
+ public:
+  VirtualMemory() = default;
+  VirtualMemory(const VirtualMemory&) = delete;
+  VirtualMemory& operator=(const VirtualMemory&) = delete;
+  virtual ~VirtualMemory() = default;
+
+  // Aligned to the page size.
+  virtual Address base() const noexcept = 0;
+
+  // None of the pages may be committed already.
+  virtual bool try_commit(PageRun pages) = 0;
+
+  // All of the pages must be committed, and in no view.
+  virtual void decommit(PageRun pages) noexcept = 0;
+
+  // Maps committed pages a second time, side by side at a fresh address. Only for a source whose
+  // `SourceTraits::can_stitch` is set.
+  virtual std::optional<Address> try_map_view(std::span<const PageRun> runs) = 0;
+  virtual void unmap_view(Address view, std::size_t pages) noexcept = 0;
+};
+
+}  // namespace tenure

@@ -1,0 +1,80 @@
+#include "os/mapping.hpp"
+
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/arithmetic.hpp"
+
+namespace tenure {
+namespace {
+
+// EAGAIN is the limit on locked memory, in a process that has called mlockall.
+bool succeeded(bool result, const char* call) {
+  if (!result && errno != ENOMEM && errno != EAGAIN) {
+    const int error_number = errno;
+    throw system_error(ErrorCode::allocation_failed, call, error_number);
+  }
+  return result;
+}
+
+}  // namespace
+
+std::size_t system_page_size() noexcept {
+  return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+}
+
+std::size_t machine_memory() noexcept {
+  struct sysinfo info {};
+  if (::sysinfo(&info) != 0) {
+    return TiB;  // hidden by a sandbox; leave the refusing to the kernel
+  }
+  return (info.totalram + info.totalswap) * info.mem_unit;
+}
+
+std::optional<Mapping> Mapping::try_reserve(std::size_t size, std::size_t alignment) {
+  const std::size_t padded = saturating_add(size, alignment - system_page_size());
+  void* start = ::mmap(nullptr, padded, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  // Valgrind and some emulators answer an oversized request with EINVAL.
+  if (start == MAP_FAILED && (errno == EINVAL || !succeeded(false, "mmap"))) {
+    return std::nullopt;
+  }
+  const auto first = reinterpret_cast<Address>(start);
+  const Address aligned = align_up(first, alignment);
+  const Mapping unused_front(first, aligned - first);
+  const Mapping unused_back(aligned + size, first + padded - (aligned + size));
+  return Mapping(aligned, size);
+}
+
+Mapping::~Mapping() {
+  if (size_ != 0) {
+    ::munmap(at(0), size_);
+  }
+}
+
+void Mapping::prefer_huge_pages() const noexcept {
+  ::madvise(at(0), size_, MADV_HUGEPAGE);
+}
+
+bool Mapping::try_allow_access(std::size_t offset, std::size_t size) const {
+  return succeeded(::mprotect(at(offset), size, PROT_READ | PROT_WRITE) == 0, "mprotect");
+}
+
+void Mapping::deny_access(std::size_t offset, std::size_t size) const noexcept {
+  ::mprotect(at(offset), size, PROT_NONE);
+}
+
+void Mapping::discard(std::size_t offset, std::size_t size) const noexcept {
+  ::madvise(at(offset), size, MADV_DONTNEED);
+}
+
+bool Mapping::try_map_shared(std::size_t offset, std::size_t size, const File& file,
+                             std::size_t file_offset) const {
+  void* result = ::mmap(at(offset), size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+                        file.descriptor(), static_cast<off_t>(file_offset));
+  return succeeded(result != MAP_FAILED, "mmap");
+}
+
+}  // namespace tenure

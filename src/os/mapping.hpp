@@ -1,0 +1,65 @@
+// An owned range of this process's addresses, and what can be put behind it.
+//
+// Offsets and sizes are multiples of the system's page size. A lack of memory, addresses or
+// mappings is a return value; any other failure throws `allocation_failed`.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <utility>
+
+#include "os/file.hpp"
+#include "tenure/size.hpp"
+
+namespace tenure {
+
+inline constexpr std::size_t huge_page_size = 2 * MiB;
+
+std::size_t system_page_size() noexcept;
+
+// Physical memory plus swap.
+std::size_t machine_memory() noexcept;
+
+class Mapping {
+ public:
+  // Addresses that fault when touched, and count against no commit limit.
+  static std::optional<Mapping> try_reserve(std::size_t size, std::size_t alignment);
+
+  // Takes over what `release` gave up.
+  Mapping(Address address, std::size_t size) noexcept : address_(address), size_(size) {}
+
+  Mapping(Mapping&& other) noexcept
+      : address_(other.address_), size_(std::exchange(other.size_, 0)) {}
+  Mapping& operator=(Mapping&&) = delete;
+  ~Mapping();
+
+  Address address() const noexcept { return address_; }
+  std::size_t size() const noexcept { return size_; }
+
+  Address release() noexcept {
+    size_ = 0;
+    return address_;
+  }
+
+  // A hint, which kernels without transparent huge pages ignore.
+  void prefer_huge_pages() const noexcept;
+
+  bool try_allow_access(std::size_t offset, std::size_t size) const;
+
+  // May fail when the process has no mappings to spare, which only loses the fault on a stray use.
+  void deny_access(std::size_t offset, std::size_t size) const noexcept;
+
+  // Frees private pages. They read as zero afterwards.
+  void discard(std::size_t offset, std::size_t size) const noexcept;
+
+  bool try_map_shared(std::size_t offset, std::size_t size, const File& file,
+                      std::size_t file_offset) const;
+
+ private:
+  void* at(std::size_t offset) const noexcept { return reinterpret_cast<void*>(address_ + offset); }
+
+  Address address_;
+  std::size_t size_;
+};
+
+}  // namespace tenure

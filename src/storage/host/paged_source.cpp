@@ -1,0 +1,46 @@
+#include "storage/host/paged_source.hpp"
+
+#include <utility>
+
+#include "base/arithmetic.hpp"
+#include "os/mapping.hpp"
+
+namespace tenure {
+namespace {
+
+// Programs that work under malloc often hold more than they touch, so the default leaves room.
+constexpr std::size_t default_overcommit = 4;
+
+constexpr std::size_t largest_reservation = std::size_t{1} << 56;
+
+}  // namespace
+
+PagedSource::PagedSource(SourceTraits traits, const HostOptions& options)
+    : Source(traits, options.capacity.value_or(default_overcommit * machine_memory())) {}
+
+std::optional<Storage> PagedSource::try_allocate(std::size_t size) {
+  if (size == 0) {
+    return Storage({place()}, nullptr);
+  }
+  if (size > largest_reservation) {
+    return std::nullopt;
+  }
+  const std::size_t page = system_page_size();
+  const std::size_t pages = divide_up(size, page);
+  std::shared_ptr<VirtualMemory> memory =
+      try_reserve_bytes(pages * page, page, size >= huge_page_size ? huge_page_size : page);
+  if (!memory || !memory->try_commit({0, pages})) {
+    return std::nullopt;
+  }
+  const Region region{place(), memory->base(), size};
+  return Storage(region, std::move(memory));
+}
+
+std::unique_ptr<VirtualMemory> PagedSource::try_reserve(std::size_t pages) {
+  if (pages == 0 || pages > largest_reservation / huge_page_size) {
+    return nullptr;
+  }
+  return try_reserve_bytes(pages * huge_page_size, huge_page_size, huge_page_size);
+}
+
+}  // namespace tenure

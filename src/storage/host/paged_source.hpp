@@ -1,0 +1,26 @@
+// What `host` and `shm` have in common: a storage is a reservation with every page committed.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+
+#include "tenure/host.hpp"
+
+namespace tenure {
+
+class PagedSource : public Source {
+ public:
+  std::optional<Storage> try_allocate(std::size_t size) final;
+  std::unique_ptr<VirtualMemory> try_reserve(std::size_t pages) final;
+
+ protected:
+  PagedSource(SourceTraits traits, const HostOptions& options);
+
+ private:
+  // `size` is a multiple of `page_size`, and the result is aligned to `alignment`.
+  virtual std::unique_ptr<VirtualMemory> try_reserve_bytes(std::size_t size, std::size_t page_size,
+                                                           std::size_t alignment) = 0;
+};
+
+}  // namespace tenure
