@@ -1,0 +1,249 @@
+// The choice between growing and stitching, on a source with virtual memory.
+//
+// The tail may be used up to a ceiling just above the live peak. The ceiling does not depend on how
+// many pages are committed, so once the peak is known, a step that starts with the same live blocks
+// makes the same choices, and finds its pages and views waiting.
+#include <algorithm>
+#include <vector>
+
+#include "allocators/pool/backing.hpp"
+#include "allocators/pool/page_supply.hpp"
+#include "allocators/pool/placement.hpp"
+#include "allocators/pool/stitch_budget.hpp"
+#include "allocators/pool/stitch_planner.hpp"
+#include "base/invariant.hpp"
+#include "base/undo.hpp"
+
+namespace tenure::pool {
+namespace {
+
+constexpr RangeId tail = RangeAllocator::tail;
+
+// Up to this size a view would save less than it costs, so there is none except at the limit.
+constexpr std::size_t unstitched_size = MiB;
+
+constexpr std::size_t with_slack(std::size_t peak_live) noexcept {
+  return peak_live + std::max(peak_live / 200, 8 * MiB);
+}
+
+// Past this, the pool stitches whatever the budget says.
+constexpr std::size_t with_most_waste(std::size_t peak_live) noexcept {
+  return peak_live + peak_live / 100 * 23;
+}
+
+class PagedBacking final : public Backing {
+ public:
+  PagedBacking(Source& source, RangeAllocator& ranges, std::size_t limit)
+      : source_(source),
+        ranges_(ranges),
+        limit_(limit),
+        planner_(ranges, source.traits().page_size) {}
+
+  Bounds bounds() const noexcept override {
+    const Address backed = supply_ ? table().first_gap() : 0;
+    return {.in_hole = backed, .in_tail = std::min(backed, ceiling_)};
+  }
+
+  Block try_place(const Request& request) override {
+    if (!supply_) {
+      supply_ = PageSupply::try_open(source_, ranges_, limit_, request.size);
+      if (!supply_) {
+        return {};
+      }
+    }
+    const bool can_stitch = source_.traits().can_stitch;
+    const Address ceiling = can_stitch ? std::max(ceiling_, tight_ceiling(request)) : unlimited;
+    const RangeId hole = ranges_.find_exactly(request.size);
+    const Range spot = spot_in(ranges_, hole, request.size);
+
+    Block block;
+    const bool plain = hole != tail || spot.end() <= ceiling || request.size <= unstitched_size;
+    if (plain) {
+      block = try_plain(request, hole, spot, false);
+    }
+    if (!block && can_stitch && hole == tail) {
+      block = try_stitching(request, spot, plain);
+    }
+    if (!block) {
+      block = try_plain(request, hole, spot, true);
+    }
+    if (block) {
+      ceiling_ = std::max(ceiling_, ceiling);
+    }
+    return block;
+  }
+
+  std::size_t free_stitched(Block block) noexcept override {
+    View* view = supply_ ? supply_->views().at(id_of(block) ^ stitched_bit) : nullptr;
+    if (view == nullptr || view->idle() || view->tag != tag_of(block) ||
+        view->block.offset != block.address) {
+      return 0;
+    }
+    for (const RangeId piece : view->pieces) {
+      ranges_.free(piece);
+    }
+    view->pieces.clear();
+    return view->block.size;
+  }
+
+  void trim(std::size_t keep) override {
+    const std::size_t before = reserved();
+    if (before > keep) {
+      supply_->release(divide_up(before - keep, table().page_size()));
+    }
+    if (reserved() < before) {
+      ceiling_ = 0;
+      budget_ = {};
+    }
+  }
+
+  std::size_t reserved() const noexcept override {
+    return supply_ ? table().bytes(table().committed()) : 0;
+  }
+
+  std::size_t releasable() const override {
+    return supply_ ? table().bytes(supply_->releasable_pages()) : 0;
+  }
+
+  std::size_t address_space() const noexcept override {
+    return supply_ ? table().addresses().size : unlimited;
+  }
+
+  void report(PoolStats& stats) const noexcept override {
+    if (supply_) {
+      stats.reserved_bytes = reserved();
+      stats.peak_reserved_bytes = table().bytes(table().peak_committed());
+      stats.stitched_allocations = stitched_;
+      stats.views = supply_->views().size();
+      stats.view_bytes = table().bytes(supply_->views().mapped_pages());
+    }
+  }
+
+  std::size_t check() const override {
+    std::size_t live = 0;
+    if (supply_) {
+      supply_->check();
+      supply_->views().visit([&](const View& view) { live += view.idle() ? 0 : check(view); });
+    }
+    return live;
+  }
+
+ private:
+  const PageTable& table() const noexcept { return supply_->table(); }
+
+  Address tight_ceiling(const Request& request) const noexcept {
+    return table().addresses().offset +
+           align_up(with_slack(request.peak_live), table().page_size());
+  }
+
+  Block try_plain(const Request& request, RangeId hole, Range spot, bool reclaim) {
+    if (spot.end() > table().addresses().end()) {
+      return {};
+    }
+    ranges_.prepare(1);
+    const PageRun pages = table().pages_touching(spot);
+    if (!supply_->try_supply({&pages, 1}, reclaim)) {
+      return {};
+    }
+    return make_block(spot.offset, ranges_.take(hole, spot, request.tag), request.tag);
+  }
+
+  // `spot` is where a plain block would go. `at_limit` says that it was already refused there.
+  Block try_stitching(const Request& request, Range spot, bool at_limit) {
+    std::span<Piece> pieces = plan(request.size, at_limit);
+    if (!at_limit) {
+      const bool refused = !pieces.empty() && !worth_stitching(request, spot);
+      const Block block = pieces.empty() || refused ? try_plain(request, tail, spot, false)
+                                                    : try_stitched(request, pieces, false);
+      if (block) {
+        // Memory taken in place of a view is there to stay, so later blocks may use it freely.
+        ceiling_ = std::max(ceiling_, refused ? align_up(spot.end(), table().page_size()) : 0);
+        return block;
+      }
+      pieces = plan(request.size, true);
+    }
+    return pieces.empty() ? Block{} : try_stitched(request, pieces, true);
+  }
+
+  // Leaves the plan's pages in `runs_`.
+  std::span<Piece> plan(std::size_t size, bool thorough) {
+    const std::span<Piece> pieces = planner_.plan(size, thorough);
+    runs_.clear();
+    for (const Piece& piece : pieces) {
+      if (piece.range.end() > table().addresses().end()) {
+        return {};
+      }
+      runs_.push_back(table().pages_touching(piece.range));
+    }
+    return pieces;
+  }
+
+  bool worth_stitching(const Request& request, Range spot) {
+    if (supply_->views().find(runs_) != nullptr) {
+      return true;
+    }
+    const std::size_t page_size = table().page_size();
+    const std::size_t pool_pages = std::max(table().committed(), request.peak_live / page_size);
+    const std::size_t grown = align_up(spot.end(), page_size) - table().addresses().offset;
+    return budget_.allows(request.size, count_pages(runs_), pool_pages) ||
+           grown > with_most_waste(request.peak_live);
+  }
+
+  Block try_stitched(const Request& request, std::span<Piece> pieces, bool reclaim) {
+    ranges_.prepare(pieces.size());
+    View* view = supply_->views().find(runs_);
+    if (view == nullptr) {
+      if (!supply_->try_supply(runs_, reclaim)) {
+        return {};
+      }
+      Undo undo([&] { supply_->undo_supply(); });
+      view = supply_->views().try_make(runs_);
+      if (view == nullptr) {
+        return {};
+      }
+      undo.dismiss();
+      budget_.charge(count_pages(runs_));
+    }
+    view->block = {view->address + pieces.front().range.offset % table().page_size(), request.size};
+    view->tag = request.tag;
+    std::sort(pieces.begin(), pieces.end(),
+              [](const Piece& a, const Piece& b) { return a.range.offset < b.range.offset; });
+    for (const Piece& piece : pieces) {
+      view->pieces.push_back(ranges_.take(piece.hole, piece.range, piece_tag));
+    }
+    ++stitched_;
+    return make_block(view->block.offset, stitched_bit | view->slot, request.tag);
+  }
+
+  std::size_t check(const View& view) const {
+    std::size_t size = 0;
+    for (const RangeId piece : view.pieces) {
+      invariant(ranges_.is_taken(piece, piece_tag), "a stitched block owns its pieces");
+      const PageRun pages = table().pages_touching(ranges_.range(piece));
+      invariant(std::find(view.runs.begin(), view.runs.end(), pages) != view.runs.end(),
+                "a view maps the pages of its pieces");
+      size += ranges_.range(piece).size;
+    }
+    invariant(size == view.block.size, "the pieces add up to their block");
+    return size - padding_of(view.tag);
+  }
+
+  Source& source_;
+  RangeAllocator& ranges_;
+  std::size_t limit_;
+  std::unique_ptr<PageSupply> supply_;  // made by the first request, so an idle pool costs nothing
+  Address ceiling_ = 0;
+  StitchPlanner planner_;
+  StitchBudget budget_;
+  std::vector<PageRun> runs_;
+  std::uint64_t stitched_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Backing> make_paged_backing(Source& source, RangeAllocator& ranges,
+                                            std::size_t limit) {
+  return std::make_unique<PagedBacking>(source, ranges, limit);
+}
+
+}  // namespace tenure::pool

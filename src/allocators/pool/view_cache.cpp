@@ -1,0 +1,132 @@
+#include "allocators/pool/view_cache.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/undo.hpp"
+
+namespace tenure::pool {
+namespace {
+
+std::uint64_t hash_of(std::span<const PageRun> runs) noexcept {
+  std::uint64_t hash = 0;
+  for (const PageRun run : runs) {
+    hash = (hash ^ hash >> 29 ^ run.first ^ run.count << 32) * 0x9e3779b97f4a7c15;
+  }
+  return hash;
+}
+
+bool overlaps(PageRun run, std::span<const PageRun> sorted) noexcept {
+  const auto next = std::partition_point(sorted.begin(), sorted.end(),
+                                         [&](PageRun other) { return other.end() <= run.first; });
+  return next != sorted.end() && next->first < run.end();
+}
+
+}  // namespace
+
+ViewCache::~ViewCache() {
+  for (const std::unique_ptr<View>& view : slots_) {
+    if (view) {
+      drop(*view);
+    }
+  }
+}
+
+View* ViewCache::find(std::span<const PageRun> runs) noexcept {
+  const auto [first, last] = by_hash_.equal_range(hash_of(runs));
+  for (auto entry = first; entry != last; ++entry) {
+    View& view = *entry->second;
+    if (std::equal(runs.begin(), runs.end(), view.runs.begin(), view.runs.end())) {
+      view.last_use = ++clock_;
+      return &view;
+    }
+  }
+  return nullptr;
+}
+
+View* ViewCache::at(std::uint32_t slot) const noexcept {
+  return slot < slots_.size() ? slots_[slot].get() : nullptr;
+}
+
+View* ViewCache::try_make(std::span<const PageRun> runs) {
+  const std::size_t pages = count_pages(runs);
+  while ((mapped_runs_ + runs.size() > max_runs ||
+          mapped_pages_ + pages > max_pages_per_page * pages_.committed()) &&
+         drop_coldest()) {
+  }
+
+  // All that can throw comes before the mapping.
+  if (empty_slots_.empty()) {
+    if (empty_slots_.capacity() <= slots_.size()) {
+      empty_slots_.reserve(2 * slots_.size() + 1);
+    }
+    slots_.emplace_back();
+    empty_slots_.push_back(static_cast<std::uint32_t>(slots_.size() - 1));
+  }
+  auto view = std::make_unique<View>();
+  view->runs.assign(runs.begin(), runs.end());
+  view->pieces.reserve(runs.size());
+  const auto entry = by_hash_.emplace(hash_of(runs), view.get());
+  Undo undo([&] { by_hash_.erase(entry); });
+
+  std::optional<Address> address = pages_.memory().try_map_view(runs);
+  if (!address && drop_coldest()) {
+    const PageRun all{0, unlimited};
+    drop_touching({&all, 1});
+    address = pages_.memory().try_map_view(runs);
+  }
+  if (!address) {
+    return nullptr;
+  }
+  undo.dismiss();
+  const std::uint32_t slot = empty_slots_.back();
+  empty_slots_.pop_back();
+  view->address = *address;
+  view->slot = slot;
+  view->last_use = ++clock_;
+  mapped_pages_ += pages;
+  mapped_runs_ += runs.size();
+  slots_[slot] = std::move(view);
+  return slots_[slot].get();
+}
+
+void ViewCache::drop_touching(std::span<const PageRun> sorted) noexcept {
+  for (const std::unique_ptr<View>& view : slots_) {
+    if (view && view->idle() && std::any_of(view->runs.begin(), view->runs.end(), [&](PageRun run) {
+          return overlaps(run, sorted);
+        })) {
+      drop(*view);
+    }
+  }
+}
+
+// A scan, which costs less than the driver calls that follow it.
+bool ViewCache::drop_coldest() noexcept {
+  View* coldest = nullptr;
+  for (const std::unique_ptr<View>& view : slots_) {
+    if (view && view->idle() && (coldest == nullptr || view->last_use < coldest->last_use)) {
+      coldest = view.get();
+    }
+  }
+  if (coldest != nullptr) {
+    drop(*coldest);
+  }
+  return coldest != nullptr;
+}
+
+void ViewCache::drop(View& view) noexcept {
+  const std::size_t pages = count_pages(view.runs);
+  pages_.poison().lift(view.address, pages_.bytes(pages));
+  pages_.memory().unmap_view(view.address, pages);
+  mapped_pages_ -= pages;
+  mapped_runs_ -= view.runs.size();
+  auto entry = by_hash_.equal_range(hash_of(view.runs)).first;
+  while (entry->second != &view) {
+    ++entry;
+  }
+  by_hash_.erase(entry);
+  empty_slots_.push_back(view.slot);
+  slots_[view.slot].reset();
+}
+
+}  // namespace tenure::pool

@@ -1,0 +1,77 @@
+// The pool's views: second mappings of its pages, each known by its list of page runs.
+//
+// A view outlives its block, so that the same list costs nothing the next time. It owns no bytes
+// while idle, and holds at most one block, since that block owns the bytes at its joins. Idle views
+// are dropped, the least recently used first, to keep the mappings bounded. Not thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "allocators/pool/page_table.hpp"
+#include "ranges/range_allocator.hpp"
+
+namespace tenure::pool {
+
+struct View {
+  std::vector<PageRun> runs;
+  Address address = 0;
+  std::uint32_t slot = 0;
+  std::uint64_t last_use = 0;
+
+  // Its block, if it has one.
+  std::vector<RangeId> pieces;
+  Range block;
+  std::uint32_t tag = 0;
+
+  bool idle() const noexcept { return pieces.empty(); }
+};
+
+class ViewCache {
+ public:
+  // A run is one mapping to Linux, which allows a process 65,530.
+  static constexpr std::size_t max_runs = 16384;
+  static constexpr std::size_t max_pages_per_page = 32;
+
+  explicit ViewCache(const PageTable& pages) noexcept : pages_(pages) {}
+  ViewCache(const ViewCache&) = delete;
+  ViewCache& operator=(const ViewCache&) = delete;
+  ~ViewCache();
+
+  View* find(std::span<const PageRun> runs) noexcept;
+  View* at(std::uint32_t slot) const noexcept;
+
+  // The pages must be committed. Null if the source has no addresses or mappings left.
+  View* try_make(std::span<const PageRun> runs);
+
+  // Drops the idle views that map any of these runs, which are sorted and do not overlap.
+  void drop_touching(std::span<const PageRun> sorted) noexcept;
+
+  std::size_t size() const noexcept { return by_hash_.size(); }
+  std::size_t mapped_pages() const noexcept { return mapped_pages_; }
+
+  template <typename Visitor>
+  void visit(Visitor visitor) const {
+    for (const auto& entry : by_hash_) {
+      visitor(*entry.second);
+    }
+  }
+
+ private:
+  bool drop_coldest() noexcept;
+  void drop(View& view) noexcept;
+
+  const PageTable& pages_;
+  std::vector<std::unique_ptr<View>> slots_;
+  std::vector<std::uint32_t> empty_slots_;  // has room for every slot, so dropping cannot throw
+  std::unordered_multimap<std::uint64_t, View*> by_hash_;
+  std::size_t mapped_pages_ = 0;
+  std::size_t mapped_runs_ = 0;
+  std::uint64_t clock_ = 0;
+};
+
+}  // namespace tenure::pool

@@ -1,0 +1,61 @@
+#include "spec/fields.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "spec/spec_error.hpp"
+
+namespace tenure {
+
+Fields::Fields(const Spec& spec, const Shape& shape) : spec_(spec) {
+  if (spec.index.value_or(0) != 0 && !shape.indexed) {
+    refuse_spec(spec.column, quote(spec.name) + " takes no index");
+  }
+  if (spec.arguments.size() > shape.max_arguments) {
+    const Spec& extra = spec.arguments[shape.max_arguments];
+    refuse_spec(extra.column, quote(spec.name) + " has no use for the argument " +
+                                  quote(extra.name) + "; options are written key=value");
+  }
+  for (const Spec::Option& option : spec.options) {
+    if (std::find(shape.keys.begin(), shape.keys.end(), option.key) == shape.keys.end()) {
+      refuse_spec(option.column,
+                  quote(spec.name) + " has no key " + quote(option.key) + "; " +
+                      (shape.keys.empty() ? "it takes none" : suggest(option.key, shape.keys)));
+    }
+  }
+}
+
+const Spec::Option* Fields::find(std::string_view key) const {
+  const auto option = std::find_if(spec_.options.begin(), spec_.options.end(),
+                                   [&](const Spec::Option& other) { return other.key == key; });
+  return option != spec_.options.end() ? &*option : nullptr;
+}
+
+std::optional<std::size_t> Fields::size(std::string_view key) const {
+  const Spec::Option* option = find(key);
+  if (option == nullptr) {
+    return std::nullopt;
+  }
+  try {
+    return parse_size(option->value);
+  } catch (const Error& error) {
+    refuse_spec(option->column, option->key + ": " + error.what());
+  }
+}
+
+std::optional<bool> Fields::flag(std::string_view key) const {
+  const Spec::Option* option = find(key);
+  if (option == nullptr) {
+    return std::nullopt;
+  }
+  const std::string value = to_lower(option->value);
+  if (value == "on" || value == "true" || value == "yes" || value == "1") {
+    return true;
+  }
+  if (value == "off" || value == "false" || value == "no" || value == "0") {
+    return false;
+  }
+  refuse_spec(option->column, option->key + ": " + quote(option->value) + " is not on or off");
+}
+
+}  // namespace tenure

@@ -1,0 +1,32 @@
+// Reads the options of one spec as typed values, having refused all that its name does not take.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "tenure/spec.hpp"
+
+namespace tenure {
+
+class Fields {
+ public:
+  struct Shape {
+    std::vector<std::string_view> keys{};
+    std::size_t max_arguments = 0;
+    bool indexed = false;
+  };
+
+  Fields(const Spec& spec, const Shape& shape);
+
+  std::optional<std::size_t> size(std::string_view key) const;
+  std::optional<bool> flag(std::string_view key) const;
+
+ private:
+  const Spec::Option* find(std::string_view key) const;
+
+  const Spec& spec_;
+};
+
+}  // namespace tenure
