@@ -1,0 +1,95 @@
+// The command line's grammar. CLI11 is slow to compile, so no other file includes it.
+#include <iostream>
+#include <new>
+
+#include <CLI/CLI.hpp>
+
+#include "base/text.hpp"
+#include "cli/replay_command.hpp"
+
+namespace tenure::cli {
+namespace {
+
+CLI::Validator whole_number(unsigned least, unsigned most) {
+  const auto check = [=](std::string& text) -> std::string {
+    unsigned value = 0;
+    const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (status != std::errc{} || end != text.data() + text.size() || value < least ||
+        value > most) {
+      return quote(text) + " is not a whole number from " + std::to_string(least) + " to " +
+             std::to_string(most);
+    }
+    text = std::to_string(value);  // CLI11 would read 010 as octal
+    return "";
+  };
+  return {check, ""};
+}
+
+void add_replay(CLI::App& app, ReplayArguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("replay", "Run a recorded workload on several allocators");
+  command
+      .add_option(
+          "FILE", arguments.file,
+          "A PyTorch memory snapshot or a Tenure trace, gzipped or not; - for standard input")
+      ->required();
+  command
+      .add_option("--allocator", arguments.allocators,
+                  "A spec such as 'pool(shm)', or the model torch or torch-expandable; repeatable "
+                  "(default: both models and pool)")
+      ->type_name("SPEC")
+      ->allow_extra_args(false);
+  command
+      .add_option("--device", arguments.device, "The device (default: the one with most events)")
+      ->type_name("N")
+      ->transform(whole_number(0, 65535));
+  command.add_option("--capacity", arguments.capacity, "The memory of the device, such as 24GiB")
+      ->type_name("SIZE");
+  command.add_option("--passes", arguments.passes, "How often to play the trace (default: 1)")
+      ->type_name("N")
+      ->transform(whole_number(1, 1'000'000));
+  command.add_flag("--json", arguments.json, "Print one JSON object instead of the table");
+}
+
+Outcome run(int argc, char** argv) {
+  CLI::App app("Tenure, a memory manager for machine-learning runtimes", "tenure");
+  app.set_version_flag("--version", "tenure " TENURE_VERSION);
+  ReplayArguments replay;
+  add_replay(app, replay);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& success) {
+    std::ostringstream text;
+    app.exit(success, text);
+    return {text.str()};
+  } catch (const CLI::ParseError& error) {
+    throw std::invalid_argument(std::string(error.what()) + "; see 'tenure --help'");
+  }
+  if (app.got_subcommand("replay")) {
+    return run_replay(replay);
+  }
+  throw std::invalid_argument("name a command, as in 'tenure replay FILE'; see 'tenure --help'");
+}
+
+int fail(std::string_view reason) {
+  std::cerr << "tenure: " << printable(reason) << '\n';
+  return static_cast<int>(ExitStatus::bad_input);
+}
+
+}  // namespace
+}  // namespace tenure::cli
+
+int main(int argc, char** argv) {
+  using namespace tenure::cli;
+  try {
+    const Outcome outcome = run(argc, argv);
+    if (!(std::cout << outcome.output << std::flush)) {
+      return fail("cannot write to standard output");
+    }
+    return static_cast<int>(outcome.status);
+  } catch (const std::bad_alloc&) {
+    return fail("this machine has too little memory for that input");
+  } catch (const std::exception& error) {
+    return fail(error.what());
+  }
+}

@@ -1,0 +1,45 @@
+#include "cli/replay_command.hpp"
+
+#include <algorithm>
+
+#include "replay/replay.hpp"
+#include "report/replay_report.hpp"
+#include "trace/read.hpp"
+
+namespace tenure::cli {
+namespace {
+
+std::size_t parse_capacity(const std::string& text) {
+  try {
+    return parse_size(text);
+  } catch (const Error& error) {
+    throw Error(error.code(), std::string("--capacity: ") + error.what());
+  }
+}
+
+}  // namespace
+
+Outcome run_replay(const ReplayArguments& arguments) {
+  // Arguments are checked before the file is read, which can take long.
+  const std::vector<std::string> usual{"torch", "torch-expandable", "pool"};
+  const std::vector<std::string>& specs =
+      arguments.allocators.empty() ? usual : arguments.allocators;
+  const std::vector<replay::Candidate> candidates(specs.begin(), specs.end());
+  report::Comparison comparison;
+  comparison.file = arguments.file;
+  comparison.options.passes = arguments.passes;
+  if (arguments.capacity) {
+    comparison.options.capacity = parse_capacity(*arguments.capacity);
+  }
+
+  comparison.trace = trace::read_trace(arguments.file, arguments.device);
+  for (const replay::Candidate& candidate : candidates) {
+    comparison.results.push_back(replay::replay(comparison.trace, candidate, comparison.options));
+  }
+  const bool any_fits = std::any_of(comparison.results.begin(), comparison.results.end(),
+                                    [](const replay::Result& result) { return result.fits(); });
+  return {arguments.json ? report::to_json(comparison) : report::to_text(comparison),
+          any_fits ? ExitStatus::done : ExitStatus::no};
+}
+
+}  // namespace tenure::cli

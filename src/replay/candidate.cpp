@@ -1,0 +1,88 @@
+#include "replay/candidate.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "base/text.hpp"
+#include "replay/torch_model.hpp"
+#include "tenure/sim.hpp"
+
+namespace tenure::replay {
+namespace {
+
+constexpr std::string_view plain_model = "torch";
+constexpr std::string_view expandable_model = "torch-expandable";
+
+bool names_model(const Spec& spec) {
+  const bool known = spec.name == plain_model || spec.name == expandable_model;
+  if (known && (spec.index || !spec.arguments.empty() || !spec.options.empty())) {
+    throw Error(ErrorCode::invalid_configuration,
+                fmt::format("bad spec, column {}: the model '{}' takes no arguments", spec.column,
+                            spec.name));
+  }
+  if (!known && (edit_distance(spec.name, plain_model) <= 2 || spec.name.starts_with(plain_model) ||
+                 edit_distance(spec.name, expandable_model) <= 6)) {
+    throw Error(ErrorCode::invalid_configuration,
+                fmt::format("bad spec, column {}: unknown allocator {}; {}", spec.column,
+                            quote(spec.name), suggest(spec.name, {plain_model, expandable_model})));
+  }
+  return known;
+}
+
+std::size_t physical_memory() {
+  return static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+}
+
+}  // namespace
+
+Candidate::Candidate(std::string text) : text_(std::move(text)) {
+  try {
+    spec_ = Spec::parse(text_);
+    if (names_model(spec_)) {
+      return;
+    }
+    source_ = source_of(spec_);
+    const std::shared_ptr<Source> source = open_source(*source_);
+    open_allocator(spec_, source);
+    traits_ = source->traits();
+    capacity_ = source->meter().capacity();
+  } catch (const Error& error) {
+    throw Error(error.code(), fmt::format("--allocator {}: {}", quote(text_), error.what()));
+  }
+}
+
+Instance Candidate::open(std::optional<std::size_t> capacity) const {
+  if (is_model()) {
+    return simulate(capacity.value_or(SimOptions::max_capacity));
+  }
+  std::size_t bytes = std::min(capacity.value_or(capacity_), SimOptions::max_capacity);
+  if (traits_.place.kind == Kind::host) {
+    // A tag makes a whole huge page resident. Better not to fit than to be killed.
+    bytes = std::min(bytes, physical_memory() / 4 * 3);
+  }
+  Spec source = *source_;
+  source.set("capacity", std::to_string(bytes));
+  return open_on(open_source(source));
+}
+
+Instance Candidate::simulate(std::size_t capacity) const {
+  capacity = std::min(capacity, SimOptions::max_capacity);
+  if (is_model()) {
+    auto model = std::make_shared<TorchModel>(spec_.name == expandable_model, capacity);
+    return {model, {model, &model->meter()}};
+  }
+  return open_on(sim_source({.capacity = capacity,
+                             .virtual_memory = traits_.page_size != 0,
+                             .views = traits_.can_stitch}));
+}
+
+Instance Candidate::open_on(std::shared_ptr<Source> source) const {
+  std::shared_ptr<const Meter> meter(source, &source->meter());
+  return {open_allocator(spec_, std::move(source)), std::move(meter)};
+}
+
+}  // namespace tenure::replay

@@ -1,0 +1,43 @@
+// An allocator to be compared: a spec, or the name of a model. It can be built again and again.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "tenure/spec.hpp"
+
+namespace tenure::replay {
+
+struct Instance {
+  std::shared_ptr<Allocator> allocator;
+  std::shared_ptr<const Meter> meter;
+};
+
+class Candidate {
+ public:
+  // Throws `invalid_configuration` for a bad spec.
+  explicit Candidate(std::string text);
+
+  const std::string& text() const noexcept { return text_; }
+  bool is_model() const noexcept { return !source_; }
+
+  // `capacity` replaces that of the spec's source.
+  Instance open(std::optional<std::size_t> capacity) const;
+
+  // The same policy, on a simulated source that can do what the real one can. Trying many
+  // capacities on it takes no real memory.
+  Instance simulate(std::size_t capacity) const;
+
+ private:
+  Instance open_on(std::shared_ptr<Source> source) const;
+
+  std::string text_;
+  Spec spec_;
+  std::optional<Spec> source_;
+  SourceTraits traits_;
+  std::size_t capacity_ = 0;
+};
+
+}  // namespace tenure::replay

@@ -1,0 +1,55 @@
+#include "replay/player.hpp"
+
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "replay/tags.hpp"
+
+namespace tenure::replay {
+
+Player::Player(const trace::Trace& trace, Allocator& allocator)
+    : trace_(trace), allocator_(allocator), held_(trace.sizes.size()) {}
+
+std::optional<Refusal> Player::play(bool tagged) {
+  std::optional<Refusal> refusal;
+  for (std::size_t index = 0; index < trace_.events.size(); ++index) {
+    const trace::Event& event = trace_.events[index];
+    if (event.action == trace::Event::Action::free) {
+      free(event.block, event.stream, tagged);
+      continue;
+    }
+    const std::size_t size = trace_.sizes[event.block];
+    const Block block = allocator_.try_allocate(size, event.stream);
+    if (!block) {
+      refusal = {index, allocator_.out_of_memory(size).what()};
+      break;
+    }
+    held_[event.block] = {block, event.stream};
+    if (tagged) {
+      write_tags(block.pointer(), size, event.block);
+    }
+  }
+  for (trace::BlockId id = 0; id < held_.size(); ++id) {
+    if (held_[id].block) {
+      free(id, held_[id].stream, tagged);
+    }
+  }
+  return refusal;
+}
+
+void Player::free(trace::BlockId id, Stream stream, bool tagged) {
+  const Block block = std::exchange(held_[id].block, {});
+  if (const auto offset =
+          tagged ? find_damage(block.pointer(), trace_.sizes[id], id) : std::nullopt) {
+    throw Error(ErrorCode::operation_failed,
+                fmt::format("{} lost the contents of allocation {}, at byte {} of {}",
+                            allocator_.name(), id + 1, *offset, trace_.sizes[id]));
+  }
+  if (!allocator_.free(block, stream)) {
+    throw Error(ErrorCode::operation_failed,
+                fmt::format("{} did not take back allocation {}", allocator_.name(), id + 1));
+  }
+}
+
+}  // namespace tenure::replay

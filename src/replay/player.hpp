@@ -1,0 +1,40 @@
+// Plays a trace on an allocator, one pass at a time. Not thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tenure/allocator.hpp"
+#include "trace/trace.hpp"
+
+namespace tenure::replay {
+
+struct Refusal {
+  std::size_t event = 0;  // its index in the trace
+  std::string reason;
+};
+
+class Player {
+ public:
+  Player(const trace::Trace& trace, Allocator& allocator);
+
+  // Ends by freeing whatever is live, also after a refusal. With `tagged`, which needs memory that
+  // the host can address, a block whose tags have changed throws `operation_failed`.
+  std::optional<Refusal> play(bool tagged);
+
+ private:
+  void free(trace::BlockId id, Stream stream, bool tagged);
+
+  struct Held {
+    Block block;
+    Stream stream;
+  };
+
+  const trace::Trace& trace_;
+  Allocator& allocator_;
+  std::vector<Held> held_;  // by block
+};
+
+}  // namespace tenure::replay

@@ -1,0 +1,50 @@
+// Marks in real memory that show whether two blocks ever shared a byte, or a page went missing.
+//
+// A block has one at each end and one in every 2 MiB between, so each page of a stitched block is
+// covered. A mark depends on the block and on its own offset, so pages out of order show too.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+
+#include "tenure/size.hpp"
+
+namespace tenure::replay {
+
+// Calls `visit(offset, length, mark)` for each mark. No two overlap.
+template <typename Visitor>
+void visit_tags(std::size_t size, std::uint64_t id, Visitor visit) {
+  constexpr std::size_t width = sizeof(std::uint64_t);
+  const auto mark = [&](std::size_t offset, std::size_t length) {
+    const std::uint64_t mixed = (id + 1) * 0x9e3779b97f4a7c15 + offset;
+    visit(offset, length, (mixed ^ mixed >> 32) * 0xd6e8feb86659fd93);
+  };
+  const std::size_t last = size - std::min(size, width);
+  for (std::size_t offset = 0; offset < last; offset += 2 * MiB) {
+    mark(offset, std::min(width, last - offset));
+  }
+  mark(last, size - last);
+}
+
+inline void write_tags(void* block, std::size_t size, std::uint64_t id) {
+  visit_tags(size, id, [&](std::size_t offset, std::size_t length, std::uint64_t mark) {
+    std::memcpy(static_cast<std::byte*>(block) + offset, &mark, length);
+  });
+}
+
+// The offset of a mark that has changed, if any has.
+inline std::optional<std::size_t> find_damage(const void* block, std::size_t size,
+                                              std::uint64_t id) {
+  std::optional<std::size_t> damage;
+  visit_tags(size, id, [&](std::size_t offset, std::size_t length, std::uint64_t mark) {
+    if (std::memcmp(static_cast<const std::byte*>(block) + offset, &mark, length) != 0) {
+      damage = damage.value_or(offset);
+    }
+  });
+  return damage;
+}
+
+}  // namespace tenure::replay

@@ -1,0 +1,84 @@
+// A model of PyTorch's CUDA caching allocator with its default settings, or with expandable
+// segments. It has no memory, and follows the rules in docs/replay.md.
+//
+// Not thread-safe, unlike real allocators. An operation takes logarithmic time, as in PyTorch.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <set>
+#include <utility>
+
+#include "tenure/allocator.hpp"
+#include "tenure/meter.hpp"
+
+namespace tenure::replay {
+
+class TorchModel final : public Allocator {
+ public:
+  TorchModel(bool expandable, std::size_t capacity) : expandable_(expandable), meter_(capacity) {}
+
+  Block try_allocate(std::size_t size, Stream stream = {}) override;
+  bool free(Block block, Stream stream = {}) noexcept override;
+
+  // Like `empty_cache`, it gives back all that it can if more than `keep` is reserved.
+  std::size_t trim(std::size_t keep = 0) override;
+
+  void register_stream(Stream /*stream*/) override {}
+  void retire_stream(Stream /*stream*/) override {}
+
+  Place place() const noexcept override { return {Kind::sim}; }
+  std::string name() const override { return expandable_ ? "torch-expandable" : "torch"; }
+  Stats stats() const override;
+  void check() const override;
+  OutOfMemory out_of_memory(std::size_t size) const override;
+
+  const Meter& meter() const noexcept { return meter_; }
+
+ private:
+  enum class State { live, cached, unmapped };
+
+  // One for each stream and size class. They never share memory.
+  struct Cache {
+    bool small = false;
+    std::set<std::pair<std::size_t, Address>> by_size{};
+    std::set<Address> unmapped{};
+  };
+
+  // Chunks tile their segment.
+  struct Chunk {
+    std::size_t size = 0;
+    State state = State::cached;
+    Cache* cache = nullptr;
+    Address segment = 0;
+    std::size_t requested = 0;
+  };
+
+  using Chunks = std::map<Address, Chunk>;
+  using Cursor = Chunks::iterator;
+
+  Cursor best_fit(Cache& cache, std::size_t size);
+  Cursor try_grow(Cache& cache, std::size_t size);
+  Cursor try_add_segment(Cache& cache, std::size_t size);
+  Cursor try_expand(Cache& cache, std::size_t size);
+  Cursor find_room(Cache& cache, std::size_t size);
+  Cursor add_segment(Cache& cache, std::size_t size, State state);
+  void release(Cursor chunk);
+
+  Cursor above(Cursor chunk);
+  Cursor below(Cursor chunk);
+  void list(Cursor chunk);
+  void unlist(Cursor chunk);
+  Cursor split(Cursor chunk, std::size_t size);
+  Cursor change(Cursor chunk, State state);
+
+  bool expandable_;
+  Meter meter_;
+  std::map<std::pair<Stream, bool>, Cache> caches_;
+  Chunks chunks_;
+  Address next_segment_ = 0;
+  Stats stats_;
+};
+
+}  // namespace tenure::replay

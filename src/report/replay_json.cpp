@@ -1,0 +1,63 @@
+#include <nlohmann/json.hpp>
+
+#include "report/replay_report.hpp"
+
+namespace tenure::report {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json(nullptr);
+}
+
+Json describe(const replay::Result& result) {
+  const std::optional<replay::Warmth>& warmth = result.warmth;
+  return {
+      {"allocator", result.allocator},
+      {"fits", result.fits()},
+      {"peak_reserved_bytes", result.peak_reserved_bytes},
+      {"min_capacity_bytes", or_null(result.min_capacity_bytes)},
+      {"driver_calls", result.driver_calls},
+      {"warm_up_driver_calls", warmth ? Json(warmth->warm_up_calls) : Json()},
+      {"warm_up_driver_seconds",
+       warmth ? Json(std::chrono::duration<double>(warmth->warm_up_time).count()) : Json()},
+      {"warm_driver_calls", warmth ? Json(warmth->warm_calls) : Json()},
+      {"nanoseconds_per_operation", warmth ? Json(warmth->nanoseconds_per_operation) : Json()},
+      {"simulated", result.simulated},
+      {"contents_checked", result.contents_checked},
+      {"failure", result.refusal ? Json{{"event", result.refusal->event + 1},
+                                        {"reason", result.refusal->reason}}
+                                 : Json()},
+  };
+}
+
+}  // namespace
+
+std::string to_json(const Comparison& comparison) {
+  const trace::Trace& trace = comparison.trace;
+  Json results = Json::array();
+  for (const replay::Result& result : comparison.results) {
+    results.push_back(describe(result));
+  }
+  const Json root{
+      {"trace",
+       {{"file", comparison.file},
+        {"format", trace.format},
+        {"device", trace.device},
+        {"other_devices", trace.other_devices},
+        {"events", trace.events.size()},
+        {"allocations", trace.sizes.size()},
+        {"live_at_start", trace.live_at_start},
+        {"peak_live_bytes", trace.peak_live_bytes},
+        {"recorded_peak_reserved_bytes", or_null(trace.recorded_peak_reserved_bytes)}}},
+      {"passes", comparison.options.passes},
+      {"capacity_bytes", or_null(comparison.options.capacity)},
+      {"results", results},
+  };
+  // A file name need not be UTF-8.
+  return root.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace tenure::report

@@ -1,0 +1,60 @@
+// The bytes of a file or of standard input, unpacked if they are gzip, and read as they are needed.
+// Every failure is an `Error` that starts with the file's name. Not thread-safe.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tenure/error.hpp"
+
+struct gzFile_s;
+
+namespace tenure::trace {
+
+class Input {
+ public:
+  // "-" is standard input.
+  explicit Input(const std::string& path);
+
+  // The next `size` bytes, or all that are left if that is fewer. Valid until the next `peek`.
+  std::string_view peek(std::size_t size) {
+    if (size > end_ - begin_) [[unlikely]] {
+      fill(size);
+    }
+    return {buffer_.data() + begin_, std::min(size, end_ - begin_)};
+  }
+
+  // No more than `peek` returned.
+  void skip(std::size_t size) noexcept {
+    begin_ += size;
+    position_ += size;
+  }
+
+  // In unpacked bytes.
+  std::uint64_t position() const noexcept { return position_; }
+
+  [[noreturn]] void fail(const std::string& reason,
+                         ErrorCode code = ErrorCode::invalid_argument) const;
+
+ private:
+  struct Closer {
+    void operator()(gzFile_s* file) const noexcept;
+  };
+
+  void fill(std::size_t size);
+
+  std::string name_;
+  std::unique_ptr<gzFile_s, Closer> file_;
+  std::vector<char> buffer_;
+  std::size_t begin_ = 0;
+  std::size_t end_ = 0;
+  std::uint64_t position_ = 0;
+  bool exhausted_ = false;
+};
+
+}  // namespace tenure::trace

@@ -1,0 +1,15 @@
+// Reads a trace of any supported format, recognised by its content, gzipped or not.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "trace/trace.hpp"
+
+namespace tenure::trace {
+
+// "-" is standard input. Without `device`, it takes the one with the most events. An `Error` names
+// the file, the position and the cause.
+Trace read_trace(const std::string& path, std::optional<int> device = {});
+
+}  // namespace tenure::trace

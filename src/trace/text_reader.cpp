@@ -1,0 +1,202 @@
+#include "trace/text_reader.hpp"
+
+#include <charconv>
+#include <map>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "base/text.hpp"
+#include "trace/line_reader.hpp"
+#include "trace/trace_builder.hpp"
+
+namespace tenure::trace {
+namespace {
+
+constexpr std::string_view magic = "tenure-trace";
+constexpr std::uint64_t newest_version = 1;
+constexpr std::uint64_t max_device = 65535;
+
+std::string_view take_word(std::string_view& text) {
+  text = strip(text);
+  const auto* end = std::find_if(text.begin(), text.end(), is_space);
+  const std::string_view word(text.begin(), end);
+  text.remove_prefix(word.size());
+  return word;
+}
+
+std::string_view without_comment(std::string_view line) {
+  return strip(line.substr(0, line.find('#')));
+}
+
+class TextReader {
+ public:
+  explicit TextReader(Input& input) : input_(input), lines_(input) {}
+
+  Trace read(std::optional<int> wanted) {
+    read_header();
+    while (read_record()) {
+    }
+    if (next_line()) {
+      lines_.fail("there is more after 'end'");
+    }
+    DeviceWeights weights;
+    for (const auto& [device, builder] : devices_) {
+      weights[device] = builder.events();
+    }
+    Trace choice;
+    if (!choose_device(weights, wanted, choice)) {
+      input_.fail(no_such_device(weights, wanted.value_or(0)));
+    }
+    Trace trace = std::move(devices_[choice.device]).finish();
+    trace.format = "Tenure trace";
+    trace.device = choice.device;
+    trace.other_devices = std::move(choice.other_devices);
+    return trace;
+  }
+
+ private:
+  struct Options {
+    std::optional<Stream> stream;
+    int device = 0;
+  };
+
+  bool next_line() {
+    while (const std::optional<std::string_view> line = lines_.next()) {
+      rest_ = without_comment(*line);
+      if (!rest_.empty()) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  // Takes what printf writes for %zu, %#x and %p.
+  std::uint64_t number(std::string_view word, std::string_view what) const {
+    if (equals_ignoring_case(word, "(nil)")) {
+      return 0;
+    }
+    const bool hex = equals_ignoring_case(word.substr(0, 2), "0x");
+    const char* end = word.data() + word.size();
+    std::uint64_t value = 0;
+    const auto result = std::from_chars(word.data() + (hex ? 2 : 0), end, value, hex ? 16 : 10);
+    if (result.ec != std::errc{} || result.ptr != end) {
+      lines_.fail(word.empty() ? fmt::format("the {} is missing", what)
+                               : fmt::format("the {} {} is not a whole number from 0 to 2^64 - 1, "
+                                             "in decimal or with 0x",
+                                             what, quote(word)));
+    }
+    return value;
+  }
+
+  void read_header() {
+    if (!next_line() || !equals_ignoring_case(take_word(rest_), magic)) {
+      lines_.fail("a trace starts with 'tenure-trace 1'");
+    }
+    const std::uint64_t version = number(strip(rest_), "version");
+    if (version == 0 || version > newest_version) {
+      lines_.fail(fmt::format("it is a trace of version {}, and this Tenure reads version {}",
+                              version, newest_version));
+    }
+  }
+
+  // False at the end marker.
+  bool read_record() {
+    const bool found = next_line();
+    const std::string_view record = found ? take_word(rest_) : "";
+    if (equals_ignoring_case(record, "end") && rest_.empty()) {
+      return false;
+    }
+    if (!found || !lines_.line_ended()) {
+      lines_.fail(
+          "the trace is cut short: it has no 'end' line. To replay what there is, "
+          "remove any partial last line and add that one");
+    }
+    if (equals_ignoring_case(record, "alloc")) {
+      read_alloc();
+    } else if (equals_ignoring_case(record, "free")) {
+      read_free();
+    } else {
+      lines_.fail(fmt::format("unknown record {}; {}", quote(std::string(record) += rest_),
+                              suggest(to_lower(record), {"alloc", "free", "end"})));
+    }
+    return true;
+  }
+
+  Options read_options() {
+    Options options;
+    for (std::string_view word; word = take_word(rest_), !word.empty();) {
+      const std::size_t equals = word.find('=');
+      const std::string key = to_lower(word.substr(0, equals));
+      const std::string_view value = equals != word.npos ? word.substr(equals + 1) : "";
+      if (key == "stream") {
+        options.stream = Stream{number(value, "stream")};
+      } else if (key == "device") {
+        const std::uint64_t device = number(value, "device");
+        if (device > max_device) {
+          lines_.fail(fmt::format("the device {} is above {}", device, max_device));
+        }
+        options.device = static_cast<int>(device);
+      } else {
+        lines_.fail(
+            fmt::format("unknown field {}; only stream=N and device=N may follow", quote(word)));
+      }
+    }
+    return options;
+  }
+
+  void read_alloc() {
+    const std::string_view name = take_word(rest_);
+    const std::uint64_t id = number(name, "id");
+    const std::uint64_t size = number(take_word(rest_), "size");
+    const Options options = read_options();
+    if (id == 0 && size == 0) {
+      return;
+    }
+    switch (devices_[options.device].allocate(id, size, options.stream.value_or(Stream{}))) {
+      case TraceBuilder::Outcome::key_in_use:
+        lines_.fail(fmt::format("block {} is allocated again while it is live", name));
+      case TraceBuilder::Outcome::too_large:
+        lines_.fail("the live blocks add up to more than 64 PiB");
+      case TraceBuilder::Outcome::done:
+        break;
+    }
+  }
+
+  void read_free() {
+    const std::string_view name = take_word(rest_);
+    const std::uint64_t id = number(name, "id");
+    const Options options = read_options();
+    const auto device = devices_.find(options.device);
+    const bool freed = device != devices_.end() && device->second.free(id, options.stream);
+    if (!freed && id != 0) {  // free(NULL) is no mistake
+      lines_.fail(
+          fmt::format("block {} is freed, but is not live on device {}", name, options.device));
+    }
+  }
+
+  Input& input_;
+  LineReader lines_;
+  std::string_view rest_;  // of the current line
+  std::map<int, TraceBuilder> devices_;
+};
+
+}  // namespace
+
+// Any line near the top will do, so that stray text above the header is named as the mistake.
+bool is_text_trace(Input& input) {
+  const std::string text = "\n" + to_lower(LineReader::preview(input));
+  for (std::size_t at = text.find(magic); at != text.npos; at = text.find(magic, at + 1)) {
+    const char before = text[text.find_last_not_of(" \t", at - 1)];
+    if (before == '\n' || before == '\r') {
+      return true;
+    }
+  }
+  return false;
+}
+
+Trace read_text_trace(Input& input, std::optional<int> device) {
+  return TextReader(input).read(device);
+}
+
+}  // namespace tenure::trace
