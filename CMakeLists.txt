@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.25)
+project(
+  tenure
+  VERSION 0.1.0
+  DESCRIPTION "A memory manager for machine-learning runtimes"
+  LANGUAGES C CXX)
+
+option(TENURE_TOOLS "Build the tenure command" ${PROJECT_IS_TOP_LEVEL})
+option(TENURE_TESTS "Build the tests and examples" OFF)
+option(TENURE_BENCHMARKS "Build the benchmarks" OFF)
+option(TENURE_WERROR "Treat warnings as errors" OFF)
+set(TENURE_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/settings.cmake)
+include(cmake/dependencies.cmake)
+
+add_subdirectory(src)
+include(cmake/install.cmake)
+
+if(TENURE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(examples)
+endif()
+if(TENURE_BENCHMARKS)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,3 @@
+add_executable(tenure_bench allocation_bench.cpp)
+target_link_libraries(tenure_bench PRIVATE tenure benchmark::benchmark Threads::Threads)
+tenure_warnings(tenure_bench)

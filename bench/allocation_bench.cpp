@@ -1,0 +1,162 @@
+// The time of one allocation and one free, for each workload on each subject. The memory is never
+// touched. `malloc` is whichever one this process was given; compare.py runs it with each peer.
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <memory>
+#include <random>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include <benchmark/benchmark.h>
+
+#include "tenure/tenure.h"
+#include "tenure/tenure.hpp"
+
+namespace {
+
+using namespace tenure;
+
+class Malloc {
+ public:
+  using Handle = void*;
+
+  explicit Malloc(const std::string& /*spec*/) {}
+  static Handle allocate(std::size_t size, Stream /*stream*/) { return std::malloc(size); }
+  static void free(Handle handle, Stream /*stream*/) { std::free(handle); }
+};
+
+class ThroughCpp {
+ public:
+  using Handle = Block;
+
+  explicit ThroughCpp(const std::string& spec) : allocator_(open_allocator(spec)) {}
+  Handle allocate(std::size_t size, Stream stream) { return allocator_->allocate(size, stream); }
+  void free(Handle handle, Stream stream) { allocator_->free(handle, stream); }
+
+ private:
+  std::shared_ptr<Allocator> allocator_;
+};
+
+class ThroughC {
+ public:
+  using Handle = void*;
+
+  explicit ThroughC(const std::string& spec)
+      : allocator_(tenure_open(spec.c_str()), tenure_close) {}
+
+  Handle allocate(std::size_t size, Stream stream) {
+    return tenure_allocate(allocator_.get(), size, reinterpret_cast<void*>(stream.handle));
+  }
+
+  void free(Handle handle, Stream stream) {
+    tenure_free(allocator_.get(), handle, reinterpret_cast<void*>(stream.handle));
+  }
+
+ private:
+  std::shared_ptr<tenure_allocator> allocator_;
+};
+
+void* address_of(void* pointer) {
+  return pointer;
+}
+
+void* address_of(Block block) {
+  return block.pointer();
+}
+
+struct Churn {
+  std::size_t live = 0;
+  std::size_t largest = 0;
+};
+
+struct Step {
+  std::uint32_t victim = 0;
+  std::uint32_t size = 0;
+};
+
+constexpr std::size_t timed_steps = 500'000;
+constexpr std::size_t warm_up_steps = 300'000;
+
+// Drawn beforehand, and never repeated, so that neither the generator's time nor a branch
+// predictor's memory is measured.
+std::vector<Step> draw_steps(Churn churn, int seed) {
+  std::mt19937_64 random(static_cast<std::uint64_t>(seed));
+  std::uniform_real_distribution<double> exponent(std::log(256.0),
+                                                  std::log(static_cast<double>(churn.largest)));
+  std::vector<Step> steps(churn.live + warm_up_steps + timed_steps);
+  for (Step& step : steps) {
+    step = {static_cast<std::uint32_t>(random() % churn.live),
+            static_cast<std::uint32_t>(std::exp(exponent(random)))};
+  }
+  return steps;
+}
+
+template <typename Subject>
+void run_hot(benchmark::State& state, Subject& subject) {
+  for ([[maybe_unused]] auto iteration : state) {
+    auto handle = subject.allocate(4096, {});
+    benchmark::DoNotOptimize(address_of(handle));
+    subject.free(handle, {});
+  }
+}
+
+template <typename Subject>
+void run_churn(benchmark::State& state, Subject& subject, Churn churn) {
+  const Stream stream{static_cast<std::uint64_t>(state.thread_index())};
+  const std::vector<Step> steps = draw_steps(churn, state.thread_index());
+  const Step* step = steps.data();
+  std::vector<typename Subject::Handle> blocks(churn.live);
+  for (auto& block : blocks) {
+    block = subject.allocate(step++->size, stream);
+  }
+  const auto replace = [&] {
+    subject.free(blocks[step->victim], stream);
+    blocks[step->victim] = subject.allocate(step->size, stream);
+    ++step;
+  };
+  for (std::size_t i = 0; i < warm_up_steps; ++i) {
+    replace();
+  }
+  for ([[maybe_unused]] auto iteration : state) {
+    replace();
+  }
+  if (!std::all_of(blocks.begin(), blocks.end(),
+                   [](auto block) { return address_of(block) != nullptr; })) {
+    state.SkipWithError("an allocation failed");
+  }
+  for (const auto block : blocks) {
+    subject.free(block, stream);
+  }
+}
+
+template <typename Subject>
+void add(const std::string& name, const std::string& spec = "") {
+  const auto with = [&](const char* workload, auto run) {
+    auto subject = std::make_shared<Subject>(spec);
+    return benchmark::RegisterBenchmark((workload + (":" + name)).c_str(),
+                                        [=](benchmark::State& state) { run(state, *subject); })
+        ->UseRealTime();
+  };
+  const auto churn = [](Churn shape) {
+    return [=](benchmark::State& state, Subject& subject) { run_churn(state, subject, shape); };
+  };
+  with("hot", run_hot<Subject>)->Iterations(4 * timed_steps);
+  with("churn 1k", churn({1'000, 16 * MiB}))->Iterations(timed_steps);
+  with("churn 100k", churn({100'000, 256 * KiB}))->Iterations(timed_steps);
+  with("two threads", churn({1'000, 16 * MiB}))->Iterations(timed_steps)->Threads(2);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  std::thread([] {}).join();  // glibc takes no locks in a process that never had a second thread
+  add<Malloc>("malloc");
+  add<ThroughCpp>("pool(host)", "pool(host)");
+  add<ThroughCpp>("pool(sim)", "pool(sim)");
+  add<ThroughC>("pool(host) from C", "pool(host)");
+  benchmark::Initialize(&argc, argv);
+  benchmark::RunSpecifiedBenchmarks();
+  return 0;
+}

@@ -1,0 +1,67 @@
+# Each dependency is the system's package if there is one, or else a pinned upstream release.
+# libtenure itself has none.
+include(FetchContent)
+
+option(TENURE_DOWNLOAD "Download dependencies that are not installed" ON)
+
+macro(tenure_require name version debian_package url sha256)
+  find_package(${name} ${version} QUIET)
+  if(NOT ${name}_FOUND)
+    set(archive ${PROJECT_BINARY_DIR}/downloads/${name}-${sha256}.tar)
+    if(TENURE_DOWNLOAD AND NOT EXISTS ${archive})
+      message(STATUS "${name} is not installed; downloading ${url}")
+      file(DOWNLOAD ${url} ${archive}.part STATUS status TLS_VERIFY ON INACTIVITY_TIMEOUT 30)
+      if(status MATCHES "^0;")
+        file(RENAME ${archive}.part ${archive})
+      endif()
+    endif()
+    if(NOT EXISTS ${archive})
+      message(FATAL_ERROR "${name} ${version} or later is not installed, and was not downloaded. "
+                          "On Debian or Ubuntu: apt-get install ${debian_package}")
+    endif()
+    FetchContent_Declare(${name} URL ${archive} URL_HASH SHA256=${sha256} SYSTEM)
+    FetchContent_MakeAvailable(${name})
+  endif()
+endmacro()
+
+# Options of the downloaded projects.
+set(BUILD_SHARED_LIBS OFF)
+set(FMT_INSTALL OFF)
+set(INSTALL_GTEST OFF)
+set(SKIP_INSTALL_ALL ON)
+set(ZLIB_BUILD_EXAMPLES OFF)
+set(BENCHMARK_ENABLE_TESTING OFF)
+set(BENCHMARK_ENABLE_INSTALL OFF)
+set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+
+find_package(Threads REQUIRED)
+
+if(TENURE_TOOLS OR TENURE_TESTS)
+  tenure_require(CLI11 2.1 libcli11-dev
+    https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz
+    f2d893a65c3b1324c50d4e682c0cdc021dd0477ae2c048544f39eed6654b699a)
+  tenure_require(fmt 9 libfmt-dev
+    https://github.com/fmtlib/fmt/archive/refs/tags/10.2.1.tar.gz
+    1250e4cc58bf06ee631567523f48848dc4596133e163f02615c97f78bab6c811)
+  tenure_require(nlohmann_json 3.11 nlohmann-json3-dev
+    https://github.com/nlohmann/json/releases/download/v3.11.3/json.tar.xz
+    d6c65aca6b1ed68e7a182f4757257b107ae403032760ed6ef121c9d55e81757d)
+  tenure_require(ZLIB 1.2 zlib1g-dev
+    https://github.com/madler/zlib/releases/download/v1.3.1/zlib-1.3.1.tar.gz
+    9a93b2b7dfdac77ceba5a558a580e74667dd6fede4585b91eefb60f03b72df23)
+  if(NOT TARGET ZLIB::ZLIB)
+    add_library(ZLIB::ZLIB ALIAS zlibstatic)
+  endif()
+endif()
+
+if(TENURE_TESTS)
+  tenure_require(GTest 1.12 "libgtest-dev libgmock-dev"
+    https://github.com/google/googletest/archive/refs/tags/v1.14.0.tar.gz
+    8ad598c73ad796e0d8280b082cebd82a630d73e73cd3c70057938a6501bba5d7)
+endif()
+
+if(TENURE_BENCHMARKS)
+  tenure_require(benchmark 1.7 libbenchmark-dev
+    https://github.com/google/benchmark/archive/refs/tags/v1.8.3.tar.gz
+    6bc180a57d23d4d9515519f92b0c83d61b05b5bab188961f36ac7b06b0d9e9ce)
+endif()

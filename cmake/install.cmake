@@ -1,0 +1,15 @@
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tenure)
+
+install(TARGETS tenure EXPORT tenure)
+install(DIRECTORY include/tenure TYPE INCLUDE)
+install(EXPORT tenure NAMESPACE tenure:: FILE tenure-config.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(tenure-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/tenure-config-version.cmake DESTINATION ${package_dir})
+
+if(TARGET tenure_cli)
+  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(tenure_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+  install(TARGETS tenure_cli)
+endif()

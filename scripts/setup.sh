@@ -1,0 +1,40 @@
+# Installs what ./dev needs and this machine lacks. Sourced, from the root of the project.
+
+# Debian packages.
+need() {
+  local package missing=()
+  if ! command -v apt-get >/dev/null; then
+    echo "dev: there is no apt-get here; assuming that the equivalents of these exist: $*" >&2
+    return
+  fi
+  for package in "$@"; do
+    dpkg-query -W -f='${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  echo "dev: installing with apt-get: ${missing[*]}" >&2
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "dev: that needs root; as root, run: apt-get install ${missing[*]}" >&2
+      exit 2
+    fi
+    apt=(sudo "${apt[@]}")
+  fi
+  "${apt[@]}" update >&2 || echo "dev: apt-get update failed; trying with the lists at hand" >&2
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Python tools, in an environment of the project's own, which this puts on PATH.
+need_python() {
+  local venv=$PWD/build/venv
+  need python3 python3-venv
+  if ! cmp -s scripts/requirements.txt "$venv/requirements.txt"; then
+    echo "dev: installing into build/venv: $(xargs <scripts/requirements.txt)" >&2
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install -q --disable-pip-version-check -r scripts/requirements.txt
+    cp scripts/requirements.txt "$venv"
+  fi
+  export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
+}

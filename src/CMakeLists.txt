@@ -1,0 +1,37 @@
+# The library's code, as objects, so that tests can reach what the shared library hides.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
+     base/*.cpp ranges/*.cpp os/*.cpp core/*.cpp storage/*.cpp allocators/*.cpp spec/*.cpp
+     c_api/*.cpp)
+add_library(tenure_objects OBJECT ${library_sources})
+target_include_directories(tenure_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(tenure_objects PUBLIC Threads::Threads)
+target_compile_options(tenure_objects PRIVATE -fno-semantic-interposition)
+tenure_warnings(tenure_objects)
+
+add_library(tenure SHARED $<TARGET_OBJECTS:tenure_objects>)
+add_library(tenure::tenure ALIAS tenure)
+target_include_directories(tenure PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(tenure INTERFACE cxx_std_20)
+target_link_libraries(tenure PRIVATE Threads::Threads)
+set_target_properties(tenure PROPERTIES VERSION ${PROJECT_VERSION}
+                                        SOVERSION ${PROJECT_VERSION_MAJOR})
+
+if(NOT TENURE_TOOLS AND NOT TENURE_TESTS)
+  return()
+endif()
+
+# The tools use only the library's public interface, and the header-only parts of base/.
+file(GLOB_RECURSE tool_sources CONFIGURE_DEPENDS trace/*.cpp replay/*.cpp report/*.cpp)
+add_library(tenure_tools STATIC ${tool_sources})
+target_include_directories(tenure_tools PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(tenure_tools PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
+tenure_warnings(tenure_tools)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(tenure_cli ${cli_sources})
+target_link_libraries(tenure_cli PRIVATE tenure_tools tenure CLI11::CLI11)
+target_compile_definitions(tenure_cli PRIVATE TENURE_VERSION="${PROJECT_VERSION}")
+set_target_properties(tenure_cli PROPERTIES OUTPUT_NAME tenure)
+set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0) # it only reads arguments
+tenure_warnings(tenure_cli)

@@ -1,0 +1,31 @@
+include(GoogleTest)
+find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+
+set(TENURE_SHARED_DATA ${PROJECT_SOURCE_DIR}/../shared/data
+    CACHE PATH "Public traces to test on; those tests are skipped if it is absent")
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_executable(tenure_tests ${sources})
+target_include_directories(tenure_tests PRIVATE .)
+target_link_libraries(tenure_tests PRIVATE tenure_tools tenure_objects GTest::gmock_main)
+target_compile_definitions(tenure_tests PRIVATE TENURE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                                TENURE_SHARED_DATA="${TENURE_SHARED_DATA}")
+# Test code is most of the build, and the time of a test is spent in the library.
+target_compile_options(tenure_tests PRIVATE -O0)
+target_precompile_headers(tenure_tests PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
+tenure_warnings(tenure_tests)
+gtest_discover_tests(tenure_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+function(tenure_pytest name path)
+  add_test(NAME ${name} COMMAND Python3::Interpreter -B -m pytest -q -rs -p no:cacheprovider
+                                ${CMAKE_CURRENT_SOURCE_DIR}/${path})
+  set_property(TEST ${name} PROPERTY ENVIRONMENT
+               TENURE_BUILD_DIR=${PROJECT_BINARY_DIR} TENURE_SHARED_DATA=${TENURE_SHARED_DATA})
+endfunction()
+
+tenure_pytest(cli.replay cli/test_replay.py)
+tenure_pytest(cli.snapshots cli/test_snapshots.py)
+tenure_pytest(cli.bad_input cli/test_bad_input.py)
+tenure_pytest(project.layers project/test_layers.py)
+tenure_pytest(project.install project/test_install.py)
+set_tests_properties(project.install PROPERTIES LABELS install)

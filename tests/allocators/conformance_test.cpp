@@ -1,0 +1,168 @@
+// What every allocator must do.
+#include <mutex>
+#include <thread>
+
+#include "replay/tags.hpp"
+#include "support/errors.hpp"
+#include "support/extents.hpp"
+#include "support/names.hpp"
+#include "support/random.hpp"
+#include "tenure/tenure.hpp"
+
+namespace tenure::test {
+namespace {
+
+// Each has room for 512 MiB.
+class AnyAllocator : public testing::TestWithParam<std::string> {
+ protected:
+  void TearDown() override { allocator->check(); }
+
+  std::shared_ptr<Allocator> allocator = open_allocator(GetParam());
+};
+
+INSTANTIATE_TEST_SUITE_P(Allocators, AnyAllocator,
+                         testing::Values("pool(limit=512m)", "pool(host, limit=512m)",
+                                         "pool(shm, limit=512m)", "pool(sim(capacity=512m))",
+                                         "pool(sim(views=off), limit=512m)",
+                                         "pool(sim(virtual_memory=off), limit=512m)"),
+                         name_of);
+
+TEST_P(AnyAllocator, CountsBytesAsRequested) {
+  const Block first = allocator->allocate(1000);
+  const Block second = allocator->allocate(3 * MiB + 1);
+  EXPECT_EQ(allocator->stats().live_bytes, 3 * MiB + 1001);
+  EXPECT_TRUE(allocator->free(second));
+  const Stats stats = allocator->stats();
+  EXPECT_EQ(stats.live_bytes, 1000U);
+  EXPECT_EQ(stats.peak_live_bytes, 3 * MiB + 1001);
+  EXPECT_GE(stats.peak_reserved_bytes, stats.peak_live_bytes);
+  EXPECT_GT(stats.driver_calls, 0U);
+  EXPECT_TRUE(allocator->free(first));
+}
+
+TEST_P(AnyAllocator, GivesAnEmptyBlockForSizeZero) {
+  EXPECT_FALSE(allocator->allocate(0));
+  EXPECT_TRUE(allocator->free({}));
+  EXPECT_EQ(allocator->stats().live_bytes, 0U);
+}
+
+TEST_P(AnyAllocator, RefusesWhatNothingCanServeAndCarriesOn) {
+  const Buffer held(*allocator, 300 * MiB);
+  EXPECT_TRUE(allocator->free(allocator->allocate(20 * MiB)));
+  const Stats before = allocator->stats();
+  for (const std::size_t size : {513 * MiB, TiB, unlimited / 2, unlimited - 255, unlimited}) {
+    EXPECT_THAT([&] { Buffer(*allocator, size); }, fails_with<OutOfMemory>(ErrorCode::too_large));
+  }
+  EXPECT_THAT([&] { Buffer(*allocator, 300 * MiB); },
+              fails_with<OutOfMemory>(ErrorCode::out_of_memory, "300.00 MiB"));
+  EXPECT_EQ(allocator->stats(), before);
+  EXPECT_NE(Buffer(*allocator, 200 * MiB).address(), 0U);
+}
+
+TEST_P(AnyAllocator, ReportsDoubleAndForeignFreesAndChangesNothing) {
+  const std::shared_ptr<Allocator> other = open_allocator(GetParam());
+  const Block foreign = other->allocate(4096);
+  const Block stale = allocator->allocate(4096);
+  EXPECT_FALSE(allocator->free(foreign));
+  EXPECT_TRUE(allocator->free(stale));
+  EXPECT_FALSE(allocator->free(stale));
+
+  const Block live = allocator->allocate(4096);
+  const Stats before = allocator->stats();
+  EXPECT_FALSE(allocator->free(stale));
+  EXPECT_FALSE(allocator->free({live.address + 256, live.token}));
+  EXPECT_FALSE(allocator->free({live.address, 0}));
+  EXPECT_FALSE(allocator->free({live.address, ~std::uint64_t{0}}));
+  EXPECT_EQ(allocator->stats(), before);
+  EXPECT_TRUE(allocator->free(live));
+}
+
+TEST_P(AnyAllocator, GivesMemoryFreedOnOneStreamToAnother) {
+  for (std::uint64_t stream = 0; stream < 4; ++stream) {
+    EXPECT_TRUE(allocator->free(allocator->allocate(400 * MiB, {stream}), {stream}));
+  }
+  EXPECT_EQ(allocator->stats().peak_reserved_bytes, 400 * MiB);
+}
+
+TEST_P(AnyAllocator, RegistersAndRetiresEachStreamOnce) {
+  allocator->register_stream({7});
+  EXPECT_THAT([&] { allocator->register_stream({7}); }, fails_with(ErrorCode::already_registered));
+  allocator->retire_stream({7});
+  EXPECT_THAT([&] { allocator->retire_stream({7}); }, fails_with(ErrorCode::not_registered, "0x7"));
+}
+
+TEST_P(AnyAllocator, TrimsToNothingOnceEmpty) {
+  EXPECT_TRUE(allocator->free(allocator->allocate(100 * MiB)));
+  EXPECT_EQ(allocator->trim(100 * MiB), 0U);
+  EXPECT_EQ(allocator->trim(), 100 * MiB);
+  EXPECT_EQ(allocator->stats().reserved_bytes, 0U);
+  EXPECT_EQ(allocator->stats().peak_live_bytes, 100 * MiB);
+}
+
+// Blocks that any thread may free, with a model of their addresses and tags in their memory.
+class Exchange {
+ public:
+  explicit Exchange(Allocator& allocator) : allocator_(allocator) {}
+
+  void add(Random& random, Stream stream) {
+    const std::size_t size = random.log_uniform(1, 24 * MiB);
+    const Held held{allocator_.try_allocate(size, stream), size};
+    if (!held.block) {
+      return;
+    }
+    if (allocator_.place().host_accessible()) {
+      replay::write_tags(held.block.pointer(), size, held.block.token);
+    }
+    const std::lock_guard guard(mutex_);
+    EXPECT_TRUE(addresses_.add(held.block.address, size));
+    held_.push_back(held);
+  }
+
+  bool remove(Random& random, Stream stream, std::size_t keep) {
+    std::unique_lock guard(mutex_);
+    if (held_.size() <= keep) {
+      return false;
+    }
+    const auto [block, size] = random.remove_one(held_);
+    addresses_.remove(block.address);
+    guard.unlock();
+    if (allocator_.place().host_accessible()) {
+      EXPECT_EQ(replay::find_damage(block.pointer(), size, block.token), std::nullopt);
+    }
+    EXPECT_TRUE(allocator_.free(block, stream));
+    return true;
+  }
+
+ private:
+  struct Held {
+    Block block;
+    std::size_t size;
+  };
+
+  Allocator& allocator_;
+  std::mutex mutex_;
+  Extents addresses_;
+  std::vector<Held> held_;
+};
+
+TEST_P(AnyAllocator, KeepsContentsAcrossThreads) {
+  Exchange exchange(*allocator);
+  const auto work = [&](std::uint64_t number) {
+    Random random(number);
+    for (int step = 0; step < 1500; ++step) {
+      exchange.add(random, {number});
+      exchange.remove(random, {number}, 80);
+      if (random.one_in(400)) {
+        allocator->trim();
+        allocator->check();
+      }
+    }
+    while (exchange.remove(random, {number}, 0)) {
+    }
+  };
+  { const std::array threads{std::jthread(work, 1), std::jthread(work, 2), std::jthread(work, 3)}; }
+  EXPECT_EQ(allocator->stats().live_bytes, 0U);
+}
+
+}  // namespace
+}  // namespace tenure::test

@@ -1,0 +1,62 @@
+#include <set>
+#include <unordered_set>
+
+#include "support/errors.hpp"
+#include "tenure/tenure.hpp"
+
+namespace tenure::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::PrintToString;
+
+TEST(Place, ComparesHashesPrintsAndParses) {
+  const std::unordered_set<Place> places{{Kind::host}, {Kind::shm}, {Kind::sim}, {Kind::host}};
+  EXPECT_EQ(places.size(), 3U);
+  for (const Place place : places) {
+    EXPECT_EQ(Place::parse(PrintToString(place)), place);
+  }
+  EXPECT_EQ(Place::parse(" CPU "), Place{Kind::host});
+  EXPECT_THAT([] { Place::parse("hots"); }, fails_with(ErrorCode::invalid_argument, "mean 'host'"));
+}
+
+TEST(Region, ChecksBoundsEvenWhereTheSumWraps) {
+  const Region region{{Kind::host}, 0x1000, 100};
+  EXPECT_EQ(region.subregion(10, 90), (Region{{Kind::host}, 0x100a, 90}));
+  EXPECT_EQ(region.subregion(100, 0).size, 0U);
+  EXPECT_THAT([&] { region.subregion(10, 91); }, fails_with(ErrorCode::out_of_bounds));
+  EXPECT_THAT([&] { region.subregion(2, unlimited); }, fails_with(ErrorCode::out_of_bounds));
+}
+
+TEST(ErrorCode, EachHasItsOwnName) {
+  std::set<std::string> names;
+  for (int code = 1; code <= static_cast<int>(ErrorCode::io); ++code) {
+    names.insert(PrintToString(static_cast<ErrorCode>(code)));
+  }
+  EXPECT_EQ(names.size(), 15U);
+  EXPECT_FALSE(names.contains("unknown error"));
+}
+
+TEST(Buffer, FreesOnceWhereverItEndsUp) {
+  Pool pool(sim_source());
+  Buffer first(pool, 100);
+  Buffer second(pool, 20);
+  second = std::move(first);
+  EXPECT_EQ(pool.stats().live_bytes, 100U);
+  EXPECT_EQ(second.region(), (Region{{Kind::sim}, second.address(), 100}));
+  EXPECT_TRUE(pool.free(second.release()));
+  second = {};
+  EXPECT_EQ(pool.pool_stats().invalid_frees, 0U);
+}
+
+TEST(Printing, EachTypeIsReadable) {
+  Pool pool(sim_source());
+  const Buffer buffer(pool, 2048);
+  EXPECT_THAT(PrintToString(buffer), HasSubstr("buffer of 2048 bytes at 0x"));
+  EXPECT_THAT(PrintToString(pool), HasSubstr("pool(sim): 2.00 KiB live (peak 2.00 KiB), 2.00 MiB"));
+  EXPECT_EQ(PrintToString(Block{}), "empty block");
+  EXPECT_THAT(PrintToString(shm_source()->allocate(1)), HasSubstr("on shm"));
+}
+
+}  // namespace
+}  // namespace tenure::test

@@ -1,0 +1,65 @@
+"""A folder includes only itself and folders in earlier rows. docs/design.md says why."""
+
+import re
+
+ROWS = [
+    ["base"],
+    ["ranges", "os"],
+    ["core"],
+    ["storage/*", "allocators/*", "trace"],
+    ["spec"],
+    ["replay"],
+    ["report"],
+    ["c_api", "cli"],
+]
+
+# The folder that each public header belongs to, if that is not `core`.
+PUBLIC = {
+    "export.h": "base",
+    "error.hpp": "base",
+    "size.hpp": "base",
+    "host.hpp": "storage/host",
+    "sim.hpp": "storage/sim",
+    "pool.hpp": "allocators/pool",
+    "spec.hpp": "spec",
+    "tenure.hpp": "spec",
+    "tenure.h": "c_api",
+}
+
+
+def folder_of(name):
+    first, second, *_ = name.split("/")
+    if first == "tenure":
+        return PUBLIC.get(second, "core")
+    return f"{first}/{second}" if first in ("storage", "allocators") else first
+
+
+def row_of(folder):
+    pattern = re.sub("/.*", "/*", folder)
+    return next(number for number, row in enumerate(ROWS) if pattern in row)
+
+
+def may_include(name, included):
+    if name.startswith("tenure/") and not included.startswith("tenure/"):
+        return False
+    own, other = folder_of(name), folder_of(included)
+    return own == other or row_of(other) < row_of(own)
+
+
+def test_the_rule_catches_what_it_should():
+    assert may_include("allocators/pool/pool.cpp", "tenure/source.hpp")
+    assert not may_include("allocators/pool/pool.cpp", "tenure/sim.hpp")
+    assert not may_include("ranges/a.hpp", "os/lock.hpp")
+    assert not may_include("core/a.cpp", "spec/fields.hpp")
+    assert not may_include("tenure/pool.hpp", "base/text.hpp")
+
+
+def test_includes_follow_the_layers(root):
+    includes = [
+        (path.relative_to(top).as_posix(), included)
+        for top in (root / "src", root / "include")
+        for path in top.rglob("*.[ch]*")
+        for included in re.findall(r'#\s*include\s*(?:"|<(?=tenure/))([^">]+)', path.read_text())
+    ]
+    assert len(includes) > 100
+    assert [pair for pair in includes if not may_include(*pair)] == []

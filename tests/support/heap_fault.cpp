@@ -1,0 +1,59 @@
+#include "support/heap_fault.hpp"
+
+#include <cstdlib>
+#include <new>
+
+#include "support/sanitizers.hpp"
+
+namespace tenure::test {
+namespace {
+
+thread_local std::size_t calls_until_fault = 0;  // 0 when there is none to come
+
+}  // namespace
+
+bool HeapFault::available() {
+  return !TENURE_SANITIZED;
+}
+
+HeapFault::HeapFault(std::size_t calls_that_succeed) {
+  calls_until_fault = calls_that_succeed + 1;
+}
+
+HeapFault::~HeapFault() {
+  calls_until_fault = 0;
+}
+
+bool HeapFault::fired() {
+  return calls_until_fault == 0;
+}
+
+}  // namespace tenure::test
+
+#if !TENURE_SANITIZED
+void* operator new(std::size_t size, std::align_val_t alignment) {
+  std::size_t& countdown = tenure::test::calls_until_fault;
+  void* memory = nullptr;
+  if ((countdown != 0 && --countdown == 0) ||
+      ::posix_memalign(&memory, static_cast<std::size_t>(alignment), size) != 0) {
+    throw std::bad_alloc();
+  }
+  return memory;
+}
+
+void* operator new(std::size_t size) {
+  return operator new (size, std::align_val_t{alignof(std::max_align_t)});
+}
+
+void operator delete(void* memory) noexcept {
+  std::free(memory);
+}
+
+void operator delete(void* memory, std::size_t /*size*/) noexcept {
+  std::free(memory);
+}
+
+void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept {
+  std::free(memory);
+}
+#endif

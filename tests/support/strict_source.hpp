@@ -1,0 +1,75 @@
+// A source whose driver fails the test on any misuse or leak, can say which physical bytes an
+// address stands for, and can be told to fail one call. Not thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "core/handle_memory.hpp"
+#include "ranges/range_allocator.hpp"
+#include "tenure/source.hpp"
+
+namespace tenure::test {
+
+enum class Fault { refusal, exception };
+
+class StrictDriver final : public PageDriver {
+ public:
+  static constexpr std::size_t page = 2 * MiB;
+
+  ~StrictDriver() override;
+
+  void fail_after(std::size_t calls_that_succeed, Fault fault);
+  bool fired() const { return calls_until_fault_ == 0; }
+  std::size_t physical_bytes() const { return mappings_of_.size() * page; }
+
+  // Offsets in a space where each handle has a page of its own.
+  std::vector<Range> translate(Address address, std::size_t size) const;
+
+  std::size_t page_size() const noexcept override { return page; }
+  std::optional<Address> try_reserve(std::size_t size) override;
+  void unreserve(Address address, std::size_t size) noexcept override;
+  std::optional<Handle> try_create() override;
+  void release(Handle handle) noexcept override;
+  bool try_map(Address address, Handle handle) override;
+  void unmap(Address address) noexcept override;
+  bool try_grant(Address address, std::size_t size) override;
+
+ private:
+  struct Mapped {
+    Handle handle = 0;
+    bool granted = false;
+  };
+
+  bool proceed();
+
+  std::size_t calls_until_fault_ = 0;
+  Fault fault_ = Fault::refusal;
+  Address next_address_ = TiB;
+  Handle next_handle_ = 1;
+  std::map<Address, std::size_t> reserved_;
+  std::map<Handle, int> mappings_of_;
+  std::map<Address, Mapped> mapped_;
+};
+
+class StrictSource final : public Source {
+ public:
+  explicit StrictSource(bool can_stitch = true, std::size_t capacity = TiB)
+      : Source({.place = {Kind::sim}, .page_size = StrictDriver::page, .can_stitch = can_stitch},
+               capacity) {}
+
+  StrictDriver& driver() const { return *driver_; }
+
+  std::optional<Storage> try_allocate(std::size_t /*size*/) override { return std::nullopt; }
+
+  std::unique_ptr<VirtualMemory> try_reserve(std::size_t pages) override {
+    return try_reserve_handle_memory(driver_, shared_meter(), pages);
+  }
+
+ private:
+  std::shared_ptr<StrictDriver> driver_ = std::make_shared<StrictDriver>();
+};
+
+}  // namespace tenure::test
