@@ -21,6 +21,7 @@ struct Request {
   std::size_t size = 0;  // rounded
   std::uint32_t tag = 0;
   std::size_t peak_live = 0;  // since the last trim, with this request
+  std::uint64_t serial = 0;   // the number of allocations so far
 };
 
 class Backing {

@@ -28,7 +28,7 @@ constexpr std::size_t with_slack(std::size_t peak_live) noexcept {
 
 // Past this, the pool stitches whatever the budget says.
 constexpr std::size_t with_most_waste(std::size_t peak_live) noexcept {
-  return peak_live + peak_live / 100 * 23;
+  return peak_live + std::max(peak_live / 100 * 23, 32 * MiB);
 }
 
 class PagedBacking final : public Backing {
@@ -185,7 +185,7 @@ class PagedBacking final : public Backing {
     const std::size_t page_size = table().page_size();
     const std::size_t pool_pages = std::max(table().committed(), request.peak_live / page_size);
     const std::size_t grown = align_up(spot.end(), page_size) - table().addresses().offset;
-    return budget_.allows(request.size, count_pages(runs_), pool_pages) ||
+    return budget_.allows({request.size, count_pages(runs_), pool_pages, request.serial}) ||
            grown > with_most_waste(request.peak_live);
   }
 
@@ -202,7 +202,7 @@ class PagedBacking final : public Backing {
         return {};
       }
       undo.dismiss();
-      budget_.charge(count_pages(runs_));
+      budget_.charge(request.size, count_pages(runs_));
     }
     view->block = {view->address + pieces.front().range.offset % table().page_size(), request.size};
     view->tag = request.tag;

@@ -189,7 +189,8 @@ class Pool::State {
     const Undo refresh([&] { bounds_ = backing_->bounds(); });  // on every way out
     const Block block = backing_->try_place({.size = rounded,
                                              .tag = make_tag(allocations_, rounded - size),
-                                             .peak_live = std::max(peak_live_, live_ + size)});
+                                             .peak_live = std::max(peak_live_, live_ + size),
+                                             .serial = allocations_});
     if (!block) {
       ++failed_allocations_;
       return {};

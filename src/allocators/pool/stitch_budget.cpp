@@ -2,37 +2,55 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 namespace tenure::pool {
 
-bool StitchBudget::allows(std::size_t size, std::size_t view_pages,
-                          std::size_t pool_pages) noexcept {
-  auto entry =
-      std::find_if(recent_.begin(), recent_.end(), [&](Seen seen) { return seen.size == size; });
+bool StitchBudget::allows(const Wish& wish) noexcept {
+  auto entry = std::find_if(recent_.begin(), recent_.end(),
+                            [&](const Seen& seen) { return seen.size == wish.size; });
   bool trusted = true;
   if (entry != recent_.end()) {
-    unproven_ -= std::min(unproven_, new_sizes_per_return);
+    unproven_ -= std::min(unproven_, 2U);
   } else {
-    trusted = unproven_ < new_sizes;
-    unproven_ += trusted ? 1 : 0;
-    *--entry = {size, creep_of(size)};
+    trusted = trusts_new_size(wish.serial);
+    *--entry = {.size = wish.size, .creeping = notes_creep(wish.size)};
   }
   std::rotate(recent_.begin(), entry, entry + 1);
 
-  const bool creeping = recent_.front().creep >= creep_steps;
-  const std::uint64_t rate = creeping ? calls_per_page_if_creeping : calls_per_page;
-  return trusted && spent_ + cost(view_pages) <= rate * pool_pages;
+  const std::uint64_t price = cost(wish.view_pages);
+  return trusted && spent_ + price <= calls_per_page * wish.pool_pages &&
+         (!recent_.front().creeping ||
+          spent_on_creep_ + price <= creep_calls_per_page * wish.pool_pages);
+}
+
+void StitchBudget::charge(std::size_t size, std::size_t view_pages) noexcept {
+  spent_ += cost(view_pages);
+  if (Seen& latest = recent_.front(); latest.size == size) {
+    (latest.creeping ? spent_on_creep_ : latest.spent) += cost(view_pages);
+  }
+}
+
+bool StitchBudget::trusts_new_size(std::uint64_t serial) noexcept {
+  if (unproven_ == 0) {
+    unproven_since_ = serial;
+  }
+  const bool trusted =
+      unproven_ < (serial - unproven_since_ < patience ? new_sizes : new_sizes / 5);
+  unproven_ = std::min(unproven_ + 1, new_sizes);
+  return trusted;
 }
 
 // Only the latest few count: among many random sizes, some are always close by chance.
-std::uint32_t StitchBudget::creep_of(std::size_t new_size) const noexcept {
-  std::uint32_t creep = 0;
-  for (const Seen seen : std::span(recent_).first(8)) {
+bool StitchBudget::notes_creep(std::size_t new_size) noexcept {
+  bool creeping = false;
+  for (Seen& seen : std::span(recent_).first(8)) {
     if (seen.size < new_size && new_size - seen.size <= seen.size / 32) {
-      creep = std::max(creep, std::min(seen.creep + 1, creep_steps));
+      spent_on_creep_ += std::exchange(seen.spent, 0);
+      creeping = true;
     }
   }
-  return creep;
+  return creeping;
 }
 
 }  // namespace tenure::pool

@@ -1,10 +1,10 @@
 // Decides whether a new view is worth its driver calls.
 //
 // A view pays for itself only if the same request comes back, and a pool cannot know that in
-// advance. So it spends from an allowance that grows with its pages, and stops early on the two
+// advance. So it spends from an allowance that grows with its pages, and holds back on the two
 // signs of work that never repeats: sizes that creep upwards, as a growing KV cache's do, and a
-// long run of sizes of which none comes back. Neither sign is final. A size that comes back is
-// served again at once, and growing or trimming renews the allowance.
+// long run of sizes of which none comes back. Neither sign is final, and neither counts against a
+// size that does not show it, so work that starts to repeat is served again at once.
 //
 // Not thread-safe. It hears only of requests that no hole and no kept view could serve.
 #pragma once
@@ -19,34 +19,45 @@ class StitchBudget {
  public:
   // Driver calls on views, for each page of the pool. Recorded workloads need up to 12.
   static constexpr std::uint64_t calls_per_page = 24;
-  static constexpr std::uint64_t calls_per_page_if_creeping = 2;
 
-  // Sizes creep once this many in a row were each within 1/32 above a recent one.
-  static constexpr std::uint32_t creep_steps = 3;
+  // Of those, the calls for sizes that lie within 1/32 of a recent, smaller one.
+  static constexpr std::uint64_t creep_calls_per_page = 2;
 
-  // How many new sizes are served before any must come back, and how many each return buys.
+  // How many new sizes are served before any must come back. Once that has taken `patience`
+  // allocations, it is clearly no first step, and only a fifth as many are.
   static constexpr std::uint32_t new_sizes = 160;
-  static constexpr std::uint32_t new_sizes_per_return = 2;
+  static constexpr std::uint64_t patience = 20'000;
 
-  // Notes the request, and says whether a view of `view_pages` may be made for it.
-  bool allows(std::size_t size, std::size_t view_pages, std::size_t pool_pages) noexcept;
+  struct Wish {
+    std::size_t size = 0;
+    std::size_t view_pages = 0;
+    std::size_t pool_pages = 0;
+    std::uint64_t serial = 0;  // the number of allocations so far
+  };
 
-  void charge(std::size_t view_pages) noexcept { spent_ += cost(view_pages); }
+  bool allows(const Wish& wish) noexcept;
+
+  // For a view that was made, allowed or not.
+  void charge(std::size_t size, std::size_t view_pages) noexcept;
 
  private:
   struct Seen {
     std::size_t size = 0;
-    std::uint32_t creep = 0;
+    std::uint64_t spent = 0;  // and not yet counted as creep
+    bool creeping = false;
   };
 
   // One mapping for each page, a reservation and a grant.
   static constexpr std::uint64_t cost(std::size_t view_pages) noexcept { return view_pages + 2; }
 
-  std::uint32_t creep_of(std::size_t new_size) const noexcept;
+  bool trusts_new_size(std::uint64_t serial) noexcept;
+  bool notes_creep(std::size_t new_size) noexcept;
 
   std::array<Seen, 32> recent_{};  // the latest first
-  std::uint32_t unproven_ = 0;
+  std::uint32_t unproven_ = 0;     // new sizes, less two for each size that came back
+  std::uint64_t unproven_since_ = 0;
   std::uint64_t spent_ = 0;
+  std::uint64_t spent_on_creep_ = 0;
 };
 
 }  // namespace tenure::pool

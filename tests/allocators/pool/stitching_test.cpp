@@ -75,33 +75,47 @@ TEST(Stitching, GoesOnAtTheLimitWithItsViewsBounded) {
   pool.check();
 }
 
-TEST(StitchBudget, GrowsWithThePool) {
-  StitchBudget budget;
-  int views = 0;
-  for (; budget.allows(GiB, 98, 1000); ++views) {
-    budget.charge(98);
+// A view of 98 pages costs 100 calls.
+bool try_view(StitchBudget& budget, std::size_t size, std::size_t pool_pages = 1000,
+              std::uint64_t serial = 0) {
+  const bool allowed = budget.allows({size, 98, pool_pages, serial});
+  if (allowed) {
+    budget.charge(size, 98);
   }
-  EXPECT_EQ(views, 240);
-  EXPECT_TRUE(budget.allows(GiB, 98, 1005));
+  return allowed;
 }
 
-TEST(StitchBudget, ShrinksForSizesThatCreep) {
+TEST(StitchBudget, GrowsWithThePool) {
   StitchBudget budget;
-  budget.charge(2000);
-  for (std::size_t step = 0; step < 10; ++step) {
-    EXPECT_EQ(budget.allows(GiB + step * MiB, 10, 1000), step < StitchBudget::creep_steps);
+  for (int view = 0; view < 300; ++view) {
+    EXPECT_EQ(try_view(budget, GiB), view < 240);
   }
-  EXPECT_TRUE(budget.allows(3 * GiB, 10, 1000));
+  EXPECT_TRUE(try_view(budget, GiB, 1005));
+}
+
+TEST(StitchBudget, GivesLittleToSizesThatCreep) {
+  StitchBudget budget;
+  for (std::size_t step = 0; step < 100; ++step) {
+    EXPECT_EQ(try_view(budget, GiB + step * MiB), step < 20);
+  }
+  EXPECT_TRUE(try_view(budget, 3 * GiB));
 }
 
 TEST(StitchBudget, StopsForSizesThatNeverComeBackAndRecoversWhenOneDoes) {
   StitchBudget budget;
   std::size_t size = GiB;
   for (std::size_t step = 0; step < 1000; ++step) {
-    EXPECT_EQ(budget.allows(size -= 4096, 10, 1000), step < StitchBudget::new_sizes);
+    EXPECT_EQ(try_view(budget, size -= 4096), step < StitchBudget::new_sizes);
   }
-  EXPECT_TRUE(budget.allows(size, 10, 1000));
-  EXPECT_TRUE(budget.allows(5 * GiB, 10, 1000));
+  EXPECT_TRUE(try_view(budget, size));
+  EXPECT_TRUE(try_view(budget, 5 * GiB));
+}
+
+TEST(StitchBudget, StopsSoonerWhenNewSizesKeepComingLongAfterTheStart) {
+  StitchBudget budget;
+  for (std::size_t step = 0; step < 100; ++step) {
+    EXPECT_EQ(try_view(budget, GiB - step * MiB, 1000, step * 500), step < 40);
+  }
 }
 
 }  // namespace
