@@ -8,7 +8,8 @@
 
 namespace tenure {
 
-RangeAllocator::RangeAllocator(Range open) : nodes_(2), node_count_(2) {
+RangeAllocator::RangeAllocator(Range open, std::uint64_t sorted_from)
+    : nodes_(2), sorted_from_(sorted_from), node_count_(2) {
   heads_[SizeBins::none] = tail;
   set_open_span(open);
 }

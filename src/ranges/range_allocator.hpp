@@ -40,8 +40,9 @@ class RangeAllocator {
   static constexpr RangeId tail = 1;
   static constexpr RangeId max_id = (RangeId{1} << 31) - 1;
 
-  // `open` is the open span.
-  explicit RangeAllocator(Range open = {});
+  // `open` is the open span. Holes smaller than `sorted_from` are listed newest first instead of
+  // sorted, which spares a cache miss for each step in a list, and makes their fit approximate.
+  explicit RangeAllocator(Range open = {}, std::uint64_t sorted_from = 0);
 
   // Moves the open span, in which nothing may be taken.
   void set_open_span(Range open) noexcept;
@@ -130,6 +131,7 @@ class RangeAllocator {
   void check_neighbours(RangeId id) const;
 
   std::vector<Node> nodes_;
+  std::uint64_t sorted_from_;
   RangeId node_count_ = 0;
   RangeId spare_ = edge;
   SizeBins bins_;
@@ -173,7 +175,7 @@ inline void RangeAllocator::link(RangeId hole) noexcept {
   const std::uint32_t bin = SizeBins::bin_of(node.size);
   RangeId previous = edge;
   RangeId* slot = &heads_[bin];
-  for (int steps = max_steps; *slot != edge && steps > 0; --steps) {
+  for (int steps = node.size < sorted_from_ ? 0 : max_steps; steps > 0 && *slot != edge; --steps) {
     Node& other = nodes_[*slot];
     if (other.size > node.size || (other.size == node.size && other.offset > node.offset)) {
       break;
@@ -246,6 +248,8 @@ inline RangeId RangeAllocator::take_front(RangeId hole, std::uint64_t size,
 inline void RangeAllocator::free(RangeId id) noexcept {
   const RangeId below = nodes_[id].below;
   const RangeId above = nodes_[id].above;
+  __builtin_prefetch(
+      &nodes_[above]);  // with many ranges both neighbours miss the cache; overlap them
   if (is_hole(below)) {
     unlink(below);
     absorb_below(id);

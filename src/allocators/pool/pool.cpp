@@ -28,6 +28,9 @@ namespace {
 // No larger request can be served, and no sum of an address and a smaller one wraps.
 constexpr std::size_t max_request = std::size_t{1} << 56;
 
+// Smaller holes are many, and which of them a block takes hardly changes which pages are free.
+constexpr std::size_t sorted_from = 256 * KiB;
+
 std::shared_ptr<Source> checked(std::shared_ptr<Source> source) {
   if (!source) {
     throw Error(ErrorCode::invalid_argument, "a pool needs a source");
@@ -219,7 +222,7 @@ class Pool::State {
   std::size_t live_ = 0;
   std::size_t peak_live_ = 0;  // since the last trim
   std::uint64_t allocations_ = 0;
-  RangeAllocator ranges_;
+  RangeAllocator ranges_{{}, sorted_from};
 
   std::shared_ptr<Source> source_;
   std::size_t limit_;
