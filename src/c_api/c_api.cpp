@@ -105,7 +105,8 @@ int tenure_free(tenure_allocator* allocator, void* pointer, void* stream) {
     std::unique_lock guard(allocator->lock);
     const Block block = allocator->blocks.remove(address);
     guard.unlock();
-    if (!block || !target.free(block, Stream::from_pointer(stream))) {
+    // An unknown pointer goes on with no token, so that the allocator can count it.
+    if (!target.free({address, block.token}, Stream::from_pointer(stream)) || !block) {
       throw Error(ErrorCode::not_found, to_hex(address) + " is not a live block of " +
                                             target.name() +
                                             ": it was freed already, or came from elsewhere");

@@ -150,7 +150,7 @@ class TextReader {
     const std::uint64_t id = number(name, "id");
     const std::uint64_t size = number(take_word(rest_), "size");
     const Options options = read_options();
-    if (id == 0 && size == 0) {
+    if (equals_ignoring_case(name, "(nil)")) {  // it failed, or was for no bytes
       return;
     }
     switch (devices_[options.device].allocate(id, size, options.stream.value_or(Stream{}))) {

@@ -42,6 +42,7 @@ TEST_F(CApi, ReportsDoubleAndForeignFreesAndChangesNothing) {
     EXPECT_THAT(tenure_last_error(), HasSubstr("is not a live block of pool(shm)"));
     EXPECT_EQ(tenure_stat(pool, "live_bytes"), 4096);
   }
+  EXPECT_EQ(tenure_stat(pool, "invalid_frees"), 3);
 }
 
 TEST_F(CApi, LeavesEachReasonWithItsThread) {

@@ -53,7 +53,7 @@ class PagedBacking final : public Backing {
     }
     const bool can_stitch = source_.traits().can_stitch;
     const Address ceiling = can_stitch ? std::max(ceiling_, tight_ceiling(request)) : unlimited;
-    const RangeId hole = ranges_.find_exactly(request.size);
+    const RangeId hole = ranges_.find(request.size);
     const Range spot = spot_in(ranges_, hole, request.size);
 
     Block block;
@@ -66,6 +66,9 @@ class PagedBacking final : public Backing {
     }
     if (!block) {
       block = try_plain(request, hole, spot, true);
+    }
+    if (!block) {
+      block = try_any_end(request);
     }
     if (block) {
       ceiling_ = std::max(ceiling_, ceiling);
@@ -146,6 +149,25 @@ class PagedBacking final : public Backing {
       return {};
     }
     return make_block(spot.offset, ranges_.take(hole, spot, request.tag), request.tag);
+  }
+
+  // The last resort. A page that a neighbour holds already may spare the one that is lacking.
+  Block try_any_end(const Request& request) {
+    std::vector<Piece> ends{{tail, {ranges_.range(tail).offset, request.size}}};
+    ranges_.visit_holes(request.size, [&](RangeId id, Range hole) {
+      ends.push_back({id, {hole.offset, request.size}});
+      ends.push_back({id, {hole.end() - request.size, request.size}});
+      return true;
+    });
+    const auto lack = [&](const Piece& end) {
+      runs_.clear();
+      table().find_missing(table().pages_touching(end.range), runs_);
+      return count_pages(runs_);
+    };
+    const Piece best =
+        *std::min_element(ends.begin(), ends.end(),
+                          [&](const Piece& a, const Piece& b) { return lack(a) < lack(b); });
+    return try_plain(request, best.hole, best.range, true);
   }
 
   // `spot` is where a plain block would go. `at_limit` says that it was already refused there.

@@ -12,6 +12,9 @@ bool StitchBudget::allows(const Wish& wish) noexcept {
   bool trusted = true;
   if (entry != recent_.end()) {
     unproven_ -= std::min(unproven_, 2U);
+    if (entry - recent_.begin() >= creep_window) {  // creeping work never looks that far back
+      creep_lead_ -= std::min(creep_lead_, 1U);
+    }
   } else {
     trusted = trusts_new_size(wish.serial);
     *--entry = {.size = wish.size, .creeping = notes_creep(wish.size)};
@@ -20,7 +23,7 @@ bool StitchBudget::allows(const Wish& wish) noexcept {
 
   const std::uint64_t price = cost(wish.view_pages);
   return trusted && spent_ + price <= calls_per_page * wish.pool_pages &&
-         (!recent_.front().creeping ||
+         (!recent_.front().creeping || creep_lead_ < creep_evidence ||
           spent_on_creep_ + price <= creep_calls_per_page * wish.pool_pages);
 }
 
@@ -41,16 +44,17 @@ bool StitchBudget::trusts_new_size(std::uint64_t serial) noexcept {
   return trusted;
 }
 
-// Only the latest few count: among many random sizes, some are always close by chance.
 bool StitchBudget::notes_creep(std::size_t new_size) noexcept {
-  bool creeping = false;
-  for (Seen& seen : std::span(recent_).first(8)) {
+  std::uint32_t weight = 0;
+  for (Seen& seen : std::span(recent_).first(creep_window)) {
     if (seen.size < new_size && new_size - seen.size <= seen.size / 32) {
       spent_on_creep_ += std::exchange(seen.spent, 0);
-      creeping = true;
+      weight = std::max(weight, seen.creeping ? creep_evidence - 1 : 1);
     }
   }
-  return creeping;
+  creep_lead_ = weight != 0 ? std::min(creep_lead_ + weight, 4 * creep_evidence)
+                            : creep_lead_ - std::min(creep_lead_, 1U);
+  return weight != 0;
 }
 
 }  // namespace tenure::pool

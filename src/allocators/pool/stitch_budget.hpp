@@ -23,6 +23,10 @@ class StitchBudget {
   // Of those, the calls for sizes that lie within 1/32 of a recent, smaller one.
   static constexpr std::uint64_t creep_calls_per_page = 2;
 
+  // Fixed sizes can lie close by chance, so that holds only once new sizes that creep have
+  // outweighed the others by this much. Three in a row are enough.
+  static constexpr std::uint32_t creep_evidence = 4;
+
   // How many new sizes are served before any must come back. Once that has taken `patience`
   // allocations, it is clearly no first step, and only a fifth as many are.
   static constexpr std::uint32_t new_sizes = 160;
@@ -47,6 +51,9 @@ class StitchBudget {
     bool creeping = false;
   };
 
+  // Among many random sizes some are always close, so only the latest few are compared.
+  static constexpr int creep_window = 8;
+
   // One mapping for each page, a reservation and a grant.
   static constexpr std::uint64_t cost(std::size_t view_pages) noexcept { return view_pages + 2; }
 
@@ -56,6 +63,7 @@ class StitchBudget {
   std::array<Seen, 32> recent_{};  // the latest first
   std::uint32_t unproven_ = 0;     // new sizes, less two for each size that came back
   std::uint64_t unproven_since_ = 0;
+  std::uint32_t creep_lead_ = 0;
   std::uint64_t spent_ = 0;
   std::uint64_t spent_on_creep_ = 0;
 };

@@ -14,7 +14,7 @@ std::span<Piece> StitchPlanner::plan(std::size_t size, bool thorough) {
   gather_holes(size, thorough);
   pieces_.clear();
   std::size_t missing = size;
-  if (const std::optional<Piece> start = longest_start(size)) {
+  if (const std::optional<Piece> start = longest_start(size, thorough)) {
     pieces_.push_back(*start);
     missing -= start->range.size;
   }
@@ -53,13 +53,19 @@ Range StitchPlanner::whole_pages(Range hole) const noexcept {
 }
 
 // The longest sliver that runs up to a page boundary, and is shorter than the block.
-std::optional<Piece> StitchPlanner::longest_start(std::size_t size) const noexcept {
+std::optional<Piece> StitchPlanner::longest_start(std::size_t size, bool with_tail) const noexcept {
   Piece best;
-  for (const auto& [id, hole] : holes_) {
+  const auto consider = [&](RangeId id, Range hole) {
     const std::size_t length = align_up(hole.offset, page_size_) - hole.offset;
     if (length > best.range.size && length <= hole.size && length < size) {
       best = {id, {hole.offset, length}};
     }
+  };
+  for (const Piece& hole : holes_) {
+    consider(hole.hole, hole.range);
+  }
+  if (with_tail) {
+    consider(RangeAllocator::tail, ranges_.range(RangeAllocator::tail));
   }
   return best.range.size != 0 ? std::optional(best) : std::nullopt;
 }

@@ -30,13 +30,13 @@ class StitchPlanner {
 
   // The pieces in the order of their view, or none if that would reach as far into the tail as a
   // plain block. The last piece from the tail may lie past its end. Unless `thorough`, only so many
-  // holes are looked at. No hole may hold `size` bytes. Valid until the next call.
+  // holes are looked at. Valid until the next call.
   std::span<Piece> plan(std::size_t size, bool thorough);
 
  private:
   void gather_holes(std::size_t size, bool thorough);
   Range whole_pages(Range hole) const noexcept;
-  std::optional<Piece> longest_start(std::size_t size) const noexcept;
+  std::optional<Piece> longest_start(std::size_t size, bool with_tail) const noexcept;
   std::optional<Piece> tightest_end(std::size_t size) const noexcept;
   std::size_t add_whole_pages(std::size_t size);
 

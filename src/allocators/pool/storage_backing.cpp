@@ -32,12 +32,13 @@ class StorageBacking final : public Backing {
 
   Block try_place(const Request& request) override {
     ranges_.prepare(2);
-    RangeId hole = ranges_.find_exactly(request.size);
+    RangeId hole = ranges_.find(request.size);
     if (hole == RangeAllocator::tail) {
-      if (!try_grow(request)) {
-        return {};
-      }
+      grow(request);
       hole = ranges_.find_exactly(request.size);
+    }
+    if (hole == RangeAllocator::tail) {
+      return {};
     }
     const Range spot = spot_in(ranges_, hole, request.size);
     return make_block(spot.offset, ranges_.take(hole, spot, request.tag), request.tag);
@@ -98,21 +99,24 @@ class StorageBacking final : public Backing {
     return spans;
   }
 
-  bool try_grow(const Request& request) {
+  // Adds a storage that holds the request, if it can.
+  void grow(const Request& request) {
     const std::size_t size = align_up(request.size, storage_step);
     if (size > room()) {
       if (request.size > saturating_add(room(), releasable())) {
-        return false;
+        return;
       }
       trim(0);
     } else if (reserved_ / 2 > request.peak_live + storage_step) {
       trim(request.peak_live);  // sizes that keep growing would leave a trail of useless storages
     }
     if (size <= room() && try_add(size)) {
-      return true;
+      return;
     }
     trim(0);
-    return request.size <= room() && try_add(request.size);
+    if (request.size <= room()) {
+      try_add(request.size);
+    }
   }
 
   bool try_add(std::size_t size) {

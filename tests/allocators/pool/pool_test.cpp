@@ -92,6 +92,22 @@ TEST_P(PagedPool, ExplainsALimitBelowOnePage) {
   EXPECT_EQ(pool.pool_stats().failed_allocations, 1U);
 }
 
+TEST_P(PagedPool, UsesWhatIsLeftOfItsLastPageAtTheLimit) {
+  Pool& pool = open(6 * MiB);
+  const std::vector<Buffer> kept = make_holes(pool, 1, 2 * MiB);
+  const Buffer odd(pool, 3 * MiB);
+  EXPECT_TRUE(pool.try_allocate(256));
+}
+
+TEST(Pool, StitchesTheRestOfItsLastPageAtTheLimit) {
+  Pool pool(sim_source(), {.limit = 8 * MiB});
+  Buffer first(pool, 2 * MiB);
+  const Buffer second(pool, 4 * MiB + 256);
+  first = {};
+  EXPECT_TRUE(pool.try_allocate(3 * MiB));
+  pool.check();
+}
+
 TEST(Pool, ServesWhatIsLeftOfASourceThatOthersShare) {
   const std::shared_ptr<Source> source = sim_source({.capacity = 100 * MiB});
   Pool pool(source);

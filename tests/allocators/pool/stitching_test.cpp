@@ -101,6 +101,13 @@ TEST(StitchBudget, GivesLittleToSizesThatCreep) {
   EXPECT_TRUE(try_view(budget, 3 * GiB));
 }
 
+TEST(StitchBudget, DoesNotTakeTwoCloseSizesForCreep) {
+  StitchBudget budget;
+  for (std::size_t step = 0; step < 200; ++step) {
+    EXPECT_TRUE(try_view(budget, GiB + step % 2 * MiB));
+  }
+}
+
 TEST(StitchBudget, StopsForSizesThatNeverComeBackAndRecoversWhenOneDoes) {
   StitchBudget budget;
   std::size_t size = GiB;
