@@ -28,3 +28,15 @@ function(tenure_warnings target)
     target_compile_options(${target} PRIVATE -Wno-restrict) # false alarms in std::string
   endif()
 endfunction()
+
+# In a unity build, each folder of the target is one translation unit, so names that are local to a
+# file must differ within their folder. Reading the same headers once is what keeps CI short.
+function(tenure_unify_by_folder target)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME name)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${name})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+endfunction()

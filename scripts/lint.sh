@@ -16,11 +16,7 @@ ruff check -q .
 ruff format -q --check .
 mypy
 
-# clang cannot read the precompiled header that g++ makes, so it gets the commands without it.
-mkdir -p build/tidy
-sed -E 's/ -Winvalid-pch -include [^ ]+//; s/ -Wno-restrict//' build/release/compile_commands.json \
-  >build/tidy/compile_commands.json
-printf '%s\n' "${code[@]}" | grep -E '\.(c|cpp)$' |
-  xargs -P "$(nproc)" -n 1 clang-tidy --quiet -p build/tidy 2>&1 |
+grep -Po '"file": "\K[^"]+\.(c|cxx|cpp)(?=")' build/lint/compile_commands.json | sort -ur |
+  xargs -d '\n' -P "$(nproc)" -n 1 clang-tidy --quiet -p build/lint 2>&1 |
   { grep -v 'warnings\? generated\.$' || true; }
 echo "lint: clean"

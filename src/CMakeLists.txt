@@ -8,6 +8,7 @@ target_link_libraries(tenure_objects PUBLIC Threads::Threads)
 # Neighbouring fields written one by one and then read as a vector stall the hot path.
 target_compile_options(tenure_objects PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
 tenure_warnings(tenure_objects)
+tenure_unify_by_folder(tenure_objects)
 
 add_library(tenure SHARED $<TARGET_OBJECTS:tenure_objects>)
 add_library(tenure::tenure ALIAS tenure)
@@ -28,6 +29,7 @@ add_library(tenure_tools STATIC ${tool_sources})
 target_include_directories(tenure_tools PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(tenure_tools PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
 tenure_warnings(tenure_tools)
+tenure_unify_by_folder(tenure_tools)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(tenure_cli ${cli_sources})

@@ -14,6 +14,7 @@ target_compile_definitions(tenure_tests PRIVATE TENURE_SOURCE_DIR="${PROJECT_SOU
 target_compile_options(tenure_tests PRIVATE -O0)
 target_precompile_headers(tenure_tests PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
 tenure_warnings(tenure_tests)
+tenure_unify_by_folder(tenure_tests)
 gtest_discover_tests(tenure_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 function(tenure_pytest name path)

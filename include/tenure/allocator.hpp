@@ -76,6 +76,10 @@ class TENURE_API Allocator {
 
   virtual Place place() const noexcept = 0;
   virtual std::string name() const = 0;
+
+  // The most that can ever be live at once, and so the bound on any one request.
+  virtual std::size_t capacity() const noexcept = 0;
+
   virtual Stats stats() const = 0;
 
   // The fields of `Stats`, then those of this policy alone.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tenure/allocator.hpp"
+#include "tenure/storage.hpp"
 
 namespace tenure {
 
@@ -63,6 +64,9 @@ class Buffer {
   std::size_t size_ = 0;
   Stream stream_;
 };
+
+// Makes a buffer shared: it is freed when the last view of it goes.
+TENURE_API View share(Buffer buffer);
 
 TENURE_API std::ostream& operator<<(std::ostream& out, const Buffer& buffer);
 

@@ -14,7 +14,20 @@
 
 namespace tenure {
 
-enum class Kind : std::uint8_t { host, shm, sim };
+enum class Kind : std::uint8_t {
+  host,
+  shm,
+  pinned,  // its index is the CUDA device that it lies near
+  cuda,
+  unified,
+  file,  // mapped, and read-only
+  disk,
+  object,
+  remote,
+  null,  // a size and no bytes, in place of host memory
+  null_device,
+  sim,
+};
 
 struct TENURE_API Place {
   Kind kind = Kind::host;
@@ -24,10 +37,20 @@ struct TENURE_API Place {
   static Place parse(std::string_view text);
 
   bool host_accessible() const noexcept;
+  bool device_accessible() const noexcept;  // by a CUDA device
+  bool remote() const noexcept { return kind == Kind::object || kind == Kind::remote; }
+  bool read_only() const noexcept { return kind == Kind::file; }
+
+  // Whether a forked child gets memory of its own here, and so may go on allocating.
+  bool survives_fork() const noexcept {
+    return kind != Kind::shm && kind != Kind::disk && !remote() && !device_accessible();
+  }
 
   friend auto operator<=>(const Place&, const Place&) = default;
 };
 
+// Where neither the host nor a device can reach the bytes, the address is one that Tenure made up,
+// unique in the process. So a region of a disk is as good to `copy` as one of memory.
 struct TENURE_API Region {
   Place place;
   Address address = 0;

@@ -42,6 +42,7 @@ class TENURE_API Pool final : public Allocator {
 
   Place place() const noexcept override;
   std::string name() const override;
+  std::size_t capacity() const noexcept override;
   Stats stats() const override;
   PoolStats pool_stats() const;
   std::vector<NamedStat> named_stats() const override;

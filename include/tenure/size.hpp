@@ -13,7 +13,7 @@ namespace tenure {
 
 static_assert(sizeof(std::size_t) == 8, "Tenure needs a 64-bit target");
 
-// A host or device address, or an offset in a file.
+// A host or device address, or one that stands for bytes that neither can reach.
 using Address = std::uint64_t;
 
 inline constexpr std::size_t KiB = 1024;

@@ -15,11 +15,12 @@
 
 namespace tenure {
 
+class Allocator;
+
 struct SourceTraits {
   Place place;
   std::size_t page_size = 0;  // of its virtual memory; 0 if it offers none
   bool can_stitch = false;    // a page can be mapped twice
-  bool survives_fork = true;  // a forked child may go on allocating
 };
 
 class TENURE_API Source {
@@ -37,6 +38,11 @@ class TENURE_API Source {
   // The bytes that it could still supply, as far as it can tell.
   virtual std::size_t available() const;
 
+  virtual std::uint64_t driver_calls() const { return meter_->driver_calls(); }
+
+  // Gives back whatever it keeps for reuse. Only a source that stands on an allocator keeps any.
+  virtual void flush() {}
+
   virtual std::optional<Storage> try_allocate(std::size_t size) = 0;
   Storage allocate(std::size_t size);
 
@@ -52,6 +58,14 @@ class TENURE_API Source {
   SourceTraits traits_;
   std::shared_ptr<Meter> meter_;
 };
+
+// Hands out parts of memory that exists already, such as a borrowed tensor's, aligned to 256 bytes.
+// They share its registrations.
+TENURE_API std::shared_ptr<Source> view_source(const View& memory);
+
+// Lets one allocator stand on another. Its storages are ready for any stream, and wait for the
+// device before they go back.
+TENURE_API std::shared_ptr<Source> allocator_source(std::shared_ptr<Allocator> allocator);
 
 TENURE_API std::ostream& operator<<(std::ostream& out, const Source& source);
 

@@ -1,12 +1,18 @@
-// A queue of device work, known by its raw handle: a `cudaStream_t`, or any number where the
-// source has no device behind it. 0 is the default stream.
+// Queues of device work, and points in them.
 #pragma once
 
 #include <compare>
 #include <cstdint>
+#include <iosfwd>
+#include <memory>
+#include <utility>
+
+#include "tenure/place.hpp"
 
 namespace tenure {
 
+// A raw handle: a `cudaStream_t`, or any number where no device can reach the memory. 0 is the
+// default stream of the device that the memory belongs to.
 struct Stream {
   std::uint64_t handle = 0;
 
@@ -16,5 +22,36 @@ struct Stream {
 
   friend auto operator<=>(const Stream&, const Stream&) = default;
 };
+
+class Event;
+
+// The point that a stream's work had reached. It stays valid after the stream is destroyed.
+// Copies share it, and it is thread-safe. A fence that was never recorded has passed.
+class TENURE_API Fence {
+ public:
+  Fence() = default;
+  explicit Fence(std::shared_ptr<const Event> event) noexcept : event_(std::move(event)) {}
+
+  // Where no device can reach the place, no work is ever queued, and the fence has passed.
+  static Fence record(Place place, Stream stream);
+
+  bool recorded() const noexcept { return event_ != nullptr; }
+  bool passed() const;
+
+  // The host waits.
+  void synchronize() const;
+
+  // Later work on the stream waits, and the host does not.
+  void hold(Place place, Stream stream) const;
+
+ private:
+  std::shared_ptr<const Event> event_;
+};
+
+// The host waits for the work on one stream, or for all work on the place's device.
+TENURE_API void synchronize(Place place, Stream stream);
+TENURE_API void synchronize(Place place);
+
+TENURE_API std::ostream& operator<<(std::ostream& out, Stream stream);
 
 }  // namespace tenure

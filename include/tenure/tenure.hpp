@@ -2,9 +2,14 @@
 #pragma once
 
 #include "tenure/allocator.hpp"
+#include "tenure/borrow.hpp"
 #include "tenure/buffer.hpp"
+#include "tenure/copy.hpp"
+#include "tenure/cuda.hpp"
+#include "tenure/descriptor.hpp"
 #include "tenure/error.hpp"
 #include "tenure/host.hpp"
+#include "tenure/null.hpp"
 #include "tenure/place.hpp"
 #include "tenure/pool.hpp"
 #include "tenure/sim.hpp"
@@ -13,3 +18,4 @@
 #include "tenure/spec.hpp"
 #include "tenure/storage.hpp"
 #include "tenure/stream.hpp"
+#include "tenure/transfer_agent.hpp"

@@ -2,7 +2,8 @@
 //
 // Pages are numbered from the start of the range. Each call either does all that was asked or
 // changes nothing. A lack of memory, addresses or mappings is a return value; any other failure
-// throws. Not thread-safe. Destroying it releases its pages; unmap the views first.
+// throws. Not thread-safe. Destroying it releases its pages; unmap the views first. Nothing here
+// waits for a device: no queued work may still use what is unmapped.
 #pragma once
 
 #include <cstddef>

@@ -54,6 +54,15 @@ inline std::string to_hex(std::uint64_t value) {
   return "0x" + std::string(digits.data(), end);
 }
 
+// Of at most 8 bytes.
+constexpr std::uint64_t little_endian(std::string_view bytes) noexcept {
+  std::uint64_t value = 0;
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    value |= std::uint64_t{static_cast<unsigned char>(bytes[i])} << 8 * i;
+  }
+  return value;
+}
+
 // Outside text made safe for a one-line message: no control characters reach the terminal.
 inline std::string printable(std::string_view text) {
   std::string safe(text);

@@ -1,10 +1,11 @@
-// Takes back a half-done step when its scope is left early, by return or by exception.
+// Cleaning up when a step fails.
 #pragma once
 
 #include <utility>
 
 namespace tenure {
 
+// Takes back a half-done step when its scope is left early, by return or by exception.
 template <typename Action>
 class Undo {
  public:
@@ -24,5 +25,16 @@ class Undo {
   Action action_;
   bool armed_ = true;
 };
+
+// For code that must not throw, and has another way to go if `action` does.
+template <typename Action>
+bool succeeds(Action action) noexcept {
+  try {
+    action();
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
 
 }  // namespace tenure

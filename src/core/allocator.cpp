@@ -12,6 +12,11 @@ std::vector<NamedStat> Allocator::named_stats() const {
   return name_common_stats(stats());
 }
 
+View share(Buffer buffer) {
+  const Region region = buffer.region();
+  return Storage(region, std::make_shared<Buffer>(std::move(buffer)));
+}
+
 std::ostream& operator<<(std::ostream& out, Block block) {
   return out << (block ? "block at " + to_hex(block.address) : "empty block");
 }

@@ -12,31 +12,39 @@ namespace {
 
 struct KindFacts {
   std::string_view name;
-  bool host_accessible;
+  bool host_accessible = false;
+  bool device_accessible = false;
 };
 
 // In the order of `Kind`.
-constexpr std::array<KindFacts, 3> kinds{{
+constexpr auto kinds = std::to_array<KindFacts>({
     {"host", true},
     {"shm", true},
-    {"sim", false},
-}};
+    {"pinned", true, true},
+    {"cuda", false, true},
+    {"unified", true, true},
+    {"file", true},
+    {"disk"},
+    {"object"},
+    {"remote"},
+    {"null"},
+    {"null-device"},
+    {"sim"},
+});
+
+static_assert(kinds.size() == static_cast<std::size_t>(Kind::sim) + 1);
 
 const KindFacts& facts(Kind kind) noexcept {
   return kinds[static_cast<std::size_t>(kind)];
 }
 
-}  // namespace
-
-Place Place::parse(std::string_view text) {
+Kind parse_kind(std::string_view text) {
   std::string name = to_lower(strip(text));
-  if (name == "cpu") {
-    name = "host";
-  }
+  name = name == "cpu" ? "host" : name == "gpu" ? "cuda" : name;
   std::vector<std::string_view> names;
   for (const KindFacts& kind : kinds) {
     if (kind.name == name) {
-      return {static_cast<Kind>(names.size())};
+      return static_cast<Kind>(names.size());
     }
     names.push_back(kind.name);
   }
@@ -44,8 +52,29 @@ Place Place::parse(std::string_view text) {
               "unknown place " + quote(text) + "; " + suggest(name, names));
 }
 
+}  // namespace
+
+Place Place::parse(std::string_view text) {
+  const std::size_t colon = text.find(':');
+  Place place{parse_kind(text.substr(0, colon))};
+  if (colon != std::string_view::npos) {
+    const std::string_view digits = strip(text.substr(colon + 1));
+    const char* end = digits.data() + digits.size();
+    const auto result = std::from_chars(digits.data(), end, place.index);
+    if (result.ec != std::errc{} || result.ptr != end || place.index < 0 ||
+        (place.index != 0 && !place.device_accessible())) {
+      throw Error(ErrorCode::invalid_argument, "the place " + quote(text) + " has a bad index");
+    }
+  }
+  return place;
+}
+
 bool Place::host_accessible() const noexcept {
   return facts(kind).host_accessible;
+}
+
+bool Place::device_accessible() const noexcept {
+  return facts(kind).device_accessible;
 }
 
 void* Region::host_pointer() const {
@@ -65,7 +94,8 @@ Region Region::subregion(std::size_t offset, std::size_t length) const {
 }
 
 std::string to_string(Place place) {
-  return std::string(facts(place.kind).name);
+  const bool indexed = place.kind == Kind::cuda || place.kind == Kind::unified || place.index != 0;
+  return std::string(facts(place.kind).name) + (indexed ? ":" + std::to_string(place.index) : "");
 }
 
 std::string to_string(const Region& region) {

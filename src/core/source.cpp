@@ -36,8 +36,4 @@ std::ostream& operator<<(std::ostream& out, const Source& source) {
   return out << source.name();
 }
 
-std::ostream& operator<<(std::ostream& out, const Storage& storage) {
-  return out << "storage of " << storage.region();
-}
-
 }  // namespace tenure

@@ -71,6 +71,8 @@ class RangeAllocator {
            id > tail;
   }
 
+  void retag(RangeId taken_id, std::uint32_t tag) noexcept { nodes_[taken_id].list_next = tag; }
+
   Range range(RangeId id) const noexcept { return {nodes_[id].offset, nodes_[id].size}; }
 
   // The size of the taken range just below a hole or the tail; 0 at the start of a span.

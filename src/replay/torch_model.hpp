@@ -30,6 +30,7 @@ class TorchModel final : public Allocator {
 
   Place place() const noexcept override { return {Kind::sim}; }
   std::string name() const override { return expandable_ ? "torch-expandable" : "torch"; }
+  std::size_t capacity() const noexcept override { return meter_.capacity(); }
   Stats stats() const override;
   void check() const override;
   OutOfMemory out_of_memory(std::size_t size) const override;

@@ -43,6 +43,26 @@ std::optional<std::size_t> Fields::size(std::string_view key) const {
   }
 }
 
+std::optional<int> Fields::number(std::string_view key) const {
+  const Spec::Option* option = find(key);
+  if (option == nullptr) {
+    return std::nullopt;
+  }
+  int value = 0;
+  const char* end = option->value.data() + option->value.size();
+  const auto result = std::from_chars(option->value.data(), end, value);
+  if (result.ec != std::errc{} || result.ptr != end || value < 0) {
+    refuse_spec(option->column,
+                option->key + ": " + quote(option->value) + " is not a whole number");
+  }
+  return value;
+}
+
+std::optional<std::string> Fields::text(std::string_view key) const {
+  const Spec::Option* option = find(key);
+  return option != nullptr ? std::optional(option->value) : std::nullopt;
+}
+
 std::optional<bool> Fields::flag(std::string_view key) const {
   const Spec::Option* option = find(key);
   if (option == nullptr) {

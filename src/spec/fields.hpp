@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -21,6 +22,8 @@ class Fields {
   Fields(const Spec& spec, const Shape& shape);
 
   std::optional<std::size_t> size(std::string_view key) const;
+  std::optional<int> number(std::string_view key) const;
+  std::optional<std::string> text(std::string_view key) const;
   std::optional<bool> flag(std::string_view key) const;
 
  private:

@@ -54,14 +54,6 @@ class Unpickler {
     return bytes;
   }
 
-  static std::uint64_t little_endian(std::string_view bytes) noexcept {
-    std::uint64_t value = 0;
-    for (std::size_t i = 0; i < bytes.size(); ++i) {
-      value |= std::uint64_t{static_cast<unsigned char>(bytes[i])} << 8 * i;
-    }
-    return value;
-  }
-
   std::uint64_t take_unsigned(std::size_t size) { return little_endian(take(size)); }
 
   Value take_signed(std::size_t size) {

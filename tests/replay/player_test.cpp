@@ -23,6 +23,7 @@ class Overlapping final : public Allocator {
   void retire_stream(Stream /*stream*/) override {}
   Place place() const noexcept override { return storage_.place(); }
   std::string name() const override { return "overlapping"; }
+  std::size_t capacity() const noexcept override { return storage_.size(); }
   Stats stats() const override { return {}; }
   void check() const override {}
   OutOfMemory out_of_memory(std::size_t /*size*/) const override {

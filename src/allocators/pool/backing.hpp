@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "core/stream_order.hpp"
 #include "ranges/range_allocator.hpp"
 #include "tenure/pool.hpp"
 
@@ -22,6 +23,14 @@ struct Request {
   std::uint32_t tag = 0;
   std::size_t peak_live = 0;  // since the last trim, with this request
   std::uint64_t serial = 0;   // the number of allocations so far
+};
+
+// What a backing works on. All of it outlives the backing.
+struct Parts {
+  Source& source;
+  RangeAllocator& ranges;
+  StreamOrder& order;  // to wait on before free memory is unmapped or released
+  std::size_t limit;
 };
 
 class Backing {
@@ -53,11 +62,9 @@ class Backing {
 };
 
 // For a source with virtual memory.
-std::unique_ptr<Backing> make_paged_backing(Source& source, RangeAllocator& ranges,
-                                            std::size_t limit);
+std::unique_ptr<Backing> make_paged_backing(const Parts& parts);
 
 // For any source: it grows by whole storages.
-std::unique_ptr<Backing> make_storage_backing(Source& source, RangeAllocator& ranges,
-                                              std::size_t limit);
+std::unique_ptr<Backing> make_storage_backing(const Parts& parts);
 
 }  // namespace tenure::pool

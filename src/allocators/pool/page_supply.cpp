@@ -50,10 +50,10 @@ std::vector<PageRun> subtract(const std::vector<PageRun>& runs, const std::vecto
 
 }  // namespace
 
-std::unique_ptr<PageSupply> PageSupply::try_open(Source& source, RangeAllocator& ranges,
-                                                 std::size_t limit, std::size_t min_size) {
+std::unique_ptr<PageSupply> PageSupply::try_open(const Parts& parts, std::size_t min_size) {
+  Source& source = parts.source;
   const std::size_t page_size = source.traits().page_size;
-  const std::size_t most = std::min({limit, source.meter().capacity(), largest_pool});
+  const std::size_t most = std::min({parts.limit, source.meter().capacity(), largest_pool});
   if (align_up(min_size, page_size) > most) {
     return nullptr;
   }
@@ -61,20 +61,20 @@ std::unique_ptr<PageSupply> PageSupply::try_open(Source& source, RangeAllocator&
   std::size_t pages = (source.traits().can_stitch ? most : 2 * most + 16 * GiB) / page_size;
   for (; pages * page_size >= min_size; pages /= 2) {
     if (std::unique_ptr<VirtualMemory> memory = source.try_reserve(pages)) {
-      auto supply = std::make_unique<PageSupply>(source, ranges, limit, std::move(memory), pages);
-      ranges.set_open_span(supply->table().addresses());
+      auto supply = std::make_unique<PageSupply>(parts, std::move(memory), pages);
+      parts.ranges.set_open_span(supply->table().addresses());
       return supply;
     }
   }
   return nullptr;
 }
 
-PageSupply::PageSupply(Source& source, const RangeAllocator& ranges, std::size_t limit,
-                       std::unique_ptr<VirtualMemory> memory, std::size_t pages)
-    : source_(source),
-      ranges_(ranges),
-      limit_pages_(limit / source.traits().page_size),
-      table_(std::move(memory), pages, source.traits()) {}
+PageSupply::PageSupply(const Parts& parts, std::unique_ptr<VirtualMemory> memory, std::size_t pages)
+    : source_(parts.source),
+      ranges_(parts.ranges),
+      order_(parts.order),
+      limit_pages_(parts.limit / source_.traits().page_size),
+      table_(std::move(memory), pages, source_.traits()) {}
 
 bool PageSupply::try_supply(std::span<const PageRun> needed, bool reclaim) {
   find_missing(needed);
@@ -143,6 +143,9 @@ void PageSupply::release_from(std::vector<PageRun> runs, std::size_t pages) noex
     pages -= count;
   }
   const std::span<const PageRun> chosen(first, runs.end());
+  if (!chosen.empty()) {
+    order_.wait_for_frees();
+  }
   views_.drop_touching(chosen);
   for (const PageRun run : chosen) {
     table_.decommit(run);
@@ -156,7 +159,7 @@ void PageSupply::check() const {
   ranges_.visit_taken([&](Range range, std::uint32_t) {
     table_.find_missing(table_.pages_touching(range), missing);
   });
-  views_.visit([&](const View& view) {
+  views_.visit([&](const KeptView& view) {
     for (const PageRun run : view.runs) {
       table_.find_missing(run, missing);
     }

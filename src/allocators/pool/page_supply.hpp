@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "allocators/pool/backing.hpp"
 #include "allocators/pool/page_table.hpp"
 #include "allocators/pool/view_cache.hpp"
 
@@ -18,11 +19,9 @@ class PageSupply {
  public:
   // Reserves the pool's addresses, and makes them the open span of `ranges`. Null if there are not
   // even `min_size` bytes of them.
-  static std::unique_ptr<PageSupply> try_open(Source& source, RangeAllocator& ranges,
-                                              std::size_t limit, std::size_t min_size);
+  static std::unique_ptr<PageSupply> try_open(const Parts& parts, std::size_t min_size);
 
-  PageSupply(Source& source, const RangeAllocator& ranges, std::size_t limit,
-             std::unique_ptr<VirtualMemory> memory, std::size_t pages);
+  PageSupply(const Parts& parts, std::unique_ptr<VirtualMemory> memory, std::size_t pages);
 
   const PageTable& table() const noexcept { return table_; }
   ViewCache& views() noexcept { return views_; }
@@ -50,9 +49,10 @@ class PageSupply {
 
   Source& source_;
   const RangeAllocator& ranges_;
+  StreamOrder& order_;
   std::size_t limit_pages_;
   PageTable table_;
-  ViewCache views_{table_};
+  ViewCache views_{table_, order_};
   std::vector<PageRun> missing_;
 };
 

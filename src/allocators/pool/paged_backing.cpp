@@ -33,11 +33,8 @@ constexpr std::size_t with_most_waste(std::size_t peak_live) noexcept {
 
 class PagedBacking final : public Backing {
  public:
-  PagedBacking(Source& source, RangeAllocator& ranges, std::size_t limit)
-      : source_(source),
-        ranges_(ranges),
-        limit_(limit),
-        planner_(ranges, source.traits().page_size) {}
+  explicit PagedBacking(const Parts& parts)
+      : parts_(parts), ranges_(parts.ranges), planner_(ranges_, parts.source.traits().page_size) {}
 
   Bounds bounds() const noexcept override {
     const Address backed = supply_ ? table().first_gap() : 0;
@@ -46,12 +43,12 @@ class PagedBacking final : public Backing {
 
   Block try_place(const Request& request) override {
     if (!supply_) {
-      supply_ = PageSupply::try_open(source_, ranges_, limit_, request.size);
+      supply_ = PageSupply::try_open(parts_, request.size);
       if (!supply_) {
         return {};
       }
     }
-    const bool can_stitch = source_.traits().can_stitch;
+    const bool can_stitch = parts_.source.traits().can_stitch;
     const Address ceiling = can_stitch ? std::max(ceiling_, tight_ceiling(request)) : unlimited;
     const RangeId hole = ranges_.find(request.size);
     const Range spot = spot_in(ranges_, hole, request.size);
@@ -77,7 +74,7 @@ class PagedBacking final : public Backing {
   }
 
   std::size_t free_stitched(Block block) noexcept override {
-    View* view = supply_ ? supply_->views().at(id_of(block) ^ stitched_bit) : nullptr;
+    KeptView* view = supply_ ? supply_->views().at(id_of(block) ^ stitched_bit) : nullptr;
     if (view == nullptr || view->idle() || view->tag != tag_of(block) ||
         view->block.offset != block.address) {
       return 0;
@@ -126,7 +123,7 @@ class PagedBacking final : public Backing {
     std::size_t live = 0;
     if (supply_) {
       supply_->check();
-      supply_->views().visit([&](const View& view) { live += view.idle() ? 0 : check(view); });
+      supply_->views().visit([&](const KeptView& view) { live += view.idle() ? 0 : check(view); });
     }
     return live;
   }
@@ -213,7 +210,7 @@ class PagedBacking final : public Backing {
 
   Block try_stitched(const Request& request, std::span<Piece> pieces, bool reclaim) {
     ranges_.prepare(pieces.size());
-    View* view = supply_->views().find(runs_);
+    KeptView* view = supply_->views().find(runs_);
     if (view == nullptr) {
       if (!supply_->try_supply(runs_, reclaim)) {
         return {};
@@ -237,7 +234,7 @@ class PagedBacking final : public Backing {
     return make_block(view->block.offset, stitched_bit | view->slot, request.tag);
   }
 
-  std::size_t check(const View& view) const {
+  std::size_t check(const KeptView& view) const {
     std::size_t size = 0;
     for (const RangeId piece : view.pieces) {
       invariant(ranges_.is_taken(piece, piece_tag), "a stitched block owns its pieces");
@@ -250,9 +247,8 @@ class PagedBacking final : public Backing {
     return size - padding_of(view.tag);
   }
 
-  Source& source_;
+  Parts parts_;
   RangeAllocator& ranges_;
-  std::size_t limit_;
   std::unique_ptr<PageSupply> supply_;  // made by the first request, so an idle pool costs nothing
   Address ceiling_ = 0;
   StitchPlanner planner_;
@@ -263,9 +259,8 @@ class PagedBacking final : public Backing {
 
 }  // namespace
 
-std::unique_ptr<Backing> make_paged_backing(Source& source, RangeAllocator& ranges,
-                                            std::size_t limit) {
-  return std::make_unique<PagedBacking>(source, ranges, limit);
+std::unique_ptr<Backing> make_paged_backing(const Parts& parts) {
+  return std::make_unique<PagedBacking>(parts);
 }
 
 }  // namespace tenure::pool

@@ -37,7 +37,8 @@ inline Range spot_in(const RangeAllocator& ranges, RangeId hole, std::size_t siz
 
 // A token's low half is a range id, or `stitched_bit` and a view's slot. Its high half is a tag,
 // which the range or view holds too: a serial number, so that a stale token matches nothing, and
-// the bytes added by rounding. The ranges under a view have `piece_tag`, which no block has.
+// the bytes added by rounding. The ranges under a view, and the busy ones, have `piece_tag`, which
+// no block has.
 inline constexpr std::uint32_t stitched_bit = RangeAllocator::max_id + 1;
 inline constexpr std::uint32_t piece_tag = 0;
 

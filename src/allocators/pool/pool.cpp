@@ -1,7 +1,8 @@
 // The pool's fast path and its accounts. A request that a free range with memory behind it can
 // serve never leaves this file; all others go to the backing.
 //
-// No source here queues work, so a freed block is at once free for every stream.
+// All streams share the free ranges. Where a device queues work, `StreamOrder` makes that safe; if
+// the host can write to that memory too, a freed range is held back until its work is done.
 #include "tenure/pool.hpp"
 
 #include <algorithm>
@@ -11,12 +12,13 @@
 #include <utility>
 
 #include "allocators/pool/backing.hpp"
+#include "allocators/pool/busy_ranges.hpp"
 #include "allocators/pool/placement.hpp"
 #include "base/invariant.hpp"
 #include "base/poison.hpp"
 #include "base/undo.hpp"
 #include "core/named_stats.hpp"
-#include "core/stream_set.hpp"
+#include "core/stream_order.hpp"
 #include "os/lock.hpp"
 
 namespace tenure {
@@ -31,9 +33,15 @@ constexpr std::size_t max_request = std::size_t{1} << 56;
 // Smaller holes are many, and which of them a block takes hardly changes which pages are free.
 constexpr std::size_t sorted_from = 256 * KiB;
 
+constexpr std::size_t busy_allowance = 64 * MiB;
+
 std::shared_ptr<Source> checked(std::shared_ptr<Source> source) {
   if (!source) {
     throw Error(ErrorCode::invalid_argument, "a pool needs a source");
+  }
+  if (source->place().read_only()) {
+    throw Error(ErrorCode::invalid_configuration,
+                "a pool cannot use " + source->name() + ", which is read-only");
   }
   const std::size_t page_size = source->traits().page_size;
   if (page_size != 0 && (!std::has_single_bit(page_size) || page_size < Pool::alignment)) {
@@ -48,40 +56,43 @@ std::shared_ptr<Source> checked(std::shared_ptr<Source> source) {
 class Pool::State {
  public:
   State(std::shared_ptr<Source> source, PoolOptions options)
-      : last_fork_depth_(source->traits().survives_fork ? ~std::uint32_t{0} : fork_depth()),
+      : last_fork_depth_(source->place().survives_fork() ? ~std::uint32_t{0} : fork_depth()),
         poison_(source->place().host_accessible()),
+        order_(source->place()),
         source_(std::move(source)),
         limit_(options.limit),
-        backing_(source_->traits().page_size != 0
-                     ? make_paged_backing(*source_, ranges_, limit_)
-                     : make_storage_backing(*source_, ranges_, limit_)) {}
+        backing_((source_->traits().page_size != 0 ? make_paged_backing : make_storage_backing)(
+            {*source_, ranges_, order_, limit_})) {}
 
-  Block try_allocate(std::size_t size) {
+  ~State() {
+    busy_.wait_for_all();
+    order_.wait_for_frees();
+    if (live_ != 0) {
+      wait_out(source_->place());
+    }
+  }
+
+  Block try_allocate(std::size_t size, Stream stream) {
     if (size - 1 >= max_request || fork_depth() > last_fork_depth_) [[unlikely]] {
       return refuse(size);
     }
-    const std::size_t rounded = align_up(size, alignment);
     const std::lock_guard guard(lock_);
-    const RangeId hole = ranges_.find(rounded);
-    const Address address = ranges_.range(hole).offset;
-    const Address bound = hole == RangeAllocator::tail ? bounds_.in_tail : bounds_.in_hole;
-    if (address + rounded > bound || !ranges_.prepared() || goes_to_far_end(ranges_, hole, rounded))
-        [[unlikely]] {
-      return allocate_slowly(size);
-    }
-    const std::uint32_t tag = make_tag(allocations_, rounded - size);
-    const RangeId id = ranges_.take_front(hole, rounded, tag);
-    return hand_out(make_block(address, id, tag), size);
+    return order_.queued() ? allocate_in_order(size, stream) : allocate(size);
   }
 
-  bool free(Block block) noexcept {
+  bool free(Block block, Stream stream) noexcept {
     const RangeId id = id_of(block);
     const std::lock_guard guard(lock_);
     if (!ranges_.is_taken(id, tag_of(block)) || ranges_.range(id).offset != block.address)
         [[unlikely]] {
-      return free_slowly(block);
+      return free_slowly(block, stream);
     }
-    take_back(block, ranges_.range(id).size);
+    const std::size_t rounded = ranges_.range(id).size;
+    live_ -= rounded - padding_of(tag_of(block));
+    if (order_.queued() && !free_in_order(id, stream)) {
+      return true;
+    }
+    poison_.apply(block.address, rounded);
     ranges_.free(id);
     return true;
   }
@@ -89,6 +100,9 @@ class Pool::State {
   std::size_t trim(std::size_t keep) {
     const std::lock_guard guard(lock_);
     const std::size_t before = backing_->reserved();
+    if (before > keep) {
+      busy_.wait_for_all();
+    }
     backing_->trim(keep);
     bounds_ = backing_->bounds();
     if (backing_->reserved() < before) {
@@ -100,22 +114,26 @@ class Pool::State {
 
   void register_stream(Stream stream) {
     const std::lock_guard guard(lock_);
-    streams_.add(stream);
+    order_.register_stream(stream);
   }
 
   void retire_stream(Stream stream) {
     const std::lock_guard guard(lock_);
-    streams_.remove(stream);
+    order_.retire_stream(stream);
   }
 
   const Source& source() const noexcept { return *source_; }
+
+  std::size_t capacity() const noexcept {
+    return std::min({limit_, source_->meter().capacity(), max_request});
+  }
 
   PoolStats stats() const {
     const std::lock_guard guard(lock_);
     PoolStats stats;
     stats.live_bytes = live_;
     stats.peak_live_bytes = std::max(peak_live_, earlier_peak_live_);
-    stats.driver_calls = source_->meter().driver_calls();
+    stats.driver_calls = source_->driver_calls();
     stats.allocations = allocations_;
     stats.failed_allocations = failed_allocations_;
     stats.invalid_frees = invalid_frees_;
@@ -168,9 +186,37 @@ class Pool::State {
     return block;
   }
 
-  void take_back(Block block, std::size_t rounded) noexcept {
-    live_ -= rounded - padding_of(tag_of(block));
-    poison_.apply(block.address, rounded);
+  Block allocate(std::size_t size) {
+    const std::size_t rounded = align_up(size, alignment);
+    const RangeId hole = ranges_.find(rounded);
+    const Address address = ranges_.range(hole).offset;
+    const Address bound = hole == RangeAllocator::tail ? bounds_.in_tail : bounds_.in_hole;
+    if (address + rounded > bound || !ranges_.prepared() || goes_to_far_end(ranges_, hole, rounded))
+        [[unlikely]] {
+      return allocate_slowly(size);
+    }
+    const std::uint32_t tag = make_tag(allocations_, rounded - size);
+    const RangeId id = ranges_.take_front(hole, rounded, tag);
+    return hand_out(make_block(address, id, tag), size);
+  }
+
+  [[gnu::noinline, gnu::flatten]] Block allocate_in_order(std::size_t size, Stream stream) {
+    if (order_.host_writes()) {
+      busy_.collect();
+    } else {
+      order_.before_use(stream);
+    }
+    return allocate(size);
+  }
+
+  // False if the range has to be held back.
+  [[gnu::noinline]] bool free_in_order(RangeId id, Stream stream) noexcept {
+    if (order_.host_writes()) {
+      busy_.add(id, order_.fence_at_free(stream));
+      return false;
+    }
+    order_.note_free(stream);
+    return true;
   }
 
   [[gnu::noinline]] Block refuse(std::size_t size) {
@@ -190,10 +236,18 @@ class Pool::State {
   [[gnu::noinline]] Block allocate_slowly(std::size_t size) {
     const std::size_t rounded = align_up(size, alignment);
     const Undo refresh([&] { bounds_ = backing_->bounds(); });  // on every way out
-    const Block block = backing_->try_place({.size = rounded,
-                                             .tag = make_tag(allocations_, rounded - size),
-                                             .peak_live = std::max(peak_live_, live_ + size),
-                                             .serial = allocations_});
+    const Request request{.size = rounded,
+                          .tag = make_tag(allocations_, rounded - size),
+                          .peak_live = std::max(peak_live_, live_ + size),
+                          .serial = allocations_};
+    // Memory that is merely busy is worth a wait once the pool holds twice its live peak.
+    if (backing_->reserved() / 2 > request.peak_live + busy_allowance) {
+      busy_.wait_for_all();
+    }
+    Block block = backing_->try_place(request);
+    if (!block && busy_.wait_for_all()) {
+      block = backing_->try_place(request);
+    }
     if (!block) {
       ++failed_allocations_;
       return {};
@@ -201,7 +255,7 @@ class Pool::State {
     return hand_out(block, size);
   }
 
-  [[gnu::noinline]] bool free_slowly(Block block) noexcept {
+  [[gnu::noinline]] bool free_slowly(Block block, Stream stream) noexcept {
     if (block == Block{}) {
       return true;
     }
@@ -210,7 +264,9 @@ class Pool::State {
       ++invalid_frees_;
       return false;
     }
-    take_back(block, rounded);
+    live_ -= rounded - padding_of(tag_of(block));
+    poison_.apply(block.address, rounded);
+    order_.note_free(stream);
     return true;
   }
 
@@ -223,11 +279,12 @@ class Pool::State {
   std::size_t peak_live_ = 0;  // since the last trim
   std::uint64_t allocations_ = 0;
   RangeAllocator ranges_{{}, sorted_from};
+  StreamOrder order_;
 
   std::shared_ptr<Source> source_;
   std::size_t limit_;
   std::unique_ptr<Backing> backing_;
-  StreamSet streams_;
+  BusyRanges busy_{ranges_, source_->place()};
   std::size_t earlier_peak_live_ = 0;
   std::uint64_t failed_allocations_ = 0;
   std::uint64_t invalid_frees_ = 0;
@@ -238,12 +295,12 @@ Pool::Pool(std::shared_ptr<Source> source, PoolOptions options)
 
 Pool::~Pool() = default;
 
-[[gnu::flatten]] Block Pool::try_allocate(std::size_t size, Stream /*stream*/) {
-  return state_->try_allocate(size);
+[[gnu::flatten]] Block Pool::try_allocate(std::size_t size, Stream stream) {
+  return state_->try_allocate(size, stream);
 }
 
-[[gnu::flatten]] bool Pool::free(Block block, Stream /*stream*/) noexcept {
-  return state_->free(block);
+[[gnu::flatten]] bool Pool::free(Block block, Stream stream) noexcept {
+  return state_->free(block, stream);
 }
 
 std::size_t Pool::trim(std::size_t keep) {
@@ -264,6 +321,10 @@ Place Pool::place() const noexcept {
 
 std::string Pool::name() const {
   return "pool(" + state_->source().name() + ")";
+}
+
+std::size_t Pool::capacity() const noexcept {
+  return state_->capacity();
 }
 
 Stats Pool::stats() const {

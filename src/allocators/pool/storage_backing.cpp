@@ -16,11 +16,12 @@ constexpr std::size_t storage_step = 2 * MiB;
 
 class StorageBacking final : public Backing {
  public:
-  StorageBacking(Source& source, RangeAllocator& ranges, std::size_t limit)
-      : source_(source),
-        ranges_(ranges),
-        limit_(limit),
-        poison_(source.place().host_accessible()) {}
+  explicit StorageBacking(const Parts& parts)
+      : source_(parts.source),
+        ranges_(parts.ranges),
+        order_(parts.order),
+        limit_(parts.limit),
+        poison_(source_.place().host_accessible()) {}
 
   ~StorageBacking() override {
     for (const auto& [address, storage] : storages_) {
@@ -52,6 +53,7 @@ class StorageBacking final : public Backing {
         break;
       }
       const Range range = ranges_.range(span);
+      order_.wait_for_frees();
       ranges_.remove_span(span);
       poison_.lift(range.offset, range.size);
       storages_.erase(range.offset);
@@ -139,6 +141,7 @@ class StorageBacking final : public Backing {
 
   Source& source_;
   RangeAllocator& ranges_;
+  StreamOrder& order_;
   std::size_t limit_;
   Poison poison_;
   std::map<Address, Storage> storages_;
@@ -148,9 +151,8 @@ class StorageBacking final : public Backing {
 
 }  // namespace
 
-std::unique_ptr<Backing> make_storage_backing(Source& source, RangeAllocator& ranges,
-                                              std::size_t limit) {
-  return std::make_unique<StorageBacking>(source, ranges, limit);
+std::unique_ptr<Backing> make_storage_backing(const Parts& parts) {
+  return std::make_unique<StorageBacking>(parts);
 }
 
 }  // namespace tenure::pool

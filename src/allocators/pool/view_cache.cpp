@@ -25,17 +25,17 @@ bool overlaps(PageRun run, std::span<const PageRun> sorted) noexcept {
 }  // namespace
 
 ViewCache::~ViewCache() {
-  for (const std::unique_ptr<View>& view : slots_) {
+  for (const std::unique_ptr<KeptView>& view : slots_) {
     if (view) {
       drop(*view);
     }
   }
 }
 
-View* ViewCache::find(std::span<const PageRun> runs) noexcept {
+KeptView* ViewCache::find(std::span<const PageRun> runs) noexcept {
   const auto [first, last] = by_hash_.equal_range(hash_of(runs));
   for (auto entry = first; entry != last; ++entry) {
-    View& view = *entry->second;
+    KeptView& view = *entry->second;
     if (std::equal(runs.begin(), runs.end(), view.runs.begin(), view.runs.end())) {
       view.last_use = ++clock_;
       return &view;
@@ -44,11 +44,11 @@ View* ViewCache::find(std::span<const PageRun> runs) noexcept {
   return nullptr;
 }
 
-View* ViewCache::at(std::uint32_t slot) const noexcept {
+KeptView* ViewCache::at(std::uint32_t slot) const noexcept {
   return slot < slots_.size() ? slots_[slot].get() : nullptr;
 }
 
-View* ViewCache::try_make(std::span<const PageRun> runs) {
+KeptView* ViewCache::try_make(std::span<const PageRun> runs) {
   const std::size_t pages = count_pages(runs);
   while ((mapped_runs_ + runs.size() > max_runs ||
           mapped_pages_ + pages > max_pages_per_page * pages_.committed()) &&
@@ -63,7 +63,7 @@ View* ViewCache::try_make(std::span<const PageRun> runs) {
     slots_.emplace_back();
     empty_slots_.push_back(static_cast<std::uint32_t>(slots_.size() - 1));
   }
-  auto view = std::make_unique<View>();
+  auto view = std::make_unique<KeptView>();
   view->runs.assign(runs.begin(), runs.end());
   view->pieces.reserve(runs.size());
   const auto entry = by_hash_.emplace(hash_of(runs), view.get());
@@ -91,7 +91,7 @@ View* ViewCache::try_make(std::span<const PageRun> runs) {
 }
 
 void ViewCache::drop_touching(std::span<const PageRun> sorted) noexcept {
-  for (const std::unique_ptr<View>& view : slots_) {
+  for (const std::unique_ptr<KeptView>& view : slots_) {
     if (view && view->idle() && std::any_of(view->runs.begin(), view->runs.end(), [&](PageRun run) {
           return overlaps(run, sorted);
         })) {
@@ -102,8 +102,8 @@ void ViewCache::drop_touching(std::span<const PageRun> sorted) noexcept {
 
 // A scan, which costs less than the driver calls that follow it.
 bool ViewCache::drop_coldest() noexcept {
-  View* coldest = nullptr;
-  for (const std::unique_ptr<View>& view : slots_) {
+  KeptView* coldest = nullptr;
+  for (const std::unique_ptr<KeptView>& view : slots_) {
     if (view && view->idle() && (coldest == nullptr || view->last_use < coldest->last_use)) {
       coldest = view.get();
     }
@@ -114,8 +114,9 @@ bool ViewCache::drop_coldest() noexcept {
   return coldest != nullptr;
 }
 
-void ViewCache::drop(View& view) noexcept {
+void ViewCache::drop(KeptView& view) noexcept {
   const std::size_t pages = count_pages(view.runs);
+  order_.wait_for_frees();  // queued work may still use this address
   pages_.poison().lift(view.address, pages_.bytes(pages));
   pages_.memory().unmap_view(view.address, pages);
   mapped_pages_ -= pages;

@@ -13,11 +13,12 @@
 #include <vector>
 
 #include "allocators/pool/page_table.hpp"
+#include "core/stream_order.hpp"
 #include "ranges/range_allocator.hpp"
 
 namespace tenure::pool {
 
-struct View {
+struct KeptView {
   std::vector<PageRun> runs;
   Address address = 0;
   std::uint32_t slot = 0;
@@ -37,16 +38,16 @@ class ViewCache {
   static constexpr std::size_t max_runs = 16384;
   static constexpr std::size_t max_pages_per_page = 32;
 
-  explicit ViewCache(const PageTable& pages) noexcept : pages_(pages) {}
+  ViewCache(const PageTable& pages, StreamOrder& order) noexcept : pages_(pages), order_(order) {}
   ViewCache(const ViewCache&) = delete;
   ViewCache& operator=(const ViewCache&) = delete;
   ~ViewCache();
 
-  View* find(std::span<const PageRun> runs) noexcept;
-  View* at(std::uint32_t slot) const noexcept;
+  KeptView* find(std::span<const PageRun> runs) noexcept;
+  KeptView* at(std::uint32_t slot) const noexcept;
 
   // The pages must be committed. Null if the source has no addresses or mappings left.
-  View* try_make(std::span<const PageRun> runs);
+  KeptView* try_make(std::span<const PageRun> runs);
 
   // Drops the idle views that map any of these runs, which are sorted and do not overlap.
   void drop_touching(std::span<const PageRun> sorted) noexcept;
@@ -63,12 +64,13 @@ class ViewCache {
 
  private:
   bool drop_coldest() noexcept;
-  void drop(View& view) noexcept;
+  void drop(KeptView& view) noexcept;
 
   const PageTable& pages_;
-  std::vector<std::unique_ptr<View>> slots_;
+  StreamOrder& order_;
+  std::vector<std::unique_ptr<KeptView>> slots_;
   std::vector<std::uint32_t> empty_slots_;  // has room for every slot, so dropping cannot throw
-  std::unordered_multimap<std::uint64_t, View*> by_hash_;
+  std::unordered_multimap<std::uint64_t, KeptView*> by_hash_;
   std::size_t mapped_pages_ = 0;
   std::size_t mapped_runs_ = 0;
   std::uint64_t clock_ = 0;

@@ -20,7 +20,7 @@ PagedSource::PagedSource(SourceTraits traits, const HostOptions& options)
 
 std::optional<Storage> PagedSource::try_allocate(std::size_t size) {
   if (size == 0) {
-    return Storage({place()}, nullptr);
+    return Storage(Region{place()}, nullptr);
   }
   if (size > largest_reservation) {
     return std::nullopt;

@@ -123,10 +123,7 @@ class ShmMemory final : public VirtualMemory {
 class ShmSource final : public PagedSource {
  public:
   explicit ShmSource(const HostOptions& options)
-      : PagedSource({.place = {Kind::shm},
-                     .page_size = huge_page_size,
-                     .can_stitch = true,
-                     .survives_fork = false},
+      : PagedSource({.place = {Kind::shm}, .page_size = huge_page_size, .can_stitch = true},
                     options) {}
 
  private:

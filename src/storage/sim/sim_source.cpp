@@ -1,13 +1,8 @@
-#include <atomic>
-#include <map>
-#include <mutex>
 #include <utility>
 
-#include "base/arithmetic.hpp"
 #include "core/charge.hpp"
 #include "core/handle_memory.hpp"
-#include "os/lock.hpp"
-#include "ranges/range_allocator.hpp"
+#include "core/medium.hpp"
 #include "tenure/error.hpp"
 #include "tenure/sim.hpp"
 
@@ -15,16 +10,6 @@ namespace tenure {
 namespace {
 
 constexpr std::size_t sim_page_size = 2 * MiB;
-
-// Each device has a window of addresses that no process can map, so a stray access faults, and a
-// block from another device is seen to be foreign.
-Range next_window() {
-  constexpr std::uint64_t size = std::uint64_t{1} << 50;
-  constexpr std::uint64_t first = std::uint64_t{1} << 57;
-  constexpr std::uint64_t windows = 4096;
-  static std::atomic<std::uint64_t> count{0};
-  return {first + count.fetch_add(1, std::memory_order_relaxed) % windows * size, size};
-}
 
 class SimDriver final : public PageDriver {
  public:
@@ -34,12 +19,12 @@ class SimDriver final : public PageDriver {
 
   std::optional<Address> try_reserve(std::size_t size) override {
     meter_->count_calls(1, SimCosts::reserve);
-    return try_take_addresses(size);
+    return try_take_address(size);
   }
 
   void unreserve(Address address, std::size_t /*size*/) noexcept override {
     meter_->count_calls(1, SimCosts::reserve);
-    return_addresses(address);
+    return_address(address);
   }
 
   std::optional<Handle> try_create() override {
@@ -62,45 +47,16 @@ class SimDriver final : public PageDriver {
     return true;
   }
 
-  std::optional<Address> try_take_addresses(std::size_t size) {
-    const std::lock_guard guard(lock_);
-    std::map<Address, RangeId> entry{{0, 0}};  // made first, so that nothing below can throw
-    const std::optional<RangeId> id = addresses_.allocate(size);
-    if (!id) {
-      return std::nullopt;
-    }
-    auto node = entry.extract(entry.begin());
-    node.key() = addresses_.range(*id).offset;
-    node.mapped() = *id;
-    return taken_.insert(std::move(node)).position->first;
-  }
-
-  void return_addresses(Address address) noexcept {
-    const std::lock_guard guard(lock_);
-    addresses_.free(taken_.extract(address).mapped());
-  }
-
  private:
   std::shared_ptr<Meter> meter_;
-  Lock lock_;
-  RangeAllocator addresses_{next_window()};
-  std::map<Address, RangeId> taken_;
 };
 
 struct SimAllocation {
-  SimAllocation(std::shared_ptr<SimDriver> owner, std::shared_ptr<Meter> meter)
-      : driver(std::move(owner)), charge(std::move(meter)) {}
+  explicit SimAllocation(std::shared_ptr<Meter> meter) : charge(std::move(meter)) {}
+  ~SimAllocation() { charge.meter().count_calls(made ? 1 : 0, SimCosts::free * (made ? 1 : 0)); }
 
-  ~SimAllocation() {
-    if (address) {
-      charge.meter().count_calls(1, SimCosts::free);
-      driver->return_addresses(*address);
-    }
-  }
-
-  std::shared_ptr<SimDriver> driver;
   Charge charge;
-  std::optional<Address> address;
+  bool made = false;
 };
 
 class SimSource final : public Source {
@@ -114,17 +70,12 @@ class SimSource final : public Source {
 
   std::optional<Storage> try_allocate(std::size_t size) override {
     if (size == 0) {
-      return Storage({place()}, nullptr);
+      return Storage(Region{place()}, nullptr);
     }
-    auto allocation = std::make_shared<SimAllocation>(driver_, shared_meter());
+    auto allocation = std::make_shared<SimAllocation>(shared_meter());
     shared_meter()->count_calls(1, SimCosts::allocate);
-    if (allocation->charge.try_add(size)) {
-      allocation->address = driver_->try_take_addresses(align_up(size, sim_page_size));
-    }
-    if (!allocation->address) {
-      return std::nullopt;
-    }
-    return Storage({place(), *allocation->address, size}, allocation);
+    allocation->made = allocation->charge.try_add(size);
+    return allocation->made ? try_make_storage(place(), size, allocation) : std::nullopt;
   }
 
   std::unique_ptr<VirtualMemory> try_reserve(std::size_t pages) override {

@@ -1,0 +1,40 @@
+// What a peer needs to know to read or write a range of registered memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "tenure/place.hpp"
+
+namespace tenure {
+
+// The values are NIXL's.
+enum class MemoryType : std::uint8_t { dram = 0, vram = 1, block = 2, object = 3, file = 4 };
+
+TENURE_API MemoryType memory_type_of(Place place) noexcept;
+
+struct TENURE_API Descriptor {
+  std::string agent;
+  MemoryType memory_type = MemoryType::dram;
+  std::uint64_t device_id = 0;  // for a file, its descriptor in the owning process
+  Address address = 0;          // for a file, the offset
+  std::size_t size = 0;
+  std::optional<std::string> notification{};
+
+  // docs/storage.md has the format.
+  std::string serialize() const;
+
+  // Throws `invalid_argument` for anything but one whole descriptor.
+  static Descriptor deserialize(std::string_view bytes);
+
+  friend bool operator==(const Descriptor&, const Descriptor&) = default;
+};
+
+TENURE_API std::ostream& operator<<(std::ostream& out, MemoryType type);
+TENURE_API std::ostream& operator<<(std::ostream& out, const Descriptor& descriptor);
+
+}  // namespace tenure

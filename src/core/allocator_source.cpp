@@ -1,0 +1,64 @@
+#include <utility>
+
+#include "core/charge.hpp"
+#include "core/device.hpp"
+#include "tenure/allocator.hpp"
+#include "tenure/source.hpp"
+
+namespace tenure {
+namespace {
+
+struct LentBlock {
+  LentBlock(std::shared_ptr<Allocator> owner, std::shared_ptr<Meter> meter)
+      : allocator(std::move(owner)), charge(std::move(meter)) {}
+
+  ~LentBlock() {
+    if (block) {
+      wait_out(allocator->place());
+      allocator->free(block);
+    }
+  }
+
+  std::shared_ptr<Allocator> allocator;
+  Charge charge;
+  Block block;
+};
+
+class AllocatorSource final : public Source {
+ public:
+  explicit AllocatorSource(std::shared_ptr<Allocator> allocator)
+      : Source({.place = allocator->place()}, allocator->capacity()),
+        allocator_(std::move(allocator)) {}
+
+  std::string name() const override { return allocator_->name(); }
+  std::uint64_t driver_calls() const override { return allocator_->stats().driver_calls; }
+  void flush() override { allocator_->trim(); }
+
+  std::optional<Storage> try_allocate(std::size_t size) override {
+    auto lent = std::make_shared<LentBlock>(allocator_, shared_meter());
+    if (size != 0) {
+      if (lent->charge.try_add(size)) {
+        lent->block = allocator_->try_allocate(size);
+      }
+      if (!lent->block) {
+        return std::nullopt;
+      }
+      synchronize(place(), {});
+    }
+    return Storage(Region{place(), lent->block.address, size}, lent);
+  }
+
+ private:
+  std::shared_ptr<Allocator> allocator_;
+};
+
+}  // namespace
+
+std::shared_ptr<Source> allocator_source(std::shared_ptr<Allocator> allocator) {
+  if (!allocator) {
+    throw Error(ErrorCode::invalid_argument, "a source cannot stand on no allocator");
+  }
+  return std::make_shared<AllocatorSource>(std::move(allocator));
+}
+
+}  // namespace tenure

@@ -1,0 +1,74 @@
+#include "core/device.hpp"
+
+#include <ostream>
+
+#include "base/text.hpp"
+#include "base/undo.hpp"
+
+namespace tenure {
+namespace {
+
+Device& (*find_device)(int) = nullptr;
+
+}  // namespace
+
+void provide_devices(Device& (*find)(int index)) noexcept {
+  find_device = find;
+}
+
+Device* device_of(Place place) {
+  return place.device_accessible() ? &find_device(place.index) : nullptr;
+}
+
+void wait_out(const Fence& fence, Place place) noexcept {
+  if (!succeeds([&] { fence.synchronize(); })) {
+    succeeds([&] { device_of(place)->synchronize_all(); });
+  }
+}
+
+void wait_out(Place place) noexcept {
+  if (!succeeds([&] { synchronize(place); })) {
+    succeeds([&] { device_of(place)->synchronize_all(); });
+  }
+}
+
+Fence Fence::record(Place place, Stream stream) {
+  Device* device = device_of(place);
+  return device != nullptr ? device->record(stream) : Fence();
+}
+
+bool Fence::passed() const {
+  return !event_ || event_->passed();
+}
+
+void Fence::synchronize() const {
+  if (event_) {
+    event_->synchronize();
+  }
+}
+
+void Fence::hold(Place place, Stream stream) const {
+  if (event_ && place.device_accessible()) {
+    event_->hold(place, stream);
+  } else {
+    synchronize();  // work on such a place is done by the host
+  }
+}
+
+void synchronize(Place place, Stream stream) {
+  if (Device* device = device_of(place)) {
+    device->synchronize(stream);
+  }
+}
+
+void synchronize(Place place) {
+  if (Device* device = device_of(place)) {
+    device->synchronize();
+  }
+}
+
+std::ostream& operator<<(std::ostream& out, Stream stream) {
+  return out << "stream " << to_hex(stream.handle);
+}
+
+}  // namespace tenure

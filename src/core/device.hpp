@@ -1,0 +1,59 @@
+// What `core` needs from a device that queues work. The CUDA back end provides it.
+//
+// Everything is thread-safe. A call that a graph capture would not survive throws
+// `operation_failed` on a capturing stream, without making it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "tenure/stream.hpp"
+
+namespace tenure {
+
+class Event {
+ public:
+  virtual ~Event() = default;
+
+  virtual bool passed() const = 0;
+  virtual void synchronize() const = 0;
+  virtual void hold(Place place, Stream stream) const = 0;
+};
+
+class Device {
+ public:
+  // Handle values are used again; these numbers never are. Nothing if the stream is capturing.
+  virtual std::optional<std::uint64_t> identify(Stream stream) = 0;
+
+  // Whether the handle means the same stream on every thread, and is the device's own.
+  virtual bool is_default(Stream stream) const noexcept = 0;
+  virtual bool is_per_thread(Stream stream) const noexcept = 0;
+
+  virtual Fence record(Stream stream) = 0;
+  virtual void synchronize(Stream stream) = 0;
+  virtual void synchronize() = 0;
+
+  // Also waits for every other device that this process has used.
+  virtual void synchronize_all() = 0;
+
+  // Queue the work. The host or a device can address both regions, and they do not overlap.
+  virtual void copy(const Region& to, const Region& from, Stream stream) = 0;
+  virtual void fill(const Region& target, std::uint8_t value, Stream stream) = 0;
+
+ protected:
+  ~Device() = default;  // devices last as long as the process
+};
+
+// Null where no device can reach the place.
+Device* device_of(Place place);
+
+// The back end calls this as the library loads, so that `core` need not know it.
+void provide_devices(Device& (*find)(int index)) noexcept;
+
+// For those who must not throw, before memory goes: waits by whatever means still work. A device
+// that cannot be waited for at all has failed, or is gone, and runs nothing more.
+void wait_out(const Fence& fence, Place place) noexcept;
+void wait_out(Place place) noexcept;
+
+}  // namespace tenure

@@ -1,0 +1,87 @@
+#include "core/holding.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/undo.hpp"
+#include "core/device.hpp"
+
+namespace tenure {
+
+Holding::~Holding() {
+  for (const Work& work : work_) {
+    wait_out(work.fence, work.place);
+  }
+  while (!entries_.empty()) {
+    entries_.pop_back();
+  }
+}
+
+// Storages can be very many, and fork takes every lock, so they share a few. None is held while
+// another is taken, and they are never destroyed, since static objects may hold storages.
+Lock& Holding::lock() const noexcept {
+  using Locks = std::array<Lock, 31>;
+  alignas(Locks) static std::array<std::byte, sizeof(Locks)> room;
+  static auto* const locks = new (room.data()) Locks;
+  return (*locks)[reinterpret_cast<std::uintptr_t>(this) / alignof(Holding) % locks->size()];
+}
+
+void Holding::keep_until(const Fence& fence, Place place) {
+  const std::lock_guard guard(lock());
+  // Asking only when the vector is full keeps the driver calls in proportion to the copies.
+  if (work_.size() == work_.capacity()) {
+    std::erase_if(work_, [](const Work& work) {
+      bool passed = false;
+      succeeds([&] { passed = work.fence.passed(); });
+      return passed;
+    });
+    work_.reserve(2 * work_.size() + 4);
+  }
+  work_.push_back({fence, place});
+}
+
+Registration* Holding::find(std::string_view key) const {
+  const std::lock_guard guard(lock());
+  for (const Entry& entry : entries_) {
+    if (entry.key == key) {
+      return entry.handle.get();
+    }
+  }
+  return nullptr;
+}
+
+bool Holding::try_add(const std::string& key, std::unique_ptr<Registration>& handle,
+                      bool is_agent) {
+  const std::lock_guard guard(lock());
+  if (std::any_of(entries_.begin(), entries_.end(),
+                  [&](const Entry& entry) { return entry.key == key; })) {
+    return false;
+  }
+  entries_.push_back({key, is_agent, nullptr});
+  entries_.back().handle = std::move(handle);
+  return true;
+}
+
+std::optional<std::string> Holding::agent(std::string_view name) const {
+  for (const Holding* holding = this; holding != nullptr; holding = holding->whole_.get()) {
+    const std::lock_guard guard(holding->lock());
+    for (const Entry& entry : holding->entries_) {
+      if (entry.is_agent && (name.empty() || entry.key == name)) {
+        return entry.key;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> Holding::notes() const {
+  const std::lock_guard guard(lock());
+  return notes_;
+}
+
+void Holding::add_note(std::string note) {
+  const std::lock_guard guard(lock());
+  notes_.push_back(std::move(note));
+}
+
+}  // namespace tenure

@@ -1,0 +1,65 @@
+// What a storage and its views share: the memory's owner, and all that must end before it does.
+// Thread-safe, and no code of the caller's runs under its lock.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "os/lock.hpp"
+#include "tenure/storage.hpp"
+#include "tenure/stream.hpp"
+
+namespace tenure {
+
+class Holding {
+ public:
+  // `whole` is empty unless this is a part of another storage.
+  Holding(std::shared_ptr<Holding> whole, std::shared_ptr<void> owner) noexcept
+      : whole_(std::move(whole)), owner_(std::move(owner)) {}
+  Holding(const Holding&) = delete;
+  Holding& operator=(const Holding&) = delete;
+  ~Holding();
+
+  // Null if the view keeps nothing alive.
+  static Holding* of(const View& view) noexcept { return view.holding_.get(); }
+
+  // The memory stays until the fence, which is on the device of `place`, has passed.
+  void keep_until(const Fence& fence, Place place);
+
+  Registration* find(std::string_view key) const;
+
+  // False, with `handle` left alone, if the key is there.
+  bool try_add(const std::string& key, std::unique_ptr<Registration>& handle, bool is_agent);
+
+  // The agent of that name, or the first if the name is empty, here or in the whole.
+  std::optional<std::string> agent(std::string_view name) const;
+
+  std::vector<std::string> notes() const;
+  void add_note(std::string note);
+
+ private:
+  struct Entry {
+    std::string key;
+    bool is_agent = false;
+    std::unique_ptr<Registration> handle;
+  };
+
+  struct Work {
+    Fence fence;
+    Place place;
+  };
+
+  Lock& lock() const noexcept;
+
+  std::shared_ptr<Holding> whole_;
+  std::shared_ptr<void> owner_;
+  std::vector<Entry> entries_;
+  std::vector<Work> work_;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace tenure

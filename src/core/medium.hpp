@@ -1,0 +1,49 @@
+// Bytes that nothing can address, such as a disk's, and the made-up addresses that stand for them.
+//
+// The addresses come from one space for the whole process, which no process can map, so a stray
+// access faults. An allocator can then treat such bytes like any others, and a region is enough to
+// find them again. Thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "tenure/storage.hpp"
+
+namespace tenure {
+
+// Thread-safe. Ranges are checked before they get here, and a call returns when it is done.
+class Medium {
+ public:
+  virtual ~Medium() = default;
+
+  virtual void read(std::uint64_t offset, std::span<std::byte> to) = 0;
+  virtual void write(std::uint64_t offset, std::span<const std::byte> from) = 0;
+
+  // What a transfer agent knows it by.
+  virtual std::uint64_t device_id() const noexcept = 0;
+};
+
+// Aligned to 2 MiB. `size` is not 0.
+std::optional<Address> try_take_address(std::size_t size);
+void return_address(Address address) noexcept;
+
+// A storage at a made-up address, which holds `owner`. With no medium it has no bytes.
+std::optional<Storage> try_make_storage(Place place, std::size_t size, std::shared_ptr<void> owner,
+                                        std::shared_ptr<Medium> medium = nullptr);
+
+struct Location {
+  std::shared_ptr<Medium> medium;
+  std::uint64_t offset = 0;
+};
+
+// Whether the bytes of this place are in a medium.
+bool has_medium(Place place) noexcept;
+
+// Throws `not_found` unless the region lies in one storage that has a medium.
+Location locate(const Region& region);
+
+}  // namespace tenure

@@ -1,0 +1,117 @@
+#include "tenure/storage.hpp"
+
+#include <ostream>
+
+#include "base/text.hpp"
+#include "core/holding.hpp"
+#include "core/medium.hpp"
+#include "tenure/error.hpp"
+#include "tenure/transfer_agent.hpp"
+
+namespace tenure {
+namespace {
+
+Descriptor describe(const Region& region, std::string agent) {
+  Descriptor descriptor{.agent = std::move(agent),
+                        .memory_type = memory_type_of(region.place),
+                        .address = region.address,
+                        .size = region.size};
+  if (has_medium(region.place)) {
+    const Location location = locate(region);
+    descriptor.device_id = location.medium->device_id();
+    descriptor.address = location.offset;
+  } else if (descriptor.memory_type == MemoryType::vram) {
+    descriptor.device_id = static_cast<std::uint64_t>(region.place.index);
+  }
+  return descriptor;
+}
+
+Registration& add(Holding& holding, const Region& region, const std::string& key,
+                  const Storage::Registrar& make, bool is_agent) {
+  if (region.place.kind == Kind::remote) {
+    throw Error(ErrorCode::invalid_argument, "another process's memory cannot be registered");
+  }
+  if (holding.find(key) == nullptr) {
+    std::unique_ptr<Registration> handle = make(region);
+    if (!handle) {
+      throw Error(ErrorCode::operation_failed, "registering " + quote(key) + " gave no handle");
+    }
+    Registration& kept = *handle;
+    if (holding.try_add(key, handle, is_agent)) {
+      return kept;
+    }
+  }
+  throw Error(ErrorCode::already_registered,
+              to_string(region) + " are already registered as " + quote(key));
+}
+
+}  // namespace
+
+View View::subview(std::size_t offset, std::size_t length) const {
+  View part(region_.subregion(offset, length));
+  part.holding_ = holding_;
+  return part;
+}
+
+Descriptor View::descriptor(std::string_view agent) const {
+  std::optional<std::string> name = holding_ ? holding_->agent(agent) : std::nullopt;
+  if (!name) {
+    throw Error(ErrorCode::not_registered,
+                to_string(region_) + " are not registered with " +
+                    (agent.empty() ? "a transfer agent" : "the agent " + quote(agent)));
+  }
+  return describe(region_, std::move(*name));
+}
+
+Storage::Storage(const Region& region, std::shared_ptr<void> owner)
+    : Storage(View(region), std::move(owner)) {}
+
+Storage::Storage(View part, std::shared_ptr<void> owner) : all_(std::move(part)) {
+  all_.holding_ = std::make_shared<Holding>(all_.holding_, std::move(owner));
+}
+
+Holding& Storage::holding() const {
+  if (!all_.holding_) {
+    throw Error(ErrorCode::invalid_argument, "the storage was never made, or was moved from");
+  }
+  return *all_.holding_;
+}
+
+Registration& Storage::add_registration(const std::string& key, const Registrar& make) const {
+  return add(holding(), region(), key, make, false);
+}
+
+Registration& Storage::register_with(TransferAgent& agent) const {
+  const std::string name = agent.name();
+  const auto make = [&](const Region& all) { return agent.register_memory(describe(all, name)); };
+  return add(holding(), region(), name, make, true);
+}
+
+bool Storage::has_registration(std::string_view key) const {
+  return all_.holding_ && all_.holding_->find(key) != nullptr;
+}
+
+Registration& Storage::registration(std::string_view key) const {
+  if (Registration* handle = holding().find(key)) {
+    return *handle;
+  }
+  throw Error(ErrorCode::not_registered, to_string(region()) + " have no handle " + quote(key));
+}
+
+std::vector<std::string> Storage::notes() const {
+  return holding().notes();
+}
+
+void Storage::add_note(std::string note) const {
+  holding().add_note(std::move(note));
+}
+
+std::ostream& operator<<(std::ostream& out, const View& view) {
+  return out << "view of " << view.region();
+}
+
+std::ostream& operator<<(std::ostream& out, const Storage& storage) {
+  return out << "storage of " << storage.region();
+}
+
+}  // namespace tenure
