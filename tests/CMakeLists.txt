@@ -4,7 +4,10 @@ find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 set(TENURE_SHARED_DATA ${PROJECT_SOURCE_DIR}/../shared/data
     CACHE PATH "Public traces to test on; those tests are skipped if it is absent")
 
+add_subdirectory(stand_in)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/tests/stand_in/")
 add_executable(tenure_tests ${sources})
 target_include_directories(tenure_tests PRIVATE .)
 target_link_libraries(tenure_tests PRIVATE tenure_tools tenure_objects GTest::gmock_main)
