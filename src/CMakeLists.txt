@@ -4,7 +4,7 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
      c_api/*.cpp)
 add_library(tenure_objects OBJECT ${library_sources})
 target_include_directories(tenure_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-target_link_libraries(tenure_objects PUBLIC Threads::Threads)
+target_link_libraries(tenure_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 # Neighbouring fields written one by one and then read as a vector stall the hot path.
 target_compile_options(tenure_objects PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
 tenure_warnings(tenure_objects)
@@ -15,7 +15,7 @@ add_library(tenure::tenure ALIAS tenure)
 target_include_directories(tenure PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(tenure INTERFACE cxx_std_20)
-target_link_libraries(tenure PRIVATE Threads::Threads)
+target_link_libraries(tenure PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(tenure PROPERTIES VERSION ${PROJECT_VERSION}
                                         SOVERSION ${PROJECT_VERSION_MAJOR})
 

@@ -11,6 +11,8 @@ list(FILTER sources EXCLUDE REGEX "/tests/stand_in/")
 add_executable(tenure_tests ${sources})
 target_include_directories(tenure_tests PRIVATE .)
 target_link_libraries(tenure_tests PRIVATE tenure_tools tenure_objects GTest::gmock_main)
+add_dependencies(tenure_tests tenure_stand_in)
+target_compile_definitions(tenure_tests PRIVATE TENURE_STAND_IN="$<TARGET_FILE:tenure_stand_in>")
 target_compile_definitions(tenure_tests PRIVATE TENURE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                 TENURE_SHARED_DATA="${TENURE_SHARED_DATA}")
 # Test code is most of the build, and the time of a test is spent in the library.

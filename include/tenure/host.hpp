@@ -15,6 +15,9 @@ namespace tenure {
 struct HostOptions {
   // The most that it hands out. By default four times the machine's memory and swap.
   std::optional<std::size_t> capacity{};
+
+  // Its pages then come from that node only. One that the kernel refuses is an error on opening.
+  std::optional<int> numa_node{};
 };
 
 // Private memory with transparent huge pages. A forked child gets its own copy. It cannot be

@@ -48,8 +48,8 @@ TENURE_API std::shared_ptr<Source> open_source(const Spec& spec);
 // An allocator that names no source runs on `sim`.
 TENURE_API std::shared_ptr<Allocator> open_allocator(std::string_view spec);
 
-// For callers that choose the source themselves: `source_of` is the source that an allocator's
-// spec asks for, and `open_allocator` builds the allocator on `source` in its place.
+// For callers that choose the source themselves: `source_of` is the source at the bottom of an
+// allocator's spec, and `open_allocator` builds the allocator on `source` in its place.
 TENURE_API Spec source_of(const Spec& allocator);
 TENURE_API std::shared_ptr<Allocator> open_allocator(const Spec& spec,
                                                      std::shared_ptr<Source> source);

@@ -6,7 +6,9 @@
 #include "base/text.hpp"
 #include "spec/fields.hpp"
 #include "spec/spec_error.hpp"
+#include "tenure/cuda.hpp"
 #include "tenure/host.hpp"
+#include "tenure/null.hpp"
 #include "tenure/pool.hpp"
 #include "tenure/sim.hpp"
 #include "tenure/spec.hpp"
@@ -15,7 +17,8 @@ namespace tenure {
 namespace {
 
 HostOptions host_options(const Spec& spec) {
-  return {.capacity = Fields(spec, {.keys = {"capacity"}}).size("capacity")};
+  const Fields fields(spec, {.keys = {"capacity", "numa"}});
+  return {.capacity = fields.size("capacity"), .numa_node = fields.number("numa")};
 }
 
 std::shared_ptr<Source> open_host(const Spec& spec) {
@@ -24,6 +27,32 @@ std::shared_ptr<Source> open_host(const Spec& spec) {
 
 std::shared_ptr<Source> open_shm(const Spec& spec) {
   return shm_source(host_options(spec));
+}
+
+CudaOptions cuda_options(const Spec& spec, std::vector<std::string_view> keys = {"capacity"}) {
+  const Fields fields(spec, {.keys = std::move(keys), .indexed = true});
+  return {.device = spec.index.value_or(0),
+          .capacity = fields.size("capacity"),
+          .virtual_memory = fields.flag("virtual_memory").value_or(true),
+          .peers = fields.flag("peers").value_or(false)};
+}
+
+std::shared_ptr<Source> open_cuda(const Spec& spec) {
+  return cuda_source(cuda_options(spec, {"capacity", "virtual_memory", "peers"}));
+}
+
+std::shared_ptr<Source> open_unified(const Spec& spec) {
+  return unified_source(cuda_options(spec));
+}
+
+std::shared_ptr<Source> open_pinned(const Spec& spec) {
+  return pinned_source(cuda_options(spec));
+}
+
+std::shared_ptr<Source> open_null(const Spec& spec) {
+  const Fields fields(spec, {.keys = {"capacity", "device"}});
+  return null_source({.device = fields.flag("device").value_or(false),
+                      .capacity = fields.size("capacity").value_or(unlimited)});
 }
 
 std::shared_ptr<Source> open_sim(const Spec& spec) {
@@ -53,6 +82,11 @@ constexpr auto sources = std::to_array<SourceEntry>({
     {"host", open_host},
     {"cpu", open_host},
     {"shm", open_shm},
+    {"pinned", open_pinned},
+    {"cuda", open_cuda},
+    {"gpu", open_cuda},
+    {"unified", open_unified},
+    {"null", open_null},
     {"sim", open_sim},
 });
 
@@ -90,9 +124,16 @@ const PolicyEntry& policy_of(const Spec& spec) {
   return look_up(policies, spec, "allocator");
 }
 
+bool is_policy(const Spec& spec) {
+  return find(policies, spec.name) != nullptr;
+}
+
 }  // namespace
 
 std::shared_ptr<Source> open_source(const Spec& spec) {
+  if (is_policy(spec)) {
+    return allocator_source(open_allocator(spec, open_source(source_of(spec))));
+  }
   return look_up(sources, spec, "source").open(spec);
 }
 
@@ -102,10 +143,17 @@ std::shared_ptr<Source> open_source(std::string_view spec) {
 
 Spec source_of(const Spec& allocator) {
   policy_of(allocator);
-  return allocator.arguments.empty() ? Spec{.name = "sim"} : allocator.arguments.front();
+  if (allocator.arguments.empty()) {
+    return {.name = "sim"};
+  }
+  const Spec& inner = allocator.arguments.front();
+  return is_policy(inner) ? source_of(inner) : inner;
 }
 
 std::shared_ptr<Allocator> open_allocator(const Spec& spec, std::shared_ptr<Source> source) {
+  if (!spec.arguments.empty() && is_policy(spec.arguments.front())) {
+    source = allocator_source(open_allocator(spec.arguments.front(), std::move(source)));
+  }
   return policy_of(spec).open(spec, std::move(source));
 }
 

@@ -66,6 +66,7 @@ class HostSource final : public PagedSource {
     if (!mapping) {
       return nullptr;
     }
+    bind_to_node(mapping->address(), size, numa_node());
     if (size >= huge_page_size) {
       mapping->prefer_huge_pages();
     }

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.hpp"
 #include "os/mapping.hpp"
+#include "os/numa.hpp"
 
 namespace tenure {
 namespace {
@@ -15,8 +16,22 @@ constexpr std::size_t largest_reservation = std::size_t{1} << 56;
 
 }  // namespace
 
+void bind_to_node(Address address, std::size_t size, std::optional<int> node) {
+  if (const int error = node ? place_on_node(address, size, *node, NumaPolicy::require) : 0) {
+    throw system_error(ErrorCode::invalid_configuration,
+                       "cannot use NUMA node " + std::to_string(*node), error);
+  }
+}
+
 PagedSource::PagedSource(SourceTraits traits, const HostOptions& options)
-    : Source(traits, options.capacity.value_or(default_overcommit * machine_memory())) {}
+    : Source(traits, options.capacity.value_or(default_overcommit * machine_memory())),
+      numa_node_(options.numa_node) {
+  if (numa_node_) {
+    if (const auto trial = Mapping::try_reserve(system_page_size(), system_page_size())) {
+      bind_to_node(trial->address(), trial->size(), numa_node_);
+    }
+  }
+}
 
 std::optional<Storage> PagedSource::try_allocate(std::size_t size) {
   if (size == 0) {

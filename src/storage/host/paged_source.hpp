@@ -9,6 +9,9 @@
 
 namespace tenure {
 
+// Throws `invalid_configuration` if the kernel refuses. Does nothing without a node.
+void bind_to_node(Address address, std::size_t size, std::optional<int> node);
+
 class PagedSource : public Source {
  public:
   std::optional<Storage> try_allocate(std::size_t size) final;
@@ -17,10 +20,14 @@ class PagedSource : public Source {
  protected:
   PagedSource(SourceTraits traits, const HostOptions& options);
 
+  std::optional<int> numa_node() const noexcept { return numa_node_; }
+
  private:
   // `size` is a multiple of `page_size`, and the result is aligned to `alignment`.
   virtual std::unique_ptr<VirtualMemory> try_reserve_bytes(std::size_t size, std::size_t page_size,
                                                            std::size_t alignment) = 0;
+
+  std::optional<int> numa_node_;
 };
 
 }  // namespace tenure

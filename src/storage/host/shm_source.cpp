@@ -40,11 +40,13 @@ File try_create_memory_file(std::size_t size) {
 
 class ShmMemory final : public VirtualMemory {
  public:
-  ShmMemory(File file, Mapping mapping, std::size_t page_size, std::shared_ptr<Meter> meter)
+  ShmMemory(File file, Mapping mapping, std::size_t page_size, std::shared_ptr<Meter> meter,
+            std::optional<int> numa_node)
       : file_(std::move(file)),
         mapping_(std::move(mapping)),
         page_size_(page_size),
-        charge_(std::move(meter)) {}
+        charge_(std::move(meter)),
+        numa_node_(numa_node) {}
 
   ~ShmMemory() override {
     const DriverCall call(charge_.meter());
@@ -63,6 +65,7 @@ class ShmMemory final : public VirtualMemory {
     if (!try_map(mapping_, pages.first * page_size_, pages)) {
       return false;
     }
+    bind_to_node(base() + pages.first * page_size_, size, numa_node_);
     undo.dismiss();
     return true;
   }
@@ -117,6 +120,7 @@ class ShmMemory final : public VirtualMemory {
   Mapping mapping_;
   std::size_t page_size_;
   Charge charge_;
+  std::optional<int> numa_node_;
   std::uint32_t maker_depth_ = fork_depth();
 };
 
@@ -137,7 +141,7 @@ class ShmSource final : public PagedSource {
       return nullptr;
     }
     return std::make_unique<ShmMemory>(std::move(file), std::move(*mapping), page_size,
-                                       shared_meter());
+                                       shared_meter(), numa_node());
   }
 
   std::uint32_t maker_depth_ = fork_depth();

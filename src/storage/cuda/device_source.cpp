@@ -1,0 +1,118 @@
+// Device memory and unified memory: both are allocated and freed in the same way.
+#include <algorithm>
+#include <utility>
+
+#include "core/charge.hpp"
+#include "os/mapping.hpp"
+#include "storage/cuda/cuda_pages.hpp"
+#include "tenure/cuda.hpp"
+#include "tenure/error.hpp"
+
+namespace tenure::cuda {
+namespace {
+
+struct DeviceAllocation {
+  DeviceAllocation(Gpu& device, std::shared_ptr<Meter> meter, bool is_shared)
+      : gpu(device), charge(std::move(meter)), shared(is_shared) {}
+
+  ~DeviceAllocation() {
+    if (pointer != 0) {
+      gpu.drain(shared);  // cuda.h does not promise that freeing waits
+      const DriverCall call(charge.meter());
+      gpu.undo(gpu.driver().cuMemFree_v2, pointer);
+    }
+  }
+
+  Gpu& gpu;
+  Charge charge;
+  bool shared;
+  Pointer pointer = 0;
+};
+
+// Returns the devices that may now address this one's plain allocations.
+std::vector<int> enable_peers(const Gpu& gpu) {
+  const Driver& driver = gpu.driver();
+  std::vector<int> peers;
+  for (int index = 0; index < driver.device_count(); ++index) {
+    if (const Gpu& peer = Gpu::at(index); index != gpu.index() && peer.can_access(gpu)) {
+      const Scope scope = peer.enter();
+      driver.call_unless(error_peer_access_already_enabled, driver.cuCtxEnablePeerAccess,
+                         gpu.context(), 0U);
+      peers.push_back(index);
+    }
+  }
+  return peers;
+}
+
+class DeviceSource final : public Source {
+ public:
+  DeviceSource(Gpu& gpu, Kind kind, std::size_t page_size, std::size_t capacity,
+               const std::vector<int>& peers)
+      : Source({{kind, gpu.index()}, page_size, page_size != 0}, capacity),
+        gpu_(gpu),
+        shared_(kind == Kind::unified || !peers.empty()),
+        pages_(page_size != 0 ? make_page_driver(gpu, page_size, peers, shared_meter()) : nullptr) {
+    gpu.context();  // now, and not under some allocator's lock
+  }
+
+  std::size_t available() const override {
+    return std::min(Source::available(), managed() ? unlimited : gpu_.free_memory());
+  }
+
+  std::optional<Storage> try_allocate(std::size_t size) override {
+    auto allocation = std::make_shared<DeviceAllocation>(gpu_, shared_meter(), shared_);
+    if (size != 0 && !(allocation->charge.try_add(size) && try_get(allocation->pointer, size))) {
+      return std::nullopt;
+    }
+    return Storage(Region{place(), allocation->pointer, size}, allocation);
+  }
+
+  std::unique_ptr<VirtualMemory> try_reserve(std::size_t pages) override {
+    return pages_ ? try_reserve_handle_memory(pages_, shared_meter(), pages) : nullptr;
+  }
+
+ private:
+  bool managed() const noexcept { return place().kind == Kind::unified; }
+
+  bool try_get(Pointer& pointer, std::size_t size) {
+    const Driver& driver = gpu_.driver();
+    const Scope scope = gpu_.enter();
+    const DriverCall call(*shared_meter());
+    Pointer made = 0;
+    const bool fits =
+        managed() ? driver.call_unless(error_out_of_memory, driver.cuMemAllocManaged, &made, size,
+                                       attach_global)
+                  : driver.call_unless(error_out_of_memory, driver.cuMemAlloc_v2, &made, size);
+    pointer = fits ? made : 0;
+    return fits;
+  }
+
+  Gpu& gpu_;
+  bool shared_;
+  std::shared_ptr<PageDriver> pages_;
+};
+
+}  // namespace
+}  // namespace tenure::cuda
+
+namespace tenure {
+
+std::shared_ptr<Source> cuda_source(CudaOptions options) {
+  cuda::Gpu& gpu = cuda::Gpu::at(options.device);
+  return std::make_shared<cuda::DeviceSource>(
+      gpu, Kind::cuda, options.virtual_memory ? cuda::page_size_of(gpu) : 0,
+      std::min(options.capacity.value_or(unlimited), gpu.total_memory()),
+      options.peers ? cuda::enable_peers(gpu) : std::vector<int>());
+}
+
+std::shared_ptr<Source> unified_source(CudaOptions options) {
+  cuda::Gpu& gpu = cuda::Gpu::at(options.device);
+  if (!gpu.has(cuda::attribute_managed_memory)) {
+    throw Error(ErrorCode::invalid_configuration, gpu.name() + " has no unified memory");
+  }
+  // Its pages move to the host when the device is full.
+  const std::size_t capacity = options.capacity.value_or(gpu.total_memory() + machine_memory());
+  return std::make_shared<cuda::DeviceSource>(gpu, Kind::unified, 0, capacity, std::vector<int>());
+}
+
+}  // namespace tenure

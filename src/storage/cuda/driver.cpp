@@ -1,0 +1,103 @@
+#include "storage/cuda/driver.hpp"
+
+#include <cstdlib>
+#include <memory>
+
+#include "base/undo.hpp"
+#include "os/library.hpp"
+#include "os/lock.hpp"
+#include "tenure/error.hpp"
+
+namespace tenure::cuda {
+namespace {
+
+std::atomic<bool> exiting{false};
+
+template <typename Signature>
+void resolve(const Library& library, Function<Signature>& function) {
+  function.address = reinterpret_cast<Signature*>(library.symbol(function.name));
+  if (function.address == nullptr) {
+    throw Error(ErrorCode::driver, std::string("the CUDA driver has no ") + function.name +
+                                       "; install an NVIDIA driver for CUDA 12.0 or later");
+  }
+}
+
+}  // namespace
+
+Driver::Driver() : fork_depth_(fork_depth()) {
+  std::string reason;
+  const std::optional<Library> library = Library::try_open("libcuda.so.1", reason);
+  if (!library) {
+    throw Error(ErrorCode::driver, "there is no CUDA driver (" + reason +
+                                       "); install NVIDIA's driver, or in a container pass it in");
+  }
+#define TENURE_CUDA_RESOLVE(name, parameters) resolve(*library, name);
+  TENURE_CUDA_FUNCTIONS(TENURE_CUDA_RESOLVE)
+#undef TENURE_CUDA_RESOLVE
+  call(cuInit, 0U);
+  call(cuDeviceGetCount, &device_count_);
+}
+
+// No lock is held: cuInit may fork, which takes every lock. Loading twice does no harm.
+const Driver& Driver::get() {
+  static std::atomic<const Driver*> loaded{nullptr};
+  const Driver* driver = loaded.load(std::memory_order_acquire);
+  if (driver == nullptr) {
+    std::unique_ptr<const Driver> fresh(new Driver);
+    if (loaded.compare_exchange_strong(driver, fresh.get(), std::memory_order_acq_rel)) {
+      driver = fresh.release();
+      // Registered after the driver's own handlers, so it runs before them.
+      std::atexit([] { exiting.store(true, std::memory_order_relaxed); });
+    }
+  }
+  return *driver;
+}
+
+bool Driver::usable() const noexcept {
+  return fork_depth() == fork_depth_ && !exiting.load(std::memory_order_relaxed);
+}
+
+void Driver::require_usable() const {
+  if (!usable()) [[unlikely]] {
+    throw Error(ErrorCode::not_accessible,
+                fork_depth() != fork_depth_
+                    ? "CUDA cannot be used in the forked child of a process that used it; start "
+                      "the child with exec or spawn"
+                    : "CUDA cannot be used while the process exits");
+  }
+}
+
+void Driver::fail(const char* function, Result result) const {
+  std::string text = std::string(function) + " failed: ";
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  if (result == error_deinitialized) {
+    exiting.store(true, std::memory_order_relaxed);
+    text += "the driver has shut down";
+  } else if (cuGetErrorName.address(result, &name) == success &&
+             cuGetErrorString.address(result, &meaning) == success) {
+    text += std::string(meaning) + " (" + name + ")";
+  } else {
+    text += "CUDA error " + std::to_string(result);
+  }
+  throw Error(ErrorCode::driver, text);
+}
+
+Scope::Scope(const Driver& driver, Context context) : driver_(driver) {
+  driver.call(driver.cuCtxPushCurrent_v2, context);
+  Undo undo([&] { pop(); });
+  driver.call(driver.cuThreadExchangeStreamCaptureMode, &capture_mode_);
+  undo.dismiss();
+}
+
+Scope::~Scope() {
+  succeeds([&] { driver_.call(driver_.cuThreadExchangeStreamCaptureMode, &capture_mode_); });
+  pop();
+}
+
+void Scope::pop() const noexcept {
+  Context popped = nullptr;
+  succeeds([&] { driver_.call(driver_.cuCtxPopCurrent_v2, &popped); });
+}
+
+}  // namespace tenure::cuda

@@ -1,0 +1,76 @@
+// One CUDA device: what it can do, its primary context, and its streams and events.
+// Thread-safe. It lasts as long as the process, and so does its hold on the context.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "base/undo.hpp"
+#include "core/device.hpp"
+#include "storage/cuda/driver.hpp"
+
+namespace tenure::cuda {
+
+class Gpu final : public Device {
+ public:
+  // Throws `not_found` for an index that the driver does not have.
+  static Gpu& at(int index);
+
+  const Driver& driver() const noexcept { return *driver_; }
+  int index() const noexcept { return index_; }
+
+  // These make no context.
+  bool has(int attribute) const;
+  std::size_t total_memory() const;
+  std::string name() const;
+  std::optional<int> numa_node(const std::string& sysfs = "/sys") const;
+  bool can_access(const Gpu& other) const;
+
+  Context context() const;
+  Scope enter() const { return {*driver_, context()}; }
+  std::size_t free_memory() const;
+
+  // Gives something back, in this device's context. There is nobody to tell if that fails, except
+  // that a context which could not be entered once is worth a second try.
+  template <typename Signature, typename... Arguments>
+  void undo(const Function<Signature>& function, Arguments... arguments) const noexcept {
+    const auto attempt = [&] {
+      const Scope scope = enter();
+      driver_->result_of(function, arguments...);
+    };
+    if (driver_->usable() && !succeeds(attempt)) {
+      succeeds(attempt);
+    }
+  }
+
+  // Before memory is freed. `shared` says that other devices can reach it too.
+  void drain(bool shared) noexcept;
+
+  std::optional<std::uint64_t> identify(Stream stream) override;
+  bool is_default(Stream stream) const noexcept override { return stream.handle <= stream_legacy; }
+  bool is_per_thread(Stream stream) const noexcept override {
+    return stream.handle == stream_per_thread;
+  }
+  Fence record(Stream stream) override;
+  void synchronize(Stream stream) override;
+  void synchronize() override;
+  void synchronize_all() override;
+  void copy(const Region& to, const Region& from, Stream stream) override;
+  void fill(const Region& target, std::uint8_t value, Stream stream) override;
+
+  void wait(Stream stream, RawEvent event);
+
+ private:
+  int handle() const;
+  bool is_capturing(Stream stream) const;
+  void refuse_capture(Stream stream, const char* action) const;
+  Context context_of(Stream stream) const;
+
+  const Driver* driver_ = nullptr;
+  int index_ = 0;
+  mutable std::atomic<Context> context_{nullptr};
+};
+
+}  // namespace tenure::cuda
