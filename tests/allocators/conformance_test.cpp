@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "replay/tags.hpp"
+#include "support/cuda.hpp"
 #include "support/errors.hpp"
 #include "support/extents.hpp"
 #include "support/names.hpp"
@@ -23,7 +24,7 @@ class AnyAllocator : public testing::TestWithParam<std::string> {
 INSTANTIATE_TEST_SUITE_P(Allocators, AnyAllocator,
                          testing::Values("pool(limit=512m)", "pool(host, limit=512m)",
                                          "pool(shm, limit=512m)", "pool(sim(capacity=512m))",
-                                         "pool(sim(views=off), limit=512m)",
+                                         "pool(sim(views=off), limit=512m)", "pool(cuda:0, limit=512m)", "pool(pinned, limit=512m)", "pool(unified, limit=512m)", "pool(null, limit=512m)",
                                          "pool(sim(virtual_memory=off), limit=512m)"),
                          name_of);
 
@@ -78,17 +79,19 @@ TEST_P(AnyAllocator, ReportsDoubleAndForeignFreesAndChangesNothing) {
 }
 
 TEST_P(AnyAllocator, GivesMemoryFreedOnOneStreamToAnother) {
-  for (std::uint64_t stream = 0; stream < 4; ++stream) {
-    EXPECT_TRUE(allocator->free(allocator->allocate(400 * MiB, {stream}), {stream}));
+  for (int i = 0; i < 4; ++i) {
+    const TestStream stream(allocator->place());
+    EXPECT_TRUE(allocator->free(allocator->allocate(400 * MiB, stream), stream));
   }
   EXPECT_EQ(allocator->stats().peak_reserved_bytes, 400 * MiB);
 }
 
 TEST_P(AnyAllocator, RegistersAndRetiresEachStreamOnce) {
-  allocator->register_stream({7});
-  EXPECT_THAT([&] { allocator->register_stream({7}); }, fails_with(ErrorCode::already_registered));
-  allocator->retire_stream({7});
-  EXPECT_THAT([&] { allocator->retire_stream({7}); }, fails_with(ErrorCode::not_registered, "0x7"));
+  const TestStream stream(allocator->place());
+  allocator->register_stream(stream);
+  EXPECT_THAT([&] { allocator->register_stream(stream); }, fails_with(ErrorCode::already_registered));
+  allocator->retire_stream(stream);
+  EXPECT_THAT([&] { allocator->retire_stream(stream); }, fails_with(ErrorCode::not_registered, "stream 0x"));
 }
 
 TEST_P(AnyAllocator, TrimsToNothingOnceEmpty) {
@@ -149,15 +152,16 @@ TEST_P(AnyAllocator, KeepsContentsAcrossThreads) {
   Exchange exchange(*allocator);
   const auto work = [&](std::uint64_t number) {
     Random random(number);
+    const TestStream stream(allocator->place());
     for (int step = 0; step < 1500; ++step) {
-      exchange.add(random, {number});
-      exchange.remove(random, {number}, 80);
+      exchange.add(random, stream);
+      exchange.remove(random, stream, 80);
       if (random.one_in(400)) {
         allocator->trim();
         allocator->check();
       }
     }
-    while (exchange.remove(random, {number}, 0)) {
+    while (exchange.remove(random, stream, 0)) {
     }
   };
   { const std::array threads{std::jthread(work, 1), std::jthread(work, 2), std::jthread(work, 3)}; }

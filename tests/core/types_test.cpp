@@ -17,6 +17,11 @@ TEST(Place, ComparesHashesPrintsAndParses) {
     EXPECT_EQ(Place::parse(PrintToString(place)), place);
   }
   EXPECT_EQ(Place::parse(" CPU "), Place{Kind::host});
+  EXPECT_EQ(Place::parse("gpu"), (Place{Kind::cuda, 0}));
+  EXPECT_EQ(PrintToString(Place::parse("GPU:1")), "cuda:1");
+  for (const char* text : {"cuda:", "cuda:-1", "cuda:1x", "host:1"}) {
+    EXPECT_THAT([&] { Place::parse(text); }, fails_with(ErrorCode::invalid_argument, "bad index"));
+  }
   EXPECT_THAT([] { Place::parse("hots"); }, fails_with(ErrorCode::invalid_argument, "mean 'host'"));
 }
 
@@ -47,6 +52,26 @@ TEST(Buffer, FreesOnceWhereverItEndsUp) {
   EXPECT_TRUE(pool.free(second.release()));
   second = {};
   EXPECT_EQ(pool.pool_stats().invalid_frees, 0U);
+}
+
+TEST(Buffer, OnceSharedLivesAsLongAsItsViews) {
+  Pool pool(sim_source());
+  View part = share(Buffer(pool, 100)).subview(10, 5);
+  EXPECT_EQ(pool.stats().live_bytes, 100U);
+  part = {};
+  EXPECT_EQ(pool.stats().live_bytes, 0U);
+}
+
+TEST(AllocatorSource, LetsOneAllocatorStandOnAnother) {
+  const std::shared_ptr<Allocator> inner = open_allocator("pool(limit=8m)");
+  Pool outer(allocator_source(inner));
+  EXPECT_EQ(outer.name(), open_allocator("pool(pool)")->name());
+  EXPECT_FALSE(outer.try_allocate(9 * MiB));
+  Buffer(outer, 3 * MiB);
+  EXPECT_EQ(inner->stats().live_bytes, 4 * MiB);
+  EXPECT_EQ(outer.stats().driver_calls, inner->stats().driver_calls);
+  outer.trim();
+  EXPECT_EQ(inner->stats().live_bytes, 0U);
 }
 
 TEST(Printing, EachTypeIsReadable) {

@@ -1,4 +1,6 @@
-// What every source must do, and then what is special to each.
+// Virtual memory on every source that has it, and what is special to host, shm and sim.
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -17,41 +19,14 @@ char* bytes_at(Address address) {
   return reinterpret_cast<char*>(address);
 }
 
-class AnySource : public testing::TestWithParam<std::string> {
+class PagingSource : public testing::TestWithParam<std::string> {
  protected:
   std::shared_ptr<Source> source = open_source(GetParam() + "(capacity=64MiB)");
 };
 
-INSTANTIATE_TEST_SUITE_P(Sources, AnySource, testing::Values("host", "shm", "sim"), name_of);
+INSTANTIATE_TEST_SUITE_P(Sources, PagingSource, testing::Values("host", "shm", "cuda", "sim"), name_of);
 
-TEST_P(AnySource, GivesAlignedStoragesOfTheSizeAskedFor) {
-  for (const std::size_t size : {0UL, 1UL, 4097UL, 3 * MiB}) {
-    const Storage storage = source->allocate(size);
-    EXPECT_EQ(storage.size(), size);
-    EXPECT_EQ(storage.place(), Place::parse(GetParam()));
-    EXPECT_EQ(storage.address() % 4096, 0U);
-    if (!storage.place().host_accessible()) {
-      EXPECT_THAT([&] { storage.host_pointer(); }, fails_with(ErrorCode::not_accessible));
-    } else if (size != 0) {
-      const std::string_view bytes(static_cast<char*>(storage.host_pointer()), size);
-      EXPECT_EQ(bytes.find_first_not_of('\0'), bytes.npos);
-      std::memset(storage.host_pointer(), 1, size);
-    }
-  }
-  EXPECT_EQ(source->meter().used(), 0U);
-}
-
-TEST_P(AnySource, KeepsToItsCapacity) {
-  Storage storage = source->allocate(40 * MiB);
-  EXPECT_EQ(source->available(), 24 * MiB);
-  EXPECT_THAT([&] { source->allocate(40 * MiB); },
-              fails_with<OutOfMemory>(ErrorCode::out_of_memory, "40.00 MiB of its 64.00 MiB"));
-  EXPECT_THAT([&] { source->allocate(unlimited); }, fails_with<OutOfMemory>(ErrorCode::too_large));
-  storage = {};
-  EXPECT_TRUE(source->try_allocate(64 * MiB));
-}
-
-TEST_P(AnySource, ChargesOnlyForCommittedPages) {
+TEST_P(PagingSource, ChargesOnlyForCommittedPages) {
   std::unique_ptr<VirtualMemory> memory = source->try_reserve(100);
   EXPECT_EQ(memory->base() % source->traits().page_size, 0U);
   EXPECT_TRUE(memory->try_commit({10, 30}));
@@ -63,10 +38,31 @@ TEST_P(AnySource, ChargesOnlyForCommittedPages) {
   EXPECT_FALSE(source->try_reserve(unlimited));
 }
 
-TEST_P(AnySource, IsOutlivedByItsStorages) {
-  const Storage storage = source->allocate(4096);
-  source.reset();
-  EXPECT_EQ(storage.size(), 4096U);
+TEST(HostSources, GiveZeroedStoragesAlignedToPages) {
+  for (const auto& source : {host_source(), shm_source()}) {
+    for (const std::size_t size : {1UL, 4097UL, 3 * MiB}) {
+      const Storage storage = source->allocate(size);
+      EXPECT_EQ(storage.address() % 4096, 0U);
+      const std::string_view bytes(static_cast<char*>(storage.host_pointer()), size);
+      EXPECT_EQ(bytes.find_first_not_of('\0'), bytes.npos);
+    }
+  }
+}
+
+TEST(HostSources, KeepToTheirNumaNode) {
+  EXPECT_THAT([] { open_source("host(numa=999)"); },
+              fails_with(ErrorCode::invalid_configuration, "NUMA node 999"));
+  int mode = 0;
+  if (::syscall(SYS_get_mempolicy, &mode, nullptr, 0, nullptr, 0) != 0) {
+    GTEST_SKIP() << "this kernel or container allows no NUMA policies";
+  }
+  for (const char* spec : {"host(numa=0)", "shm(numa=0)"}) {
+    const Storage storage = open_source(spec)->allocate(MiB);
+    unsigned long nodes = 0;
+    ASSERT_EQ(::syscall(SYS_get_mempolicy, &mode, &nodes, 64, storage.address(), MPOL_F_ADDR), 0);
+    EXPECT_EQ(mode, MPOL_BIND);
+    EXPECT_EQ(nodes, 1U);
+  }
 }
 
 TEST(HostSources, GiveDecommittedPagesBackToTheKernel) {

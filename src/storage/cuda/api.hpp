@@ -17,7 +17,6 @@ using RawStream = struct OpaqueStream*;
 using RawEvent = struct OpaqueEvent*;
 
 inline constexpr Result success = 0;
-inline constexpr Result error_invalid_value = 1;
 inline constexpr Result error_out_of_memory = 2;
 inline constexpr Result error_deinitialized = 4;
 inline constexpr Result error_not_ready = 600;

@@ -1,0 +1,14 @@
+# A program with a real kernel. It is built wherever there is nvcc, and run by `./dev gpu`.
+include(CheckLanguage)
+check_language(CUDA)
+if(NOT CMAKE_CUDA_COMPILER)
+  message(STATUS "There is no nvcc, so tenure_gpu is not built")
+  return()
+endif()
+
+set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real)
+enable_language(CUDA)
+add_executable(tenure_gpu kernels.cu main.cpp)
+set_target_properties(tenure_gpu PROPERTIES CUDA_STANDARD 20 UNITY_BUILD OFF)
+target_include_directories(tenure_gpu SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_link_libraries(tenure_gpu PRIVATE tenure)

@@ -1,0 +1,91 @@
+// Tenure's own declarations against the toolkit's.
+#include "storage/cuda/api.hpp"
+
+#include <gtest/gtest.h>
+
+#ifdef TENURE_HAS_CUDA_H
+#include <cuda.h>
+
+#include <type_traits>
+
+namespace tenure::cuda {
+namespace {
+
+// Ours, for each type of theirs. Enumerations are passed as `int`.
+template <typename T>
+struct Ours : std::conditional<std::is_enum_v<T>, int, T> {};
+template <typename T>
+struct Ours<T*> : std::add_pointer<typename Ours<T>::type> {};
+template <typename T>
+struct Ours<const T> : std::add_const<typename Ours<T>::type> {};
+template <typename R, typename... Parameters>
+struct Ours<R(Parameters...)> : std::type_identity<Result(typename Ours<Parameters>::type...)> {};
+template <>
+struct Ours<CUctx_st> : std::type_identity<OpaqueContext> {};
+template <>
+struct Ours<CUstream_st> : std::type_identity<OpaqueStream> {};
+template <>
+struct Ours<CUevent_st> : std::type_identity<OpaqueEvent> {};
+template <>
+struct Ours<CUmemAllocationProp> : std::type_identity<AllocationProperties> {};
+template <>
+struct Ours<CUmemAccessDesc> : std::type_identity<Access> {};
+
+#define TENURE_TEXT(name) #name
+
+// A name that cuda.h would turn into a later version comes out of TENURE_TEXT changed.
+#define TENURE_COMPARE(function, parameters)                                                \
+  EXPECT_TRUE((std::is_same_v<Ours<decltype(::function)>::type, Result parameters>)) << #function; \
+  EXPECT_STREQ(TENURE_TEXT(function), #function);
+
+TEST(CudaDeclarations, HaveTheToolkitsSignatures) {
+  TENURE_CUDA_FUNCTIONS(TENURE_COMPARE)
+}
+
+TEST(CudaDeclarations, HaveTheToolkitsValuesAndLayouts) {
+  const std::vector<std::pair<long, long>> pairs{
+      {success, CUDA_SUCCESS},
+      {error_out_of_memory, CUDA_ERROR_OUT_OF_MEMORY},
+      {error_deinitialized, CUDA_ERROR_DEINITIALIZED},
+      {error_not_ready, CUDA_ERROR_NOT_READY},
+      {error_peer_access_already_enabled, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED},
+      {error_not_supported, CUDA_ERROR_NOT_SUPPORTED},
+      {error_capture_implicit, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT},
+      {attribute_unified_addressing, CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING},
+      {attribute_managed_memory, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY},
+      {attribute_host_pointer_for_registered, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM},
+      {attribute_host_register, CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED},
+      {attribute_virtual_memory, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED},
+      {stream_legacy, reinterpret_cast<long>(CU_STREAM_LEGACY)},
+      {stream_per_thread, reinterpret_cast<long>(CU_STREAM_PER_THREAD)},
+      {capture_status_none, CU_STREAM_CAPTURE_STATUS_NONE},
+      {capture_mode_relaxed, CU_STREAM_CAPTURE_MODE_RELAXED},
+      {event_disable_timing, CU_EVENT_DISABLE_TIMING},
+      {attach_global, CU_MEM_ATTACH_GLOBAL},
+      {host_portable, CU_MEMHOSTREGISTER_PORTABLE},
+      {host_portable, CU_MEMHOSTALLOC_PORTABLE},
+      {host_device_map, CU_MEMHOSTREGISTER_DEVICEMAP},
+      {host_device_map, CU_MEMHOSTALLOC_DEVICEMAP},
+      {granularity_minimum, CU_MEM_ALLOC_GRANULARITY_MINIMUM},
+      {MemoryLocation().type, CU_MEM_LOCATION_TYPE_DEVICE},
+      {AllocationProperties().type, CU_MEM_ALLOCATION_TYPE_PINNED},
+      {Access().flags, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
+      {sizeof(AllocationProperties), sizeof(CUmemAllocationProp)},
+      {offsetof(AllocationProperties, location), offsetof(CUmemAllocationProp, location)},
+      {offsetof(AllocationProperties, flags), offsetof(CUmemAllocationProp, allocFlags)},
+      {offsetof(MemoryLocation, id), offsetof(CUmemLocation, id)},
+      {sizeof(Access), sizeof(CUmemAccessDesc)},
+      {offsetof(Access, flags), offsetof(CUmemAccessDesc, flags)},
+  };
+  for (std::size_t i = 0; i < pairs.size(); ++i) {
+    EXPECT_EQ(pairs[i].first, pairs[i].second) << "row " << i;
+  }
+}
+
+}  // namespace
+}  // namespace tenure::cuda
+#else
+TEST(CudaDeclarations, MatchTheToolkit) {
+  GTEST_SKIP() << "there is no cuda.h here; set CUDA_HOME to a toolkit";
+}
+#endif
