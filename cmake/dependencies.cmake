@@ -36,6 +36,14 @@ set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
 
 find_package(Threads REQUIRED)
 
+# Optional, and only for a module that libtenure loads at run time.
+find_path(TENURE_URING_INCLUDE_DIR liburing.h)
+find_library(TENURE_URING_LIBRARY uring)
+if(NOT TENURE_URING_INCLUDE_DIR OR NOT TENURE_URING_LIBRARY)
+  message(STATUS "liburing is not installed, so disk storage will use pread and pwrite. "
+                 "On Debian or Ubuntu: apt-get install liburing-dev")
+endif()
+
 if(TENURE_TOOLS OR TENURE_TESTS)
   tenure_require(CLI11 2.1 libcli11-dev
     https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz

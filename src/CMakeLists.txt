@@ -19,6 +19,17 @@ target_link_libraries(tenure PRIVATE Threads::Threads)
 set_target_properties(tenure PROPERTIES VERSION ${PROJECT_VERSION}
                                         SOVERSION ${PROJECT_VERSION_MAJOR})
 
+# libtenure looks for this module beside itself, and works without it.
+if(TENURE_URING_INCLUDE_DIR AND TENURE_URING_LIBRARY)
+  add_library(tenure_uring MODULE storage/file/uring_module.c)
+  target_include_directories(tenure_uring PRIVATE .)
+  target_include_directories(tenure_uring SYSTEM PRIVATE ${TENURE_URING_INCLUDE_DIR})
+  target_compile_definitions(tenure_uring PRIVATE _GNU_SOURCE)
+  target_link_libraries(tenure_uring PRIVATE ${TENURE_URING_LIBRARY})
+  tenure_warnings(tenure_uring)
+  add_dependencies(tenure_objects tenure_uring)
+endif()
+
 if(NOT TENURE_TOOLS AND NOT TENURE_TESTS)
   return()
 endif()
