@@ -44,7 +44,7 @@ if(NOT TENURE_URING_INCLUDE_DIR OR NOT TENURE_URING_LIBRARY)
                  "On Debian or Ubuntu: apt-get install liburing-dev")
 endif()
 
-if(TENURE_TOOLS OR TENURE_TESTS)
+if(TENURE_TOOLS)
   tenure_require(CLI11 2.1 libcli11-dev
     https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz
     f2d893a65c3b1324c50d4e682c0cdc021dd0477ae2c048544f39eed6654b699a)

@@ -2,7 +2,7 @@
 # Run through `./dev lint`, which installs the tools and configures the build that this reads.
 set -euo pipefail
 
-mapfile -t code < <(find include src tests bench examples -regex '.*\.\(c\|h\|cpp\|hpp\)' | sort)
+mapfile -t code < <(find include src tests bench examples -regex '.*\.\(c\|h\|cpp\|hpp\|cu\)' | sort)
 
 if [[ ${1:-} == --fix ]]; then
   clang-format -i "${code[@]}"

@@ -30,12 +30,13 @@ if(TENURE_URING_INCLUDE_DIR AND TENURE_URING_LIBRARY)
   add_dependencies(tenure_objects tenure_uring)
 endif()
 
-if(NOT TENURE_TOOLS AND NOT TENURE_TESTS)
+if(NOT TENURE_TOOLS)
   return()
 endif()
 
 # The tools use only the library's public interface, and the header-only parts of base/.
-file(GLOB_RECURSE tool_sources CONFIGURE_DEPENDS trace/*.cpp replay/*.cpp report/*.cpp)
+file(GLOB_RECURSE tool_sources CONFIGURE_DEPENDS trace/*.cpp replay/*.cpp doctor/*.cpp
+     report/*.cpp)
 add_library(tenure_tools STATIC ${tool_sources})
 target_include_directories(tenure_tools PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(tenure_tools PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -1,16 +1,28 @@
 include(GoogleTest)
-find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 
 set(TENURE_SHARED_DATA ${PROJECT_SOURCE_DIR}/../shared/data
     CACHE PATH "Public traces to test on; those tests are skipped if it is absent")
 
 add_subdirectory(stand_in)
+if(NOT TENURE_SANITIZE)
+  add_subdirectory(gpu)
+endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/tests/stand_in/")
+list(FILTER sources EXCLUDE REGEX "/tests/(stand_in|gpu)/")
+if(NOT TENURE_TOOLS)
+  list(FILTER sources EXCLUDE REGEX "/tests/(trace|replay)/")
+endif()
 add_executable(tenure_tests ${sources})
 target_include_directories(tenure_tests PRIVATE .)
-target_link_libraries(tenure_tests PRIVATE tenure_tools tenure_objects GTest::gmock_main)
+target_link_libraries(tenure_tests PRIVATE $<TARGET_NAME_IF_EXISTS:tenure_tools> tenure_objects
+                                           GTest::gmock_main)
+if(TENURE_CUDA_INCLUDE_DIR)
+  target_include_directories(tenure_tests SYSTEM PRIVATE ${TENURE_CUDA_INCLUDE_DIR})
+  target_compile_definitions(tenure_tests PRIVATE TENURE_HAS_CUDA_H)
+endif()
+# Its names would clash with the stand-in's.
+set_source_files_properties(storage/cuda/api_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_dependencies(tenure_tests tenure_stand_in)
 target_compile_definitions(tenure_tests PRIVATE TENURE_STAND_IN="$<TARGET_FILE:tenure_stand_in>")
 target_compile_definitions(tenure_tests PRIVATE TENURE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
@@ -22,6 +34,12 @@ tenure_warnings(tenure_tests)
 tenure_unify_by_folder(tenure_tests)
 gtest_discover_tests(tenure_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
+if(NOT TENURE_TOOLS)
+  return()
+endif()
+
+find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+
 function(tenure_pytest name path)
   add_test(NAME ${name} COMMAND Python3::Interpreter -B -m pytest -q -rs -p no:cacheprovider
                                 ${CMAKE_CURRENT_SOURCE_DIR}/${path})
@@ -32,6 +50,7 @@ endfunction()
 tenure_pytest(cli.replay cli/test_replay.py)
 tenure_pytest(cli.snapshots cli/test_snapshots.py)
 tenure_pytest(cli.bad_input cli/test_bad_input.py)
+tenure_pytest(cli.cuda cli/test_cuda.py)
 tenure_pytest(project.layers project/test_layers.py)
 tenure_pytest(project.install project/test_install.py)
 set_tests_properties(project.install PROPERTIES LABELS install)

@@ -39,6 +39,9 @@ struct TENURE_API Place {
   bool host_accessible() const noexcept;
   bool device_accessible() const noexcept;  // by a CUDA device
   bool remote() const noexcept { return kind == Kind::object || kind == Kind::remote; }
+  bool has_bytes() const noexcept {
+    return kind != Kind::null && kind != Kind::null_device && kind != Kind::sim;
+  }
   bool read_only() const noexcept { return kind == Kind::file; }
 
   // Whether a forked child gets memory of its own here, and so may go on allocating.

@@ -8,6 +8,7 @@
 #include "tenure/cuda.hpp"
 #include "tenure/descriptor.hpp"
 #include "tenure/error.hpp"
+#include "tenure/file.hpp"
 #include "tenure/host.hpp"
 #include "tenure/null.hpp"
 #include "tenure/place.hpp"

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "cli/replay_command.hpp"
+#include "report/doctor_report.hpp"
 
 namespace tenure::cli {
 namespace {
@@ -51,11 +52,27 @@ void add_replay(CLI::App& app, ReplayArguments& arguments) {
   command.add_flag("--json", arguments.json, "Print one JSON object instead of the table");
 }
 
+struct DoctorArguments {
+  std::string dir = "/var/tmp";  // on a real disk, where /tmp often is not
+  bool json = false;
+};
+
+void add_doctor(CLI::App& app, DoctorArguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("doctor", "Say which back ends work here, and if not, why");
+  command.add_option("--dir", arguments.dir, "Where to try the disk (default: /var/tmp)")
+      ->type_name("DIR");
+  command.add_flag("--json", arguments.json, "Print one JSON object instead of the table");
+}
+
 Outcome run(int argc, char** argv) {
   CLI::App app("Tenure, a memory manager for machine-learning runtimes", "tenure");
   app.set_version_flag("--version", "tenure " TENURE_VERSION);
   ReplayArguments replay;
   add_replay(app, replay);
+  DoctorArguments examination;
+  add_doctor(app, examination);
+  app.require_subcommand(0, 1);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& success) {
@@ -67,6 +84,10 @@ Outcome run(int argc, char** argv) {
   }
   if (app.got_subcommand("replay")) {
     return run_replay(replay);
+  }
+  if (app.got_subcommand("doctor")) {
+    const std::vector<doctor::Finding> findings = doctor::examine(examination.dir);
+    return {examination.json ? report::to_json(findings) : report::to_text(findings)};
   }
   throw std::invalid_argument("name a command, as in 'tenure replay FILE'; see 'tenure --help'");
 }

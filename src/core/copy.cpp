@@ -34,14 +34,6 @@ class Staging {
   void* bytes_;
 };
 
-bool addressable(Place place) noexcept {
-  return place.host_accessible() || place.device_accessible();
-}
-
-bool has_bytes(Place place) noexcept {
-  return addressable(place) || has_medium(place);
-}
-
 bool overlap(const Region& a, const Region& b) noexcept {
   return a.address < b.address + b.size && b.address < a.address + a.size;
 }
@@ -133,7 +125,7 @@ void copy_queued(const View& to, const View& from, Stream stream) {
 void fill(const View& target, std::uint8_t value, Stream stream) {
   const Region& region = target.region();
   require_writable(region);
-  if (region.size == 0 || !has_bytes(region.place)) {
+  if (region.size == 0 || !region.place.has_bytes()) {
     return;
   }
   if (region.place.kind == Kind::cuda || region.place.kind == Kind::unified) {
@@ -165,10 +157,10 @@ void copy(const View& to, const View& from, Stream stream) {
   if (target.remote() && source.remote()) {
     throw Error(ErrorCode::invalid_argument, "a copy needs one local side");
   }
-  if (to.size() == 0 || !has_bytes(target)) {
+  if (to.size() == 0 || !target.has_bytes()) {
     return;
   }
-  if (!has_bytes(source)) {
+  if (!source.has_bytes()) {
     fill(to, 0, stream);
     return;
   }

@@ -9,25 +9,28 @@
 namespace tenure::replay {
 
 Player::Player(const trace::Trace& trace, Allocator& allocator)
-    : trace_(trace), allocator_(allocator), held_(trace.sizes.size()) {}
+    : trace_(trace), allocator_(allocator), place_(allocator.place()), held_(trace.sizes.size()) {}
 
 std::optional<Refusal> Player::play(bool tagged) {
+  const bool real_streams = place_.device_accessible();
   std::optional<Refusal> refusal;
   for (std::size_t index = 0; index < trace_.events.size(); ++index) {
     const trace::Event& event = trace_.events[index];
+    // A recorded handle means nothing to this process's driver.
+    const Stream stream = real_streams ? Stream{} : event.stream;
     if (event.action == trace::Event::Action::free) {
-      free(event.block, event.stream, tagged);
+      free(event.block, stream, tagged);
       continue;
     }
     const std::size_t size = trace_.sizes[event.block];
-    const Block block = allocator_.try_allocate(size, event.stream);
+    const Block block = allocator_.try_allocate(size, stream);
     if (!block) {
       refusal = {index, allocator_.out_of_memory(size).what()};
       break;
     }
-    held_[event.block] = {block, event.stream};
+    held_[event.block] = {block, stream};
     if (tagged) {
-      write_tags(block.pointer(), size, event.block);
+      write_tags({place_, block.address, size}, event.block);
     }
   }
   for (trace::BlockId id = 0; id < held_.size(); ++id) {
@@ -41,7 +44,7 @@ std::optional<Refusal> Player::play(bool tagged) {
 void Player::free(trace::BlockId id, Stream stream, bool tagged) {
   const Block block = std::exchange(held_[id].block, {});
   if (const auto offset =
-          tagged ? find_damage(block.pointer(), trace_.sizes[id], id) : std::nullopt) {
+          tagged ? find_damage({place_, block.address, trace_.sizes[id]}, id) : std::nullopt) {
     throw Error(ErrorCode::operation_failed,
                 fmt::format("{} lost the contents of allocation {}, at byte {} of {}",
                             allocator_.name(), id + 1, *offset, trace_.sizes[id]));

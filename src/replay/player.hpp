@@ -21,7 +21,7 @@ class Player {
   Player(const trace::Trace& trace, Allocator& allocator);
 
   // Ends by freeing whatever is live, also after a refusal. With `tagged`, which needs memory that
-  // the host can address, a block whose tags have changed throws `operation_failed`.
+  // has bytes, a block whose tags have changed throws `operation_failed`.
   std::optional<Refusal> play(bool tagged);
 
  private:
@@ -34,6 +34,7 @@ class Player {
 
   const trace::Trace& trace_;
   Allocator& allocator_;
+  Place place_;
   std::vector<Held> held_;  // by block
 };
 

@@ -72,7 +72,7 @@ Result measure(const trace::Trace& trace, const Candidate& candidate,
   result.allocator = candidate.text();
   result.model = candidate.is_model();
   result.simulated = instance.allocator->place().kind == Kind::sim;
-  result.contents_checked = instance.allocator->place().host_accessible();
+  result.contents_checked = instance.allocator->place().has_bytes();
   result.driver_calls.resize(options.passes);
 
   Player player(trace, *instance.allocator);

@@ -7,10 +7,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 
-#include "tenure/size.hpp"
+#include "tenure/copy.hpp"
 
 namespace tenure::replay {
 
@@ -29,18 +28,24 @@ void visit_tags(std::size_t size, std::uint64_t id, Visitor visit) {
   mark(last, size - last);
 }
 
-inline void write_tags(void* block, std::size_t size, std::uint64_t id) {
-  visit_tags(size, id, [&](std::size_t offset, std::size_t length, std::uint64_t mark) {
-    std::memcpy(static_cast<std::byte*>(block) + offset, &mark, length);
+inline Region bytes_of_mark(std::uint64_t& mark, std::size_t length) noexcept {
+  return {{}, reinterpret_cast<Address>(&mark), length};
+}
+
+inline void write_tags(const Region& block, std::uint64_t id, Stream stream = {}) {
+  visit_tags(block.size, id, [&](std::size_t offset, std::size_t length, std::uint64_t mark) {
+    copy(block.subregion(offset, length), bytes_of_mark(mark, length), stream);
   });
 }
 
 // The offset of a mark that has changed, if any has.
-inline std::optional<std::size_t> find_damage(const void* block, std::size_t size,
-                                              std::uint64_t id) {
+inline std::optional<std::size_t> find_damage(const Region& block, std::uint64_t id,
+                                              Stream stream = {}) {
   std::optional<std::size_t> damage;
-  visit_tags(size, id, [&](std::size_t offset, std::size_t length, std::uint64_t mark) {
-    if (std::memcmp(static_cast<const std::byte*>(block) + offset, &mark, length) != 0) {
+  visit_tags(block.size, id, [&](std::size_t offset, std::size_t length, std::uint64_t mark) {
+    std::uint64_t found = mark;
+    copy(bytes_of_mark(found, length), block.subregion(offset, length), stream);
+    if (found != mark) {
       damage = damage.value_or(offset);
     }
   });

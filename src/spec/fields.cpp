@@ -58,9 +58,12 @@ std::optional<int> Fields::number(std::string_view key) const {
   return value;
 }
 
-std::optional<std::string> Fields::text(std::string_view key) const {
+std::string Fields::text(std::string_view key) const {
   const Spec::Option* option = find(key);
-  return option != nullptr ? std::optional(option->value) : std::nullopt;
+  if (option == nullptr) {
+    refuse_spec(spec_.column, quote(spec_.name) + " needs the key " + quote(key));
+  }
+  return option->value;
 }
 
 std::optional<bool> Fields::flag(std::string_view key) const {

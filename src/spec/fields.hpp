@@ -23,8 +23,10 @@ class Fields {
 
   std::optional<std::size_t> size(std::string_view key) const;
   std::optional<int> number(std::string_view key) const;
-  std::optional<std::string> text(std::string_view key) const;
   std::optional<bool> flag(std::string_view key) const;
+
+  // Refuses the spec if the key is missing.
+  std::string text(std::string_view key) const;
 
  private:
   const Spec::Option* find(std::string_view key) const;

@@ -7,6 +7,7 @@
 #include "spec/fields.hpp"
 #include "spec/spec_error.hpp"
 #include "tenure/cuda.hpp"
+#include "tenure/file.hpp"
 #include "tenure/host.hpp"
 #include "tenure/null.hpp"
 #include "tenure/pool.hpp"
@@ -49,6 +50,18 @@ std::shared_ptr<Source> open_pinned(const Spec& spec) {
   return pinned_source(cuda_options(spec));
 }
 
+std::shared_ptr<Source> open_file(const Spec& spec) {
+  const Fields fields(spec, {.keys = {"path", "offset"}});
+  return file_source({.path = fields.text("path"), .offset = fields.size("offset").value_or(0)});
+}
+
+std::shared_ptr<Source> open_disk_source(const Spec& spec) {
+  const Fields fields(spec, {.keys = {"dir", "capacity", "io_uring"}});
+  return disk_source({.dir = fields.text("dir"),
+                      .capacity = fields.size("capacity"),
+                      .io_uring = fields.flag("io_uring").value_or(true)});
+}
+
 std::shared_ptr<Source> open_null(const Spec& spec) {
   const Fields fields(spec, {.keys = {"capacity", "device"}});
   return null_source({.device = fields.flag("device").value_or(false),
@@ -86,6 +99,8 @@ constexpr auto sources = std::to_array<SourceEntry>({
     {"cuda", open_cuda},
     {"gpu", open_cuda},
     {"unified", open_unified},
+    {"file", open_file},
+    {"disk", open_disk_source},
     {"null", open_null},
     {"sim", open_sim},
 });

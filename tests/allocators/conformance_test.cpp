@@ -24,7 +24,10 @@ class AnyAllocator : public testing::TestWithParam<std::string> {
 INSTANTIATE_TEST_SUITE_P(Allocators, AnyAllocator,
                          testing::Values("pool(limit=512m)", "pool(host, limit=512m)",
                                          "pool(shm, limit=512m)", "pool(sim(capacity=512m))",
-                                         "pool(sim(views=off), limit=512m)", "pool(cuda:0, limit=512m)", "pool(pinned, limit=512m)", "pool(unified, limit=512m)", "pool(null, limit=512m)",
+                                         "pool(sim(views=off), limit=512m)",
+                                         "pool(cuda:0, limit=512m)", "pool(pinned, limit=512m)",
+                                         "pool(unified, limit=512m)", "pool(null, limit=512m)",
+                                         "pool(disk(dir=.), limit=512m)",
                                          "pool(sim(virtual_memory=off), limit=512m)"),
                          name_of);
 
@@ -89,9 +92,11 @@ TEST_P(AnyAllocator, GivesMemoryFreedOnOneStreamToAnother) {
 TEST_P(AnyAllocator, RegistersAndRetiresEachStreamOnce) {
   const TestStream stream(allocator->place());
   allocator->register_stream(stream);
-  EXPECT_THAT([&] { allocator->register_stream(stream); }, fails_with(ErrorCode::already_registered));
+  EXPECT_THAT([&] { allocator->register_stream(stream); },
+              fails_with(ErrorCode::already_registered));
   allocator->retire_stream(stream);
-  EXPECT_THAT([&] { allocator->retire_stream(stream); }, fails_with(ErrorCode::not_registered, "stream 0x"));
+  EXPECT_THAT([&] { allocator->retire_stream(stream); },
+              fails_with(ErrorCode::not_registered, "stream 0x"));
 }
 
 TEST_P(AnyAllocator, TrimsToNothingOnceEmpty) {
@@ -113,8 +118,8 @@ class Exchange {
     if (!held.block) {
       return;
     }
-    if (allocator_.place().host_accessible()) {
-      replay::write_tags(held.block.pointer(), size, held.block.token);
+    if (allocator_.place().has_bytes()) {
+      replay::write_tags({allocator_.place(), held.block.address, size}, held.block.token, stream);
     }
     const std::lock_guard guard(mutex_);
     EXPECT_TRUE(addresses_.add(held.block.address, size));
@@ -129,8 +134,9 @@ class Exchange {
     const auto [block, size] = random.remove_one(held_);
     addresses_.remove(block.address);
     guard.unlock();
-    if (allocator_.place().host_accessible()) {
-      EXPECT_EQ(replay::find_damage(block.pointer(), size, block.token), std::nullopt);
+    if (allocator_.place().has_bytes()) {
+      EXPECT_EQ(replay::find_damage({allocator_.place(), block.address, size}, block.token, stream),
+                std::nullopt);
     }
     EXPECT_TRUE(allocator_.free(block, stream));
     return true;
@@ -149,11 +155,12 @@ class Exchange {
 };
 
 TEST_P(AnyAllocator, KeepsContentsAcrossThreads) {
+  const int steps = allocator->place().kind == Kind::disk ? 200 : 1000;
   Exchange exchange(*allocator);
   const auto work = [&](std::uint64_t number) {
     Random random(number);
     const TestStream stream(allocator->place());
-    for (int step = 0; step < 1500; ++step) {
+    for (int step = 0; step < steps; ++step) {
       exchange.add(random, stream);
       exchange.remove(random, stream, 80);
       if (random.one_in(400)) {

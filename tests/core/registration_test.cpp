@@ -62,7 +62,8 @@ TEST(Descriptors, LeadAPeerToExactlyThoseBytes) {
   storage.register_with(agent);
   set_contents(storage, "0123456789");
   EXPECT_EQ(storage.descriptor().agent, "other");
-  EXPECT_THAT([&] { storage.descriptor("nobody"); }, fails_with(ErrorCode::not_registered, "nobody"));
+  EXPECT_THAT([&] { storage.descriptor("nobody"); },
+              fails_with(ErrorCode::not_registered, "nobody"));
 
   const Storage local = host_source()->allocate(3);
   agent.read(local, Descriptor::deserialize(storage.view(4, 3).descriptor("loopback").serialize()));
@@ -117,7 +118,8 @@ TEST(Borrow, RefusesWhatItCannotUse) {
       {{nullptr, {}, 4, {2}}, "null"},
   };
   for (const auto& row : cases) {
-    EXPECT_THAT([&] { borrow(row.first, {}); }, fails_with(ErrorCode::invalid_argument, row.second));
+    EXPECT_THAT([&] { borrow(row.first, {}); },
+                fails_with(ErrorCode::invalid_argument, row.second));
   }
 }
 

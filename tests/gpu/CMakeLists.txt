@@ -8,7 +8,9 @@ endif()
 
 set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real)
 enable_language(CUDA)
-add_executable(tenure_gpu kernels.cu main.cpp)
-set_target_properties(tenure_gpu PROPERTIES CUDA_STANDARD 20 UNITY_BUILD OFF)
-target_include_directories(tenure_gpu SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-target_link_libraries(tenure_gpu PRIVATE tenure)
+add_library(tenure_kernels STATIC kernels.cu)
+set_target_properties(tenure_kernels PROPERTIES CUDA_STANDARD 17)
+target_include_directories(tenure_kernels SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+
+add_executable(tenure_gpu main.cpp)
+target_link_libraries(tenure_gpu PRIVATE tenure tenure_kernels)

@@ -8,7 +8,7 @@ ROWS = [
     ["core"],
     ["storage/*", "allocators/*", "trace"],
     ["spec"],
-    ["replay"],
+    ["replay", "doctor"],
     ["report"],
     ["c_api", "cli"],
 ]

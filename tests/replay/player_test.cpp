@@ -66,12 +66,13 @@ TEST(Player, StopsAtARefusalAndFreesTheRest) {
 TEST(Tags, StayInsideBlocksOfAnySize) {
   for (std::size_t size = 1; size < 40; ++size) {
     std::string bytes(size + 2, '!');
-    replay::write_tags(&bytes[1], size, 9);
+    const Region block{{}, reinterpret_cast<Address>(&bytes[1]), size};
+    replay::write_tags(block, 9);
     EXPECT_EQ(bytes.front(), '!');
     EXPECT_EQ(bytes.back(), '!');
-    EXPECT_FALSE(replay::find_damage(&bytes[1], size, 9));
+    EXPECT_FALSE(replay::find_damage(block, 9));
     bytes[size] ^= 1;
-    EXPECT_TRUE(replay::find_damage(&bytes[1], size, 9));
+    EXPECT_TRUE(replay::find_damage(block, 9));
   }
 }
 

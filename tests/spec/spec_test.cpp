@@ -49,6 +49,9 @@ TEST(Spec, PointsAtEachMistake) {
       {"pool(host:-1)", "expected an index"},
       {"pool(sim(views=maybe))", "'maybe' is not on or off"},
       {"pool(sim(capacity=1PiB))", "at most 16.00 TiB"},
+      {"pool(disk)", "column 6: 'disk' needs the key 'dir'"},
+      {"pool(host(numa=x))", "'x' is not a whole number"},
+      {"pool(file(path=/proc/self/exe))", "read-only"},
       {"host", "did you mean 'pool(host)'?"},
       {"pool\x1b", "found '?'"},
   };

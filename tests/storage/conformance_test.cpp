@@ -60,8 +60,9 @@ TEST_P(AnyKind, FillsExactlyTheRangeAskedFor) {
   }
   EXPECT_THAT([&] { fill(storage.view(9999, 2), 'c'); }, fails_with(ErrorCode::out_of_bounds));
   EXPECT_THAT([&] { fill(storage.view(2, unlimited), 'c'); }, fails_with(ErrorCode::out_of_bounds));
-  EXPECT_EQ(contents(storage, stream),
-            kind.reads_as(std::string(4095, 'a') + std::string(4098, 'b') + std::string(1807, 'a')));
+  EXPECT_EQ(
+      contents(storage, stream),
+      kind.reads_as(std::string(4095, 'a') + std::string(4098, 'b') + std::string(1807, 'a')));
 }
 
 TEST_P(AnyKind, HasViewsThatNestAndOutliveItAndItsSource) {
@@ -100,14 +101,12 @@ TEST_P(AnyKind, IsSafeToShareBetweenThreads) {
       storage.add_registration(std::to_string(number * 100 + round),
                                [](const Region&) { return std::make_unique<Registration>(); });
       if (writable()) {
-        fill(storage.view(number * 1000, 1000), 'a' + number, stream);
+        fill(storage.view(number * 1000, 1000), static_cast<std::uint8_t>('a' + number), stream);
       }
     }
     synchronize(storage.place(), stream);
   };
-  {
-    const std::array threads{std::jthread(work, 0), std::jthread(work, 1), std::jthread(work, 2)};
-  }
+  { const std::array threads{std::jthread(work, 0), std::jthread(work, 1), std::jthread(work, 2)}; }
   EXPECT_EQ(contents(storage), kind.reads_as(std::string(1000, 'a') + std::string(1000, 'b') +
                                              std::string(1000, 'c')));
   EXPECT_TRUE(storage.has_registration("219"));

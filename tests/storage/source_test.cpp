@@ -1,8 +1,8 @@
 // Virtual memory on every source that has it, and what is special to host, shm and sim.
 #include <linux/mempolicy.h>
-#include <sys/syscall.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include <cstring>
 #include <fstream>
@@ -24,7 +24,8 @@ class PagingSource : public testing::TestWithParam<std::string> {
   std::shared_ptr<Source> source = open_source(GetParam() + "(capacity=64MiB)");
 };
 
-INSTANTIATE_TEST_SUITE_P(Sources, PagingSource, testing::Values("host", "shm", "cuda", "sim"), name_of);
+INSTANTIATE_TEST_SUITE_P(Sources, PagingSource, testing::Values("host", "shm", "cuda", "sim"),
+                         name_of);
 
 TEST_P(PagingSource, ChargesOnlyForCommittedPages) {
   std::unique_ptr<VirtualMemory> memory = source->try_reserve(100);

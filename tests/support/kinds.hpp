@@ -10,8 +10,9 @@
 
 namespace tenure::test {
 
-inline const std::vector<std::string> all_kinds{
-    "host", "shm", "pinned", "cuda", "unified", "file", "disk", "borrowed", "null", "null_device", "sim"};
+inline const std::vector<std::string> all_kinds{"host",    "shm",         "pinned", "cuda",
+                                                "unified", "file",        "disk",   "borrowed",
+                                                "null",    "null_device", "sim"};
 
 // No two nearby offsets or seeds give the same bytes.
 inline std::string pattern(std::size_t size, unsigned seed = 0) {
@@ -60,11 +61,10 @@ class KindUnderTest {
 
   // What a storage reads as once `written` has been written to it, or has been refused.
   std::string reads_as(const std::string& written) const {
-    const Kind kind = source->place().kind;
-    if (kind == Kind::null || kind == Kind::null_device || kind == Kind::sim) {
+    if (!source->place().has_bytes()) {
       return std::string(written.size(), '\0');
     }
-    return kind == Kind::file ? pattern(written.size()) : written;
+    return source->place().read_only() ? pattern(written.size()) : written;
   }
 
   std::shared_ptr<Source> source;

@@ -34,13 +34,11 @@ struct Ours<CUmemAccessDesc> : std::type_identity<Access> {};
 #define TENURE_TEXT(name) #name
 
 // A name that cuda.h would turn into a later version comes out of TENURE_TEXT changed.
-#define TENURE_COMPARE(function, parameters)                                                \
+#define TENURE_COMPARE(function, parameters)                                                       \
   EXPECT_TRUE((std::is_same_v<Ours<decltype(::function)>::type, Result parameters>)) << #function; \
   EXPECT_STREQ(TENURE_TEXT(function), #function);
 
-TEST(CudaDeclarations, HaveTheToolkitsSignatures) {
-  TENURE_CUDA_FUNCTIONS(TENURE_COMPARE)
-}
+TEST(CudaDeclarations, HaveTheToolkitsSignatures){TENURE_CUDA_FUNCTIONS(TENURE_COMPARE)}
 
 TEST(CudaDeclarations, HaveTheToolkitsValuesAndLayouts) {
   const std::vector<std::pair<long, long>> pairs{
@@ -53,7 +51,8 @@ TEST(CudaDeclarations, HaveTheToolkitsValuesAndLayouts) {
       {error_capture_implicit, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT},
       {attribute_unified_addressing, CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING},
       {attribute_managed_memory, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY},
-      {attribute_host_pointer_for_registered, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM},
+      {attribute_host_pointer_for_registered,
+       CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM},
       {attribute_host_register, CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED},
       {attribute_virtual_memory, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED},
       {stream_legacy, reinterpret_cast<long>(CU_STREAM_LEGACY)},

@@ -37,7 +37,8 @@ TEST(CudaStorage, KeepsTheSourceOfAQueuedCopyAlive) {
   const Storage device = cuda_source()->allocate(MiB);
   Pool pool(pinned_source());
   const std::array<std::function<View()>, 2> makers{
-      [] { return View(pinned_source()->allocate(MiB)); }, [&] { return share(Buffer(pool, MiB)); }};
+      [] { return View(pinned_source()->allocate(MiB)); },
+      [&] { return share(Buffer(pool, MiB)); }};
   for (const auto& make : makers) {
     View source = make();
     std::memset(source.host_pointer(), 'a', MiB);
@@ -132,6 +133,7 @@ TEST(PinnedStorage, FallsBackForTheOneAllocationThatAFlagIsRefusedFor) {
   }
   STAND_IN(refuse_pinning)(0, 0, cuda::error_out_of_memory);
   EXPECT_FALSE(source->try_allocate(4096));
+  STAND_IN(reset_settings)();
   STAND_IN(refuse_pinning)(0, 0, cuda::error_not_supported);
   EXPECT_THAT([&] { source->allocate(1); }, fails_with(ErrorCode::driver, "NOT_SUPPORTED"));
 }

@@ -1,5 +1,7 @@
+// Every report as JSON. The library is slow to compile, so no other file includes it.
 #include <nlohmann/json.hpp>
 
+#include "report/doctor_report.hpp"
 #include "report/replay_report.hpp"
 
 namespace tenure::report {
@@ -10,6 +12,11 @@ using Json = nlohmann::ordered_json;
 template <typename T>
 Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json(nullptr);
+}
+
+// A file name need not be UTF-8.
+std::string dump(const Json& root) {
+  return root.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 Json describe(const replay::Result& result) {
@@ -56,8 +63,16 @@ std::string to_json(const Comparison& comparison) {
       {"capacity_bytes", or_null(comparison.options.capacity)},
       {"results", results},
   };
-  // A file name need not be UTF-8.
-  return root.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return dump(root);
+}
+
+std::string to_json(const std::vector<doctor::Finding>& findings) {
+  Json backends = Json::array();
+  for (const doctor::Finding& finding : findings) {
+    backends.push_back(
+        {{"name", finding.backend}, {"usable", finding.usable}, {"detail", finding.detail}});
+  }
+  return dump({{"backends", backends}});
 }
 
 }  // namespace tenure::report
