@@ -27,7 +27,7 @@ if(TENURE_URING_INCLUDE_DIR AND TENURE_URING_LIBRARY)
   target_compile_definitions(tenure_uring PRIVATE _GNU_SOURCE)
   target_link_libraries(tenure_uring PRIVATE ${TENURE_URING_LIBRARY})
   tenure_warnings(tenure_uring)
-  add_dependencies(tenure_objects tenure_uring)
+  add_dependencies(tenure tenure_uring)
 endif()
 
 if(NOT TENURE_TOOLS AND NOT TENURE_TESTS)

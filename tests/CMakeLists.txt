@@ -33,3 +33,11 @@ tenure_pytest(cli.bad_input cli/test_bad_input.py)
 tenure_pytest(project.layers project/test_layers.py)
 tenure_pytest(project.install project/test_install.py)
 set_tests_properties(project.install PROPERTIES LABELS install)
+
+# storage/file/io_fault.cpp stands between the library and these calls.
+foreach(call openat fstat fstatvfs fcntl fallocate ftruncate unlinkat mmap pread pwrite)
+  target_link_options(tenure_tests PRIVATE LINKER:--wrap=${call})
+endforeach()
+if(TARGET tenure_uring)
+  add_dependencies(tenure_tests tenure_uring)
+endif()
