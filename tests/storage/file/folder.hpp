@@ -15,7 +15,7 @@
 #include "tenure/copy.hpp"
 #include "tenure/file.hpp"
 
-namespace tenure::test {
+namespace tenure::test::inline files {
 
 inline std::ptrdiff_t entries_in(const std::string& folder) {
   return std::distance(std::filesystem::directory_iterator(folder), {});
@@ -87,4 +87,4 @@ class InFolder : public testing::Test {
   std::ptrdiff_t descriptors_ = 0;
 };
 
-}  // namespace tenure::test
+}  // namespace tenure::test::inline files
