@@ -26,6 +26,10 @@ DISK_CASES = [
     ("256 MiB, queued", FILE_SIZE, ["--ioengine=io_uring", "--iodepth=32"]),
 ]
 
+# A disk's speed depends severalfold on how many physical pieces a buffer has, which for small pages
+# is luck. So both sides use huge pages: fio gets them from the C library, well inside its heap.
+HUGE_PAGES = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.top_pad=0x800000"
+
 # Bytes per second, by workload and subject.
 Speeds = dict[str, dict[str, float]]
 
@@ -33,7 +37,7 @@ Speeds = dict[str, dict[str, float]]
 def run(*command: object) -> str:
     result = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=False)
     if result.returncode != 0:
-        sys.exit(f"{command[0]} failed with status {result.returncode}: {result.stdout}")
+        sys.exit(f"{' '.join(map(str, command))} failed: {result.stdout}")
     return result.stdout
 
 
@@ -45,8 +49,11 @@ def run_tenure(program: Path, *arguments: object) -> dict[str, float]:
 def run_fio(file: Path, direction: str, options: list[str]) -> float:
     name = str(file).replace(":", "\\:")  # fio reads a colon as a separator
     output = run(
+        "env",
+        f"GLIBC_TUNABLES={HUGE_PAGES}",
         "fio",
         "--name=storage",
+        "--iomem_align=2m",
         f"--filename={name}",
         f"--size={FILE_SIZE}",
         f"--rw={direction}",

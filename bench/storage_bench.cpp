@@ -61,7 +61,8 @@ void measure_disk(bool write, const std::string& path, std::size_t size) {
   for (const std::string& note : disk.notes()) {
     std::cerr << "note: " << note << '\n';
   }
-  const Storage memory = random_bytes(size);
+  // In huge pages, as storage.py arranges for fio.
+  const View memory = random_bytes(std::max(size, 2 * MiB)).view(0, size);
   const double speed = bytes_per_second(disk.size(), [&] {
     for (std::size_t offset = 0; offset < disk.size(); offset += size) {
       const View part = disk.view(offset, size);
