@@ -1,0 +1,160 @@
+// The cache's interface: it checks what callers give it, and zeroes.
+#include "tenure/cache.hpp"
+
+#include <ostream>
+
+#include "allocators/cache/state.hpp"
+#include "core/named_stats.hpp"
+#include "tenure/copy.hpp"
+
+namespace tenure {
+namespace {
+
+CacheSources checked(CacheSources sources) {
+  if (!sources.host_accessible || !sources.others) {
+    throw Error(ErrorCode::invalid_argument, "a cache needs a source");
+  }
+  if (sources.host_accessible == sources.others) {
+    return sources;
+  }
+  const Place near = sources.host_accessible->place();
+  const Place far = sources.others->place();
+  if (!serves_host_requests(near)) {
+    throw Error(ErrorCode::invalid_configuration,
+                "a cache cannot serve host-accessible requests from " + to_string(near));
+  }
+  if (near.device_accessible() && far.device_accessible() && near.index != far.index) {
+    throw Error(ErrorCode::invalid_configuration, "a cache has the streams of one device, but " +
+                                                      to_string(near) + " and " + to_string(far) +
+                                                      " belong to two");
+  }
+  return sources;
+}
+
+}  // namespace
+
+Cache::Cache(std::shared_ptr<Source> source, CacheOptions options)
+    : Cache(CacheSources{source, std::move(source)}, options) {}
+
+Cache::Cache(CacheSources sources, CacheOptions options)
+    : state_(std::make_unique<State>(checked(std::move(sources)), options)) {}
+
+Cache::~Cache() = default;
+
+[[gnu::flatten]] Block Cache::try_allocate(std::size_t size, Stream stream) {
+  return state_->try_allocate(size, state_->plain_request(), stream);
+}
+
+[[gnu::flatten]] bool Cache::free(Block block, Stream stream) noexcept {
+  return state_->free(block, stream);
+}
+
+CacheBuffer Cache::try_acquire(std::size_t size, CacheRequest request, Stream stream) {
+  if (request.host_accessible && !state_->serves_host()) [[unlikely]] {
+    throw Error(ErrorCode::not_accessible,
+                name() + " has no memory that the host can address; set host_accessible to false");
+  }
+  const Block block = state_->try_allocate(size, request, stream);
+  const Place where = state_->source(request.host_accessible).place();
+  CacheBuffer buffer(*this, {where, block.address, block ? size : 0}, block.token, stream);
+  if (request.zeroed && block) {
+    fill(buffer.region(), 0, stream);
+    if (where.kind == Kind::unified) {
+      tenure::synchronize(where, stream);  // the fill was queued, and the host may read at once
+    }
+  }
+  return buffer;
+}
+
+CacheBuffer Cache::acquire(std::size_t size, CacheRequest request, Stream stream) {
+  CacheBuffer buffer = try_acquire(size, request, stream);
+  if (!buffer && size != 0) [[unlikely]] {
+    throw state_->out_of_memory(size, request.host_accessible);
+  }
+  return buffer;
+}
+
+Source& Cache::source(bool host_accessible) const noexcept {
+  return state_->source(host_accessible);
+}
+
+void Cache::synchronize() const {
+  tenure::synchronize(state_->device());
+}
+
+std::size_t Cache::cached_buffers(std::size_t size, bool host_accessible) const {
+  return state_->cached_buffers(size, host_accessible);
+}
+
+CacheStats Cache::cache_stats() const {
+  return state_->stats();
+}
+
+std::size_t Cache::trim(std::size_t keep) {
+  return state_->trim(keep);
+}
+
+void Cache::register_stream(Stream stream) {
+  state_->register_stream(stream);
+}
+
+void Cache::retire_stream(Stream stream) {
+  state_->retire_stream(stream);
+}
+
+Place Cache::place() const noexcept {
+  return state_->source(false).place();
+}
+
+std::string Cache::name() const {
+  return state_->name();
+}
+
+std::size_t Cache::capacity() const noexcept {
+  return state_->capacity(false);
+}
+
+Stats Cache::stats() const {
+  return state_->stats();
+}
+
+std::vector<NamedStat> Cache::named_stats() const {
+  const CacheStats stats = state_->stats();
+  return name_common_stats(stats, {{"cached_buffers", stats.cached_buffers},
+                                   {"cached_bytes", stats.cached_bytes},
+                                   {"hits", stats.hits},
+                                   {"misses", stats.misses},
+                                   {"bypasses", stats.bypasses},
+                                   {"failed_allocations", stats.failed_allocations},
+                                   {"invalid_frees", stats.invalid_frees}});
+}
+
+void Cache::check() const {
+  state_->check();
+}
+
+OutOfMemory Cache::out_of_memory(std::size_t size) const {
+  return state_->out_of_memory(size, state_->plain_request().host_accessible);
+}
+
+std::ostream& operator<<(std::ostream& out, const CacheOptions& options) {
+  return out << "at most " << options.per_size << " buffers of a size"
+             << (options.limit != unlimited ? " and " + format_size(options.limit) : "");
+}
+
+std::ostream& operator<<(std::ostream& out, const CacheRequest& request) {
+  return out << (request.host_accessible ? "host-accessible" : "not host-accessible")
+             << (request.zeroed ? ", zeroed" : "") << (request.bypass ? ", bypassing" : "");
+}
+
+std::ostream& operator<<(std::ostream& out, const CacheStats& stats) {
+  return out << static_cast<const Stats&>(stats) << ", " << stats.cached_buffers << " cached ("
+             << format_size(stats.cached_bytes) << "), " << stats.hits << " hits, " << stats.misses
+             << " misses";
+}
+
+std::ostream& operator<<(std::ostream& out, const CacheBuffer& buffer) {
+  return out << "buffer of " << buffer.region();
+}
+
+}  // namespace tenure
