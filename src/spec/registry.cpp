@@ -45,15 +45,18 @@ std::string canonical_value(const Spec::Option& option) {
   return value;
 }
 
-std::string canonical_text(Spec spec) {
+Spec canonical(Spec spec) {
   spec.name = spec.name == "cpu" ? "host" : spec.name == "gpu" ? "cuda" : spec.name;
   spec.index = spec.index.value_or(0);
+  for (Spec& argument : spec.arguments) {
+    argument = canonical(std::move(argument));
+  }
   for (Spec::Option& option : spec.options) {
     option.value = canonical_value(option);
   }
   std::sort(spec.options.begin(), spec.options.end(),
             [](const Spec::Option& a, const Spec::Option& b) { return a.key < b.key; });
-  return to_string(spec);
+  return spec;
 }
 
 const RegisteredCache* find_cache(const RegisteredCache* entry, const std::string& device) {
@@ -81,7 +84,7 @@ std::shared_ptr<Cache> make_device_cache(const Spec& spec) {
 
 std::shared_ptr<Cache> cache_for(std::string_view device) {
   const Spec spec = Spec::parse(device);
-  const std::string text = canonical_text(spec);
+  const std::string text = to_string(canonical(spec));
   const RegisteredCache* first = newest_cache.load(std::memory_order_acquire);
   std::unique_ptr<RegisteredCache> made;  // dropped, still empty, if another thread is quicker
   for (;;) {

@@ -252,7 +252,8 @@ std::size_t Cache::State::cached_buffers(std::size_t size, bool host_accessible)
 
 CacheStats Cache::State::stats() const {
   const bool two = sources_.host_accessible != sources_.others;
-  const std::uint64_t calls = source(false).driver_calls() + (two ? source(true).driver_calls() : 0);
+  const std::uint64_t calls =
+      source(false).driver_calls() + (two ? source(true).driver_calls() : 0);
   const std::lock_guard guard(lock_);
   CacheStats stats = ledger_.totals();
   stats.driver_calls = calls;
