@@ -1,0 +1,98 @@
+// A recording stream can neither wait for work outside its graph nor give a fence. So opening waits
+// for the device, and what is freed inside stays out of the common lists, which therefore hold only
+// idle slices. Closing makes no driver call either, since after an exception the driver may still
+// be recording: the wait for what was freed inside is left to the next reuse or release.
+#include "tenure/persistent/capture.hpp"
+
+#include <ostream>
+
+#include "allocators/persistent/state.hpp"
+
+namespace tenure {
+namespace persistent {
+
+void State::open_capture(Stream stream) {
+  refuse_forked_child();
+  const std::lock_guard guard(lock_);
+  if (capture_.is_open()) {
+    throw Error(ErrorCode::operation_failed, name() + " has an open capture already");
+  }
+  if (Device* device = device_of(source_->place())) {
+    device->synchronize(stream);  // refuses a capturing stream, whose graph the rest would break
+    device->synchronize_all();
+    unsettled_ = false;
+    cursors_.note_idle();
+  }
+  capture_.open(stream);
+  update_plain();
+}
+
+void State::hold_back(Slot& slot) noexcept {
+  if (!slot.touched && !order_.queued()) {
+    shelve(slot);
+    return;
+  }
+  capture_.touch(slot);
+  unsettled_ = order_.queued();
+  // The host's writes are not in the graph, so a later one would replace what a replay reads.
+  if (capture_.is_open_on(slot.stream) && slot.other_streams.empty() && !host_must_wait()) {
+    slot.size_class->free_in_capture.push_front(slot);
+  }
+}
+
+// With no `handles` it aborts. They have room for every noted slice.
+void State::close_capture(std::vector<SliceHandle>* handles) noexcept {
+  capture_.close([&](Slot& slot, bool noted) {
+    slot.size_class->free_in_capture = {};
+    if (noted && handles != nullptr) {
+      if (slot.references++ == 0) {
+        hand_out(slot, slot.size, capture_.stream(), Way::reuse);
+      }
+      handles->push_back(adopt(&slot));
+    } else if (slot.references == 0) {
+      shelve(slot);
+    }
+  });
+  update_plain();
+}
+
+std::vector<SliceHandle> State::finish_capture() {
+  std::vector<SliceHandle> handles;
+  const std::lock_guard guard(lock_);
+  handles.reserve(capture_.noted());
+  close_capture(&handles);
+  return handles;
+}
+
+void State::abort_capture() noexcept {
+  const std::lock_guard guard(lock_);
+  close_capture(nullptr);
+}
+
+}  // namespace persistent
+
+Capture::Capture(PersistentPool& pool, Stream stream) : state_(persistent::State::of(pool)) {
+  state_->open_capture(stream);
+}
+
+std::vector<SliceHandle> Capture::finish() {
+  if (!open()) {
+    throw Error(ErrorCode::operation_failed, "the capture is closed already");
+  }
+  std::vector<SliceHandle> handles = state_->finish_capture();
+  state_.reset();
+  return handles;
+}
+
+void Capture::abort() noexcept {
+  if (open()) {
+    state_->abort_capture();
+    state_.reset();
+  }
+}
+
+std::ostream& operator<<(std::ostream& out, const Capture& capture) {
+  return out << (capture.open() ? "open capture" : "closed capture");
+}
+
+}  // namespace tenure

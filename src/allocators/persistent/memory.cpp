@@ -1,0 +1,166 @@
+// Making, mapping and releasing slices: all that reaches the source.
+#include <limits>
+#include <utility>
+
+#include "allocators/persistent/state.hpp"
+#include "base/undo.hpp"
+
+namespace tenure::persistent {
+
+// What can throw comes before what changes the accounts.
+Slot* State::try_make(std::size_t padded, bool mapped) {
+  if (padded + alignment_ > unlimited - report_.usage.bytes_reserved) {
+    return nullptr;
+  }
+  if (spare_.front() == nullptr) {
+    if (slots_.size() == std::numeric_limits<std::uint32_t>::max()) {
+      return nullptr;
+    }
+    Slot& added = *slots_.emplace_back(std::make_unique<Slot>());
+    added.state = this;
+    added.index = static_cast<std::uint32_t>(slots_.size() - 1);
+    spare_.push_front(added);
+  }
+  std::optional<Storage> storage = mapped ? try_get_memory(padded) : std::nullopt;
+  if (mapped && !storage) {
+    return nullptr;
+  }
+  SizeClass& size_class = sizes_.find_or_add(padded);
+
+  Slot& slot = spare_.pop_front();
+  slot.size_class = &size_class;
+  ++size_class.total;
+  ++report_.unmapped_slices;
+  report_.peak_slices = std::max(report_.peak_slices, ++report_.slices);
+  report_.usage.bytes_reserved += padded;
+  report_.peak_bytes_reserved = std::max(report_.peak_bytes_reserved, report_.usage.bytes_reserved);
+  if (storage) {
+    attach(slot, std::move(*storage));
+  }
+  return &slot;
+}
+
+std::optional<Storage> State::try_get_memory(std::size_t padded) {
+  const Meter& meter = source_->meter();
+  if (padded > meter.capacity() - meter.used()) {
+    return std::nullopt;
+  }
+  std::optional<Storage> storage = source_->try_allocate(padded);
+  if (storage && storage->address() % alignment_ != 0) {
+    // A source cannot be asked for an alignment above its own, only for room to align in.
+    storage.reset();
+    storage = source_->try_allocate(padded + alignment_);
+  }
+  return storage;
+}
+
+void State::attach(Slot& slot, Storage storage) noexcept {
+  --report_.unmapped_slices;
+  report_.usage.bytes_reserved += storage.size() - slot.size_class->padded;
+  report_.peak_bytes_reserved = std::max(report_.peak_bytes_reserved, report_.usage.bytes_reserved);
+  poison_.apply(storage.address(), storage.size());
+  slot.address = align_up(storage.address(), alignment_);
+  slot.storage = std::move(storage);
+}
+
+bool State::try_map(Slot& slot) {
+  std::optional<Storage> storage = try_get_memory(slot.size_class->padded);
+  if (storage) {
+    attach(slot, std::move(*storage));
+  }
+  return slot.address != 0;
+}
+
+Region State::map(Slot& slot, std::unique_lock<Lock>& guard) {
+  const std::size_t size = slot.size;
+  if (slot.address == 0) {
+    refuse_forked_child();
+    if (!try_map(slot)) {
+      guard.unlock();
+      throw out_of_memory(size);
+    }
+    poison_.lift(slot.address, size);
+  }
+  return {source_->place(), slot.address, size};
+}
+
+Region State::resolve(Slot& slot) {
+  std::unique_lock guard(lock_);
+  return map(slot, guard);
+}
+
+Region State::resolve(const Binding& binding) {
+  std::unique_lock guard(lock_);
+  return map(find(binding), guard).subregion(binding.offset(), binding.size());
+}
+
+void State::settle() noexcept {
+  if (std::exchange(unsettled_, false)) {
+    succeeds([&] { device_of(source_->place())->synchronize_all(); });
+  }
+}
+
+// The slot is free, and in no list.
+void State::discard(Slot& slot) noexcept {
+  if (slot.address == 0) {
+    --report_.unmapped_slices;
+    report_.usage.bytes_reserved -= slot.size_class->padded;
+  } else {
+    settle();
+    order_.wait_for_frees();
+    for (; !slot.fences.empty(); slot.fences.pop_back()) {
+      wait_out(slot.fences.back(), source_->place());
+    }
+    report_.usage.bytes_reserved -= slot.storage.size();
+    poison_.lift(slot.storage.address(), slot.storage.size());
+    slot.address = 0;
+    slot.storage = {};
+  }
+  --report_.slices;
+  --std::exchange(slot.size_class, nullptr)->total;
+  spare_.push_front(slot);
+}
+
+void State::release_free_slices(std::size_t keep) noexcept {
+  for (auto& [padded, size_class] : sizes_.classes()) {
+    while (report_.usage.bytes_reserved > keep && size_class.free.front() != nullptr) {
+      discard(size_class.free.pop_front());
+    }
+  }
+  sizes_.drop_empty_classes();
+}
+
+// The flush is under the lock so that no capture can open before it ends.
+std::size_t State::cleanup(std::size_t keep) {
+  const std::lock_guard guard(lock_);
+  const std::size_t before = report_.usage.bytes_reserved;
+  if (capture_.is_open() || (keep != 0 && before <= keep)) {
+    return 0;
+  }
+  release_free_slices(keep);
+  source_->flush();
+  return before - report_.usage.bytes_reserved;
+}
+
+void State::abandon() noexcept {
+  std::unique_lock guard(lock_);
+  abandoned_ = true;
+  update_plain();
+  for (const std::unique_ptr<Slot>& slot : slots_) {
+    // Nobody can free a block now, nor say which stream used it last.
+    if (std::exchange(slot->is_block, false)) {
+      unsettled_ = order_.queued();
+      if (--slot->references == 0) {
+        take_back(*slot);
+        shelve(*slot);
+      }
+    }
+  }
+  release_free_slices(0);
+  if (report_.usage.allocations == 0) {
+    guard.unlock();
+    delete this;
+  }
+}
+
+}  // namespace tenure::persistent
