@@ -26,8 +26,8 @@ class TENURE_API Capture {
 
   bool open() const noexcept { return state_ != nullptr; }
 
-  // One handle to each noted slice, to be kept as long as the graph. Throws `operation_failed` if
-  // it is not open.
+  // One handle to each noted slice, to be kept as long as the graph. The stream must outlast them,
+  // unless they are given another. Throws `operation_failed` if it is not open.
   [[nodiscard]] std::vector<SliceHandle> finish();
 
   // Holds nothing, and leaves the pool as if the same calls had been made with no capture. So the

@@ -116,10 +116,8 @@ void State::refuse_forked_child() const {
   guard.unlock();
 
   // Nobody else touches the fences of a live slice, so other threads need not wait too.
-  for (; !slot->fences.empty(); slot->fences.pop_back()) {
-    if (!idle) {
-      wait_out(slot->fences.back(), source_->place());
-    }
+  for (; !idle && !slot->fences.empty(); slot->fences.pop_back()) {
+    wait_out(slot->fences.back(), source_->place());
   }
   return slot;
 }
