@@ -148,7 +148,7 @@ void State::abandon() noexcept {
   update_plain();
   for (const std::unique_ptr<Slot>& slot : slots_) {
     // Nobody can free a block now, nor say which stream used it last.
-    if (std::exchange(slot->is_block, false)) {
+    if (std::exchange(slot->token, 0) != 0) {
       unsettled_ = order_.queued();
       if (--slot->references == 0) {
         take_back(*slot);

@@ -16,7 +16,7 @@ class PersistentAllocator final : public Allocator {
 
   [[gnu::flatten]] Block try_allocate(std::size_t size, Stream stream) override {
     const Slot* slot = state_->try_take(size, stream, Way::block);
-    return slot != nullptr ? Block{slot->address, state_->token_of(*slot)} : Block{};
+    return slot != nullptr ? Block{slot->address, slot->token} : Block{};
   }
 
   [[gnu::flatten]] bool free(Block block, Stream stream) noexcept override {

@@ -46,7 +46,7 @@ std::size_t count_free(const SizeClass& size_class, bool in_capture) {
   const SlotList& list = in_capture ? size_class.free_in_capture : size_class.free;
   for (const Slot* slot = list.front(); slot != nullptr; slot = slot->next) {
     invariant(++count <= size_class.total, "a free list ends");
-    invariant(slot->references == 0 && !slot->is_block && slot->size_class == &size_class &&
+    invariant(slot->references == 0 && slot->token == 0 && slot->size_class == &size_class &&
                   slot->touched == in_capture,
               "a free list holds the free slices of its size");
   }

@@ -22,6 +22,14 @@ class SizeTable {
 
   SizeClass* find(std::size_t padded) const noexcept { return index_[locate(padded)].size_class; }
 
+  // The same, but a run of one size skips the hash.
+  SizeClass* find_again(std::size_t padded) noexcept {
+    if (recent_.padded != padded) {
+      recent_ = index_[locate(padded)];
+    }
+    return recent_.size_class;
+  }
+
   // Changes no class if it throws.
   SizeClass& find_or_add(std::size_t padded) {
     if (SizeClass* found = find(padded)) {
@@ -63,12 +71,14 @@ class SizeTable {
   }
 
   void reindex() noexcept {
+    recent_ = {};
     std::fill(index_.begin(), index_.end(), Entry{});
     for (auto& [padded, size_class] : classes_) {
       index_[locate(padded)] = {padded, &size_class};
     }
   }
 
+  Entry recent_;
   std::vector<Entry> index_ = std::vector<Entry>(first_size);
   int shift_ = 64 - std::countr_zero(first_size);
   Classes classes_;

@@ -26,10 +26,10 @@ struct Slot {
   std::uint64_t serial = 0;
   std::size_t references = 0;
   Stream stream;
+  std::uint64_t token = 0;  // of the `Block` that is one of the references, if any is
   std::uint32_t index = 0;
-  bool is_block = false;  // one of the references is a `Block`
-  bool touched = false;   // it is in the open capture's list
-  bool noted = false;     // and was reserved or bound there
+  bool touched = false;  // it is in the open capture's list
+  bool noted = false;    // and was reserved or bound there
   MarkedRanges marks;
 
   Slot* next_touched = nullptr;

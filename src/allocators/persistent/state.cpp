@@ -43,6 +43,7 @@ State::State(std::shared_ptr<Source> source, PersistentOptions options)
       alignment_(options.alignment),
       max_size_(std::min(
           {options.max_size, max_slice, align_down(source->meter().capacity(), alignment_)})),
+      max_fast_size_(source->place().device_accessible() ? 0 : max_size_),
       number_(++pools_made),
       token_salt_(number_ * 0x9e3779b9),
       order_(source->place()),

@@ -47,9 +47,9 @@ class State {
 
   // Null if the request cannot be served.
   Slot* try_take(std::size_t size, Stream stream, Way way) {
-    if (way != Way::make && accepts(size) && !order_.queued() && !is_forked()) [[likely]] {
+    if (way != Way::make && size - 1 < max_fast_size_ && !is_forked()) [[likely]] {
       const std::lock_guard guard(lock_);
-      SizeClass* size_class = sizes_.find(align_up(size, alignment_));
+      SizeClass* size_class = sizes_.find_again(align_up(size, alignment_));
       const Slot* first = size_class != nullptr ? size_class->free.front() : nullptr;
       if (first != nullptr && first->address != 0 && plain_) [[likely]] {
         return &hand_out(size_class->free.pop_front(), size, stream, way);
@@ -63,22 +63,17 @@ class State {
     release_and_unlock(slot);
   }
 
-  // The low half counts the slots from 1. The salt tells apart pools that stand on one another.
-  std::uint64_t token_of(const Slot& slot) const noexcept {
-    return (slot.serial + token_salt_) << 32 | (slot.index + 1);
-  }
-
   bool free(Block block, Stream stream) noexcept {
     const std::uint32_t index = static_cast<std::uint32_t>(block.token) - 1;
     lock_.lock();
     Slot* slot = index < slots_.size() ? slots_[index].get() : nullptr;
-    if (slot == nullptr || !slot->is_block || slot->address != block.address ||
-        token_of(*slot) != block.token) [[unlikely]] {
+    if (slot == nullptr || slot->token != block.token || slot->address != block.address)
+        [[unlikely]] {
       invalid_frees_ += block != Block{} ? 1 : 0;
       lock_.unlock();
       return block == Block{};
     }
-    slot->is_block = false;
+    slot->token = 0;
     slot->stream = stream;
     release_and_unlock(*slot);
     return true;
@@ -127,18 +122,30 @@ class State {
   bool is_forked() const noexcept { return fork_depth() > last_fork_depth_; }
   bool host_must_wait() const noexcept { return order_.queued() && order_.host_writes(); }
 
+  // The low half counts the slots from 1. The salt tells apart pools that stand on one another.
+  std::uint64_t token_of(const Slot& slot) const noexcept {
+    return (slot.serial + token_salt_) << 32 | (slot.index + 1);
+  }
+
   Slot& hand_out(Slot& slot, std::size_t size, Stream stream, Way way) noexcept {
     slot.size = size;
     slot.serial = ++serial_;
     slot.references = 1;
     slot.stream = stream;
-    slot.is_block = way == Way::block;
+    if (way == Way::block) {
+      slot.token = token_of(slot);
+    }
     ++slot.size_class->used;
     ++report_.usage.allocations;
     report_.usage.bytes_in_use += size;
     report_.usage.bytes_padding += slot.size_class->padded - size;
-    report_.peak_bytes_in_use = std::max(report_.peak_bytes_in_use, report_.usage.bytes_in_use);
-    report_.largest_request = std::max(report_.largest_request, size);
+    // Branches, because each store delays the lock's next exchange.
+    if (report_.usage.bytes_in_use > report_.peak_bytes_in_use) [[unlikely]] {
+      report_.peak_bytes_in_use = report_.usage.bytes_in_use;
+    }
+    if (size > report_.largest_request) [[unlikely]] {
+      report_.largest_request = size;
+    }
     poison_.lift(slot.address, slot.address != 0 ? size : 0);
     return slot;
   }
@@ -195,6 +202,7 @@ class State {
   std::uint32_t last_fork_depth_;  // of a process that may allocate
   std::size_t alignment_;
   std::size_t max_size_;
+  std::size_t max_fast_size_;  // 0 where a device queues work
   std::uint64_t serial_ = 0;
   std::uint64_t number_;  // no other pool has it
   std::uint64_t token_salt_;
