@@ -12,11 +12,11 @@
 #include <utility>
 
 #include "allocators/pool/backing.hpp"
-#include "allocators/pool/busy_ranges.hpp"
 #include "allocators/pool/placement.hpp"
 #include "base/invariant.hpp"
 #include "base/poison.hpp"
 #include "base/undo.hpp"
+#include "core/busy_ranges.hpp"
 #include "core/named_stats.hpp"
 #include "core/stream_order.hpp"
 #include "os/lock.hpp"
@@ -34,6 +34,7 @@ constexpr std::size_t max_request = std::size_t{1} << 56;
 constexpr std::size_t sorted_from = 256 * KiB;
 
 constexpr std::size_t busy_allowance = 64 * MiB;
+static_assert(BusyRanges::tag == piece_tag);
 
 std::shared_ptr<Source> checked(std::shared_ptr<Source> source) {
   if (!source) {

@@ -7,19 +7,22 @@
 #include <deque>
 #include <utility>
 
-#include "allocators/pool/placement.hpp"
 #include "base/poison.hpp"
 #include "base/undo.hpp"
 #include "core/device.hpp"
+#include "ranges/range_allocator.hpp"
 
-namespace tenure::pool {
+namespace tenure {
 
 class BusyRanges {
  public:
+  // Busy ranges have this tag, so no live block may. The offsets of the ranges are addresses.
+  static constexpr std::uint32_t tag = 0;
+
   BusyRanges(RangeAllocator& ranges, Place place) : ranges_(ranges), place_(place) {}
 
   void add(RangeId id, const Fence& fence) noexcept {
-    ranges_.retag(id, piece_tag);
+    ranges_.retag(id, tag);
     if (!succeeds([&] { busy_.emplace_back(id, fence); })) {
       wait_out(fence, place_);
       release(id);
@@ -60,4 +63,4 @@ class BusyRanges {
   std::deque<std::pair<RangeId, Fence>> busy_;
 };
 
-}  // namespace tenure::pool
+}  // namespace tenure
