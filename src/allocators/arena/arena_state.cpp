@@ -1,0 +1,236 @@
+#include "allocators/arena/arena_state.hpp"
+
+#include <atomic>
+#include <sstream>
+#include <utility>
+
+#include "base/invariant.hpp"
+#include "core/named_stats.hpp"
+
+namespace tenure {
+namespace {
+
+// Smaller holes are many, and keeping them sorted costs more in cache misses than it saves in room.
+constexpr std::size_t sorted_from_pages = 64;
+constexpr std::size_t least_sorted_from = 256 * KiB;
+
+// Two arenas can have the same addresses, one inside or after the other. Their tokens still differ.
+std::uint32_t first_serial() noexcept {
+  static std::atomic<std::uint32_t> next{0};
+  return next.fetch_add(0x9e3779b1, std::memory_order_relaxed);
+}
+
+}  // namespace
+
+std::shared_ptr<ArenaState> ArenaState::make(Storage storage, std::shared_ptr<Source> source,
+                                             std::size_t page_size) {
+  return {new ArenaState(std::move(storage), std::move(source), page_size),
+          [](ArenaState* state) { state->disown(); }};
+}
+
+ArenaState::ArenaState(Storage storage, std::shared_ptr<Source> source, std::size_t page_size)
+    : plain_(!storage.place().device_accessible() && page_size <= live_bit),
+      last_fork_depth_(storage.place().survives_fork() ? ~std::uint32_t{0} : fork_depth()),
+      poison_(storage.place().host_accessible()),
+      serial_(first_serial()),
+      page_size_(page_size),
+      capacity_(align_down(storage.size(), page_size)),
+      reached_(storage.address()),
+      ranges_({storage.address(), capacity_},
+              std::max(least_sorted_from, sorted_from_pages * page_size)),
+      order_(storage.place()),
+      busy_(ranges_, storage.place()),
+      storage_(std::move(storage)),
+      source_(std::move(source)) {}
+
+ArenaState::~ArenaState() {
+  busy_.wait_for_all();
+  order_.wait_for_frees();
+  if (live_ != 0) {
+    wait_out(place());
+  }
+  poison_.lift(storage_.address(), reached_ - storage_.address());
+}
+
+void ArenaState::disown() noexcept {
+  lock_.lock();
+  const bool last = --references_ == 0;
+  lock_.unlock();
+  if (last) {
+    delete this;
+  }
+}
+
+[[gnu::flatten]] Block ArenaState::try_allocate(std::size_t size, Stream stream) {
+  return serve(size, stream, 0);
+}
+
+[[gnu::flatten]] bool ArenaState::free(Block block, Stream stream) noexcept {
+  const RangeId id = id_of(block);
+  const std::lock_guard guard(lock_);
+  if ((tag_of(block) & live_bit) == 0 || !ranges_.is_taken(id, tag_of(block)) ||
+      ranges_.range(id).offset != block.address) [[unlikely]] {
+    invalid_frees_ += block == Block{} ? 0 : 1;
+    return block == Block{};
+  }
+  release(block, stream);
+  return true;
+}
+
+[[gnu::noinline]] Block ArenaState::refuse(std::size_t size) {
+  if (size == 0) {
+    return {};
+  }
+  if (fork_depth() > last_fork_depth_) {
+    throw Error(ErrorCode::not_accessible,
+                name() + " belongs to the parent process: open a new allocator after fork");
+  }
+  const std::lock_guard guard(lock_);
+  ++failed_allocations_;
+  return {};
+}
+
+[[gnu::noinline]] Block ArenaState::serve_slowly(std::size_t size, Stream stream,
+                                                 std::size_t buffers) {
+  const std::size_t rounded = align_up(size, page_size_);
+  if (rounded > capacity_ - taken_) {
+    ++failed_allocations_;
+    return {};
+  }
+  if (order_.host_writes()) {
+    busy_.collect();
+  } else {
+    order_.before_use(stream);
+  }
+  RangeId hole = ranges_.find_exactly(rounded);
+  if (ranges_.range(hole).size < rounded && busy_.wait_for_all()) {
+    hole = ranges_.find_exactly(rounded);
+  }
+  if (ranges_.range(hole).size < rounded) {
+    ++failed_allocations_;
+    return {};
+  }
+  if (!ranges_.prepared()) {
+    ranges_.prepare(1);
+  }
+  const std::size_t peak_before = peak_live_;
+  const Block block = hand_out(hole, size, buffers);
+  if (page_size_ > live_bit) {
+    const RangeId id = id_of(block);
+    Undo undo([&] {
+      references_ -= buffers;
+      taken_ -= rounded;
+      live_ -= size;
+      peak_live_ = peak_before;
+      ranges_.free(id);
+    });
+    if (id >= high_padding_.size()) {
+      high_padding_.reserve(std::size_t{id} + id / 4 + 32);
+      high_padding_.resize(high_padding_.capacity());
+    }
+    undo.dismiss();
+    high_padding_[id] = static_cast<std::uint32_t>((rounded - size) >> padding_bits);
+  }
+  return block;
+}
+
+[[gnu::noinline]] void ArenaState::release_slowly(Block block, Stream stream) noexcept {
+  const RangeId id = id_of(block);
+  const std::size_t rounded = ranges_.range(id).size;
+  const std::size_t high = page_size_ > live_bit ? std::exchange(high_padding_[id], 0) : 0;
+  taken_ -= rounded;
+  live_ -= rounded - (high << padding_bits | tag_of(block) % live_bit);
+  if (order_.queued() && order_.host_writes()) {
+    busy_.add(id, order_.fence_at_free(stream));
+    return;
+  }
+  order_.note_free(stream);
+  poison_.apply(block.address, rounded);
+  ranges_.free(id);
+}
+
+void ArenaState::register_stream(Stream stream) {
+  const std::lock_guard guard(lock_);
+  order_.register_stream(stream);
+}
+
+void ArenaState::retire_stream(Stream stream) {
+  const std::lock_guard guard(lock_);
+  order_.retire_stream(stream);
+}
+
+std::size_t ArenaState::free_bytes() const {
+  const std::lock_guard guard(lock_);
+  return capacity_ - taken_;
+}
+
+std::size_t ArenaState::largest_free_run() const {
+  const std::lock_guard guard(lock_);
+  std::uint64_t largest = ranges_.range(RangeAllocator::tail).size;
+  ranges_.visit_holes(largest + 1, [&](RangeId, Range hole) {
+    largest = std::max(largest, hole.size);
+    return hole.size > largest / 2;  // no bin is that wide
+  });
+  return largest;
+}
+
+std::string ArenaState::name() const {
+  return "arena(" + (source_ ? source_->name() : to_string(place())) + ")";
+}
+
+Stats ArenaState::stats() const {
+  const std::uint64_t driver_calls = source_ ? source_->driver_calls() : 0;
+  const std::lock_guard guard(lock_);
+  return {.live_bytes = live_,
+          .reserved_bytes = storage_.size(),
+          .peak_live_bytes = peak_live_,
+          .peak_reserved_bytes = storage_.size(),
+          .driver_calls = driver_calls};
+}
+
+std::vector<NamedStat> ArenaState::named_stats() const {
+  const Stats common = stats();
+  const std::size_t largest = largest_free_run();
+  const std::lock_guard guard(lock_);
+  return name_common_stats(common, {{"pages", capacity_ / page_size_},
+                                    {"free_pages", (capacity_ - taken_) / page_size_},
+                                    {"largest_free_run", largest},
+                                    {"failed_allocations", failed_allocations_},
+                                    {"invalid_frees", invalid_frees_}});
+}
+
+void ArenaState::check() const {
+  const std::lock_guard guard(lock_);
+  ranges_.check();
+  std::size_t covered = ranges_.range(RangeAllocator::tail).size;
+  std::size_t taken = 0;
+  std::size_t padding = 0;
+  ranges_.visit_holes(1, [&](RangeId, Range hole) {
+    covered += hole.size;
+    return true;
+  });
+  ranges_.visit_taken([&](Range range, std::uint32_t tag) {
+    invariant(((range.offset - storage_.address()) | range.size) % page_size_ == 0,
+              "a run is whole pages");
+    covered += range.size;
+    taken += tag != BusyRanges::tag ? range.size : 0;
+    padding += tag % live_bit;
+  });
+  for (const std::size_t high : high_padding_) {
+    padding += high << padding_bits;
+  }
+  invariant(covered == capacity_, "the runs cover the storage");
+  invariant(taken == taken_ && taken - padding == live_, "the live bytes are those of the runs");
+}
+
+OutOfMemory ArenaState::out_of_memory(std::size_t size) const {
+  const ErrorCode code = size > capacity_ ? ErrorCode::too_large : ErrorCode::out_of_memory;
+  std::ostringstream text;
+  text << code << ": " << name() << " cannot allocate " << format_size(size) << ". It has "
+       << format_size(capacity_) << " in pages of " << format_size(page_size_) << "; "
+       << format_size(free_bytes()) << " are free, and the largest free run is "
+       << format_size(largest_free_run());
+  return {code, text.str()};
+}
+
+}  // namespace tenure
