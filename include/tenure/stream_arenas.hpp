@@ -44,6 +44,20 @@ class TENURE_API StreamArenas {
   StreamArenas& operator=(const StreamArenas&) = delete;
   ~StreamArenas();
 
+  // `choose(cuda_source, host_source)`: on the first, or on the second where there is no GPU.
+  template <typename Preferred, typename Fallback>
+  static StreamArenas choose(Preferred preferred, Fallback fallback,
+                             StreamArenasOptions options = {}) {
+    try {
+      return StreamArenas(preferred({}), options);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::driver) {
+        throw;
+      }
+    }
+    return StreamArenas(fallback({}), options);
+  }
+
   // Every stream needs this before use, the default one too. Throws `already_registered`.
   void register_stream(Stream stream);
 

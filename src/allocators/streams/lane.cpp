@@ -18,6 +18,16 @@ Commons::Commons(std::shared_ptr<Source> from, const StreamArenasOptions& chosen
       poison(place.host_accessible() && !place.device_accessible()),
       used(options.limit) {}
 
+Refusal Commons::check_limits(std::size_t stream_used, std::size_t size, bool paid) const noexcept {
+  if (const std::size_t left = options.per_stream - stream_used; size > left) {
+    return {Refusal::Cause::stream_limit, left};
+  }
+  if (const std::size_t left = used.left(); !paid && size > left) {
+    return {Refusal::Cause::overall_limit, left};
+  }
+  return {};
+}
+
 Lane::Lane(Commons& commons, std::uint32_t number)
     : commons_(commons),
       chunks_(commons.poison),
@@ -66,22 +76,12 @@ void Lane::set_promised(bool promised) {
   promised_ = promised;
 }
 
-Refusal Lane::check_limits(std::size_t size, bool paid) const noexcept {
-  if (const std::size_t left = commons_.options.per_stream - used_; size > left) {
-    return {Refusal::Cause::stream_limit, left};
-  }
-  if (const std::size_t left = commons_.used.left(); !paid && size > left) {
-    return {Refusal::Cause::overall_limit, left};
-  }
-  return {};
-}
-
 bool Lane::must_grow(std::size_t size) const noexcept {
   return size > max_request || !chunks_.can_take(align_up(size, commons_.options.alignment));
 }
 
 Lane::Outcome Lane::take(std::size_t size, bool paid) {
-  if (const Refusal refusal = check_limits(size, paid)) {
+  if (const Refusal refusal = commons_.check_limits(used_, size, paid)) {
     return {0, refusal};
   }
   const std::size_t rounded = align_up(std::min(size, max_request), commons_.options.alignment);

@@ -23,9 +23,21 @@ namespace tenure::scratch {
 // No larger request can be served, and no sum of an address and a smaller one wraps.
 inline constexpr std::size_t max_request = std::size_t{1} << 56;
 
+struct Refusal {
+  enum class Cause : std::uint8_t { none, stream_limit, overall_limit, source };
+
+  Cause cause = Cause::none;
+  std::size_t left = 0;
+
+  explicit operator bool() const noexcept { return cause != Cause::none; }
+};
+
 // What all lanes share.
 struct Commons {
   Commons(std::shared_ptr<Source> from, const StreamArenasOptions& chosen);
+
+  // For a stream that has `stream_used` bytes. What is `paid` is in the overall tally already.
+  Refusal check_limits(std::size_t stream_used, std::size_t size, bool paid = false) const noexcept;
 
   const std::shared_ptr<Source> source;
   const StreamArenasOptions options;
@@ -36,15 +48,6 @@ struct Commons {
 
   Tally used;
   Tally reserved;
-};
-
-struct Refusal {
-  enum class Cause : std::uint8_t { none, stream_limit, overall_limit, source };
-
-  Cause cause = Cause::none;
-  std::size_t left = 0;
-
-  explicit operator bool() const noexcept { return cause != Cause::none; }
 };
 
 class alignas(64) Lane {
@@ -92,7 +95,7 @@ class alignas(64) Lane {
   bool promised() const noexcept { return promised_; }
   void set_promised(bool promised);
 
-  Refusal check_limits(std::size_t size, bool paid = false) const noexcept;
+  Refusal check_limits(std::size_t size) const noexcept { return commons_.check_limits(used_, size); }
   bool must_grow(std::size_t size) const noexcept;
 
   // Unless it gives an address, usage is unchanged, and what was `paid` is the caller's to cancel.

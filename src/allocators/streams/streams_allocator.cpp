@@ -126,10 +126,8 @@ class StreamsAllocator final : public Allocator {
   // The interface does not say on which stream, so this takes the last that was refused.
   OutOfMemory out_of_memory(std::size_t size) const override {
     const Stream stream = last_refused_.load(std::memory_order_relaxed);
-    Refusal refusal;
-    if (const Held held = lanes_.hold(stream)) {
-      refusal = held.mutex()->check_limits(size);
-    }
+    const Held held = lanes_.hold(stream);
+    Refusal refusal = commons_.check_limits(held ? held.mutex()->used() : 0, size);
     if (!refusal) {
       refusal = {Refusal::Cause::source, commons_.source->available()};
     }
