@@ -4,7 +4,7 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
      c_api/*.cpp)
 add_library(tenure_objects OBJECT ${library_sources})
 target_include_directories(tenure_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-target_link_libraries(tenure_objects PUBLIC Threads::Threads)
+target_link_libraries(tenure_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 # Neighbouring fields written one by one and then read as a vector stall the hot path.
 target_compile_options(tenure_objects PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
 tenure_warnings(tenure_objects)
@@ -15,9 +15,20 @@ add_library(tenure::tenure ALIAS tenure)
 target_include_directories(tenure PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(tenure INTERFACE cxx_std_20)
-target_link_libraries(tenure PRIVATE Threads::Threads)
+target_link_libraries(tenure PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(tenure PROPERTIES VERSION ${PROJECT_VERSION}
                                         SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# libtenure looks for this module beside itself, and works without it.
+if(TENURE_URING_INCLUDE_DIR AND TENURE_URING_LIBRARY)
+  add_library(tenure_uring MODULE storage/file/uring_module.c)
+  target_include_directories(tenure_uring PRIVATE .)
+  target_include_directories(tenure_uring SYSTEM PRIVATE ${TENURE_URING_INCLUDE_DIR})
+  target_compile_definitions(tenure_uring PRIVATE _GNU_SOURCE)
+  target_link_libraries(tenure_uring PRIVATE ${TENURE_URING_LIBRARY})
+  tenure_warnings(tenure_uring)
+  add_dependencies(tenure_objects tenure_uring)
+endif()
 
 if(NOT TENURE_TOOLS AND NOT TENURE_TESTS)
   return()
