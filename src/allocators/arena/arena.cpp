@@ -13,16 +13,17 @@ namespace {
 std::size_t whole_pages(std::size_t size, std::size_t page_size) {
   const auto require = [&](bool holds, const std::string& rule) {
     if (!holds) {
-      throw Error(ErrorCode::invalid_configuration,
-                  "an arena cannot have " + std::to_string(size) + " bytes in pages of " +
-                      std::to_string(page_size) + ": " + rule);
+      throw Error(ErrorCode::invalid_configuration, "an arena cannot have " + std::to_string(size) +
+                                                        " bytes in pages of " +
+                                                        std::to_string(page_size) + ": " + rule);
     }
   };
   require(std::has_single_bit(page_size) && page_size <= Arena::max_page_size,
           "the page size must be a power of two, up to " + format_size(Arena::max_page_size));
   require(size >= page_size, "that is less than one page");
-  require(size / page_size <= Arena::max_pages,
-          "its index counts at most " + std::to_string(Arena::max_pages) + " pages; use larger ones");
+  require(
+      size / page_size <= Arena::max_pages,
+      "its index counts at most " + std::to_string(Arena::max_pages) + " pages; use larger ones");
   return align_down(size, page_size);
 }
 

@@ -71,9 +71,8 @@ class Gate {
   void take_seat() noexcept {
     const auto own = std::find_if(seats_.begin(), seats_.end(),
                                   [](const Seat& other) { return other.is_mine(); });
-    succeeds([&] {
-      next_seat_ = own != seats_.end() ? &*own : &seats_.emplace_front(this_thread());
-    });
+    succeeds(
+        [&] { next_seat_ = own != seats_.end() ? &*own : &seats_.emplace_front(this_thread()); });
   }
 
  private:

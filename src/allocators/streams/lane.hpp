@@ -95,7 +95,9 @@ class alignas(64) Lane {
   bool promised() const noexcept { return promised_; }
   void set_promised(bool promised);
 
-  Refusal check_limits(std::size_t size) const noexcept { return commons_.check_limits(used_, size); }
+  Refusal check_limits(std::size_t size) const noexcept {
+    return commons_.check_limits(used_, size);
+  }
   bool must_grow(std::size_t size) const noexcept;
 
   // Unless it gives an address, usage is unchanged, and what was `paid` is the caller's to cancel.

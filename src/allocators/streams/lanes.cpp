@@ -17,9 +17,9 @@ std::shared_ptr<Source> checked(std::shared_ptr<Source> source, std::size_t alig
                 "stream arenas cannot use " + source->name() + ", which is read-only");
   }
   if (!std::has_single_bit(alignment) || alignment > GiB) {
-    throw Error(ErrorCode::invalid_configuration,
-                "the alignment must be a power of two, up to 1 GiB, and not " +
-                    std::to_string(alignment));
+    throw Error(
+        ErrorCode::invalid_configuration,
+        "the alignment must be a power of two, up to 1 GiB, and not " + std::to_string(alignment));
   }
   return source;
 }
@@ -67,8 +67,8 @@ bool Lanes::try_open(Stream stream) {
   if (closed_.empty()) {
     const auto number = static_cast<std::uint32_t>(all_.size() + 1);
     if (number >> number_bits != 0) {
-      throw Error(ErrorCode::operation_failed,
-                  name() + " has " + std::to_string(all_.size()) + " streams, and can have no more");
+      throw Error(ErrorCode::operation_failed, name() + " has " + std::to_string(all_.size()) +
+                                                   " streams, and can have no more");
     }
     by_number_.prepare();
     closed_.reserve(std::bit_ceil(number));

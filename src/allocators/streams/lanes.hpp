@@ -59,7 +59,7 @@ class Lanes {
 
  private:
   LaneTable by_stream_;
-  LaneTable by_number_;            // it only grows, so every read is right
+  LaneTable by_number_;                // it only grows, so every read is right
   std::uint32_t last_fork_depth_ = 0;  // of a process that may allocate
   Commons commons_;
   mutable Lock lock_;

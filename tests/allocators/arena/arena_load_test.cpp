@@ -39,8 +39,9 @@ void compare_with_model(const Arena& arena, std::uint64_t seed) {
       continue;
     }
     const std::size_t gap = largest_gap(taken, capacity);
-    const std::size_t size = random.one_in(20) ? std::max<std::size_t>(gap + random.below(2), 1)
-                                               : 1 + random.below(random.log_uniform(1, 300) * page);
+    const std::size_t size = random.one_in(20)
+                                 ? std::max<std::size_t>(gap + random.below(2), 1)
+                                 : 1 + random.below(random.log_uniform(1, 300) * page);
     ASSERT_EQ(arena.largest_free_run(), gap);
     ArenaBuffer buffer = arena.try_allocate(size);
     ASSERT_EQ(static_cast<bool>(buffer), size <= gap) << "step " << step;

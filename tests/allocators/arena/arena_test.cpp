@@ -7,10 +7,9 @@
 #include "base/poison.hpp"
 #include "support/child.hpp"
 #include "support/errors.hpp"
-#include "tenure/copy.hpp"
+#include "support/loopback_agent.hpp"
 #include "tenure/null.hpp"
 #include "tenure/tenure.hpp"
-#include "tenure/transfer_agent.hpp"
 
 namespace tenure::test {
 namespace {
@@ -28,16 +27,6 @@ class TenPages : public testing::Test {
 
   Arena arena{host_source()->allocate(10 * page), {.page_size = page}};
   const Address base = arena.storage().address();
-};
-
-class SilentAgent final : public TransferAgent {
- public:
-  std::string name() const override { return "silent"; }
-  std::unique_ptr<Registration> register_memory(const Descriptor& /*memory*/) override {
-    return std::make_unique<Registration>();
-  }
-  void read(const View& /*local*/, const Descriptor& /*remote*/) override {}
-  void write(const Descriptor& /*remote*/, const View& /*local*/) override {}
 };
 
 TEST_F(TenPages, StartAtTheBaseAndAreAdjacent) {
@@ -115,11 +104,11 @@ TEST_F(TenPages, DescribeOneBufferOnly) {
   EXPECT_THAT([&] { second.view().subview(1, page); }, fails_with(ErrorCode::out_of_bounds));
   EXPECT_THAT([&] { second.descriptor(); }, fails_with(ErrorCode::not_registered));
 
-  SilentAgent agent;
+  LoopbackAgent agent;
   arena.storage().register_with(agent);
-  const Descriptor expected{.agent = "silent", .address = base + page, .size = page};
+  const Descriptor expected{.agent = "loopback", .address = base + page, .size = page};
   EXPECT_EQ(second.descriptor(), expected);
-  EXPECT_EQ(second.view().descriptor("silent"), expected);
+  EXPECT_EQ(second.view().descriptor("loopback"), expected);
 }
 
 TEST_F(TenPages, StayTakenWhileAViewLasts) {
