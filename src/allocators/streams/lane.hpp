@@ -149,14 +149,19 @@ inline bool Lane::try_take_seated(std::size_t size, Stream stream, Address& addr
       [[unlikely]] {
     return false;
   }
-  const std::size_t rounded = align_up(size, commons_.options.alignment);
   seat->enter();
   paid = commons_.used.try_add(size);
-  const std::size_t room = paid && gate_.seat() == seat ? room_.load(std::memory_order_relaxed) : 0;
-  if (rounded > room || stream_ != stream) [[unlikely]] {
+  if (!paid || gate_.seat() != seat) [[unlikely]] {
     seat->leave();
     return false;
   }
+  // Another thread may have come and gone since the look above.
+  const std::size_t room = room_.load(std::memory_order_relaxed);
+  if (size > room || stream_ != stream) [[unlikely]] {
+    seat->leave();
+    return false;
+  }
+  const std::size_t rounded = align_up(size, commons_.options.alignment);
   room_.store(room - rounded, std::memory_order_relaxed);
   used_ += size;
   address = chunks_.bump(rounded);

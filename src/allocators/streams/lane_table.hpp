@@ -26,9 +26,13 @@ class LaneTable {
   Lane* find(std::uint64_t key) const noexcept {
     const Array& array = *current_.load(std::memory_order_acquire);
     for (std::size_t i = array.home(key);; i = array.after(i)) {
-      Lane* const lane = array.slots[i].lane.load(std::memory_order_acquire);
-      if (array.slots[i].key.load(std::memory_order_relaxed) == key || lane == nullptr) [[likely]] {
+      const Slot& slot = array.slots[i];
+      Lane* const lane = slot.lane.load(std::memory_order_acquire);
+      if (slot.key.load(std::memory_order_relaxed) == key) [[likely]] {
         return lane;
+      }
+      if (lane == nullptr) {
+        return nullptr;
       }
     }
   }

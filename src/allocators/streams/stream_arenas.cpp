@@ -21,8 +21,7 @@ void zero_on_host(Address address, std::size_t size) noexcept {
   std::memset(reinterpret_cast<void*>(address), 0, size);
 }
 
-[[gnu::noinline]] Lane::Outcome take_locked(Lanes& lanes, std::size_t size, Stream stream,
-                                            bool zeroed, bool paid) {
+Lane::Outcome take_locked(Lanes& lanes, std::size_t size, Stream stream, bool zeroed, bool paid) {
   Commons& commons = lanes.commons();
   Undo refund([&] {
     if (paid) {
@@ -62,25 +61,41 @@ void zero_on_host(Address address, std::size_t size) noexcept {
   return outcome;
 }
 
-// A fill that can fail is made under the lock, where the allocation can still be taken back.
-Lane::Outcome take(Lanes& lanes, std::size_t size, Stream stream, bool zeroed) {
+bool try_take_quickly(Lanes& lanes, std::size_t size, Stream stream, Address& address,
+                      bool& paid) noexcept {
   Lane* const lane = lanes.guess(stream);
-  Address address = 0;
-  bool paid = false;
-  if (lane == nullptr || lanes.inherited() ||
-      (zeroed && !lanes.commons().place.host_accessible()) ||
-      !lane->try_take_seated(size, stream, address, paid)) [[unlikely]] {
-    return take_locked(lanes, size, stream, zeroed, paid);
-  }
-  if (zeroed) {
-    zero_on_host(address, size);
-  }
-  return {address, {}};
+  return lane != nullptr && !lanes.inherited() &&
+         lane->try_take_seated(size, stream, address, paid);
 }
 
-[[noreturn, gnu::noinline]] void reject(const Lanes& lanes, std::size_t size, Stream stream,
-                                        Refusal refusal) {
-  throw lanes.explain(size, stream, refusal);
+// A fill that can fail is made under the lock, where the allocation can still be taken back.
+Lane::Outcome take_slowly(Lanes& lanes, std::size_t size, Stream stream, bool zeroed, bool paid) {
+  Address address = 0;
+  if (zeroed && lanes.commons().place.host_accessible() &&
+      try_take_quickly(lanes, size, stream, address, paid)) {
+    zero_on_host(address, size);
+    return {address, {}};
+  }
+  return take_locked(lanes, size, stream, zeroed, paid);
+}
+
+// These two are apart so that the fast paths have no values to keep across a call.
+[[gnu::noinline]] std::optional<Region> try_allocate_slowly(Lanes& lanes, std::size_t size,
+                                                            Stream stream, bool zeroed, bool paid) {
+  const Lane::Outcome outcome = take_slowly(lanes, size, stream, zeroed, paid);
+  if (outcome.refusal) {
+    return std::nullopt;
+  }
+  return Region{lanes.commons().place, outcome.address, size};
+}
+
+[[gnu::noinline]] Region allocate_slowly(Lanes& lanes, std::size_t size, Stream stream, bool zeroed,
+                                         bool paid) {
+  const Lane::Outcome outcome = take_slowly(lanes, size, stream, zeroed, paid);
+  if (outcome.refusal) {
+    throw lanes.explain(size, stream, outcome.refusal);
+  }
+  return {lanes.commons().place, outcome.address, size};
 }
 
 }  // namespace
@@ -118,20 +133,24 @@ std::vector<Stream> StreamArenas::streams() const {
 
 [[gnu::flatten]] std::optional<Region> StreamArenas::try_allocate(std::size_t size, Stream stream,
                                                                   ScratchOptions options) {
-  const Lane::Outcome outcome = take(*lanes_, size, stream, options.zeroed);
-  if (outcome.refusal) [[unlikely]] {
-    return std::nullopt;
+  Lanes& lanes = *lanes_;
+  Address address = 0;
+  bool paid = false;
+  if (!options.zeroed && try_take_quickly(lanes, size, stream, address, paid)) [[likely]] {
+    return Region{lanes.commons().place, address, size};
   }
-  return Region{place(), outcome.address, size};
+  return try_allocate_slowly(lanes, size, stream, options.zeroed, paid);
 }
 
 [[gnu::flatten]] Region StreamArenas::allocate(std::size_t size, Stream stream,
                                                ScratchOptions options) {
-  const Lane::Outcome outcome = take(*lanes_, size, stream, options.zeroed);
-  if (outcome.refusal) [[unlikely]] {
-    reject(*lanes_, size, stream, outcome.refusal);
+  Lanes& lanes = *lanes_;
+  Address address = 0;
+  bool paid = false;
+  if (!options.zeroed && try_take_quickly(lanes, size, stream, address, paid)) [[likely]] {
+    return {lanes.commons().place, address, size};
   }
-  return {place(), outcome.address, size};
+  return allocate_slowly(lanes, size, stream, options.zeroed, paid);
 }
 
 void StreamArenas::reset(Stream stream) noexcept {
