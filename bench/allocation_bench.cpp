@@ -58,12 +58,57 @@ class ThroughC {
   std::shared_ptr<tenure_allocator> allocator_;
 };
 
-void* address_of(void* pointer) {
-  return pointer;
-}
+class TypedArena {
+ public:
+  using Handle = ArenaBuffer;
 
-void* address_of(Block block) {
-  return block.pointer();
+  explicit TypedArena(const std::string& /*spec*/) {}
+  Handle allocate(std::size_t size, Stream stream) { return arena_.allocate(size, stream); }
+  static void free(Handle& handle, Stream /*stream*/) { handle.reset(); }
+
+ private:
+  Arena arena_{host_source(), 6 * GiB, {.page_size = 256}};
+};
+
+class TypedPersistent {
+ public:
+  using Handle = SliceHandle;
+
+  explicit TypedPersistent(const std::string& /*spec*/) {}
+  Handle allocate(std::size_t size, Stream stream) {
+    return pool_.reserve_or_allocate(size, stream);
+  }
+  static void free(Handle& handle, Stream /*stream*/) { handle = {}; }
+
+ private:
+  PersistentPool pool_{host_source()};
+};
+
+// It frees all at once, here after every 256 allocations, and that time is counted.
+class TypedStreams {
+ public:
+  using Handle = void*;
+
+  explicit TypedStreams(const std::string& /*spec*/) { arenas_.register_stream({}); }
+
+  Handle allocate(std::size_t size, Stream stream) {
+    return reinterpret_cast<void*>(arenas_.allocate(size, stream, {.zeroed = false}).address);
+  }
+
+  void free(Handle /*handle*/, Stream stream) {
+    if (++count_ % 256 == 0) {
+      arenas_.reset(stream);
+    }
+  }
+
+ private:
+  StreamArenas arenas_{host_source(), {.limit = GiB}};
+  std::size_t count_ = 0;
+};
+
+template <typename Handle>
+bool served(const Handle& handle) {
+  return static_cast<bool>(handle);
 }
 
 struct Churn {
@@ -97,7 +142,7 @@ template <typename Subject>
 void run_hot(benchmark::State& state, Subject& subject) {
   for ([[maybe_unused]] auto iteration : state) {
     auto handle = subject.allocate(4096, {});
-    benchmark::DoNotOptimize(address_of(handle));
+    benchmark::DoNotOptimize(served(handle));
     subject.free(handle, {});
   }
 }
@@ -122,17 +167,16 @@ void run_churn(benchmark::State& state, Subject& subject, Churn churn) {
   for ([[maybe_unused]] auto iteration : state) {
     replace();
   }
-  if (!std::all_of(blocks.begin(), blocks.end(),
-                   [](auto block) { return address_of(block) != nullptr; })) {
+  if (!std::all_of(blocks.begin(), blocks.end(), served<typename Subject::Handle>)) {
     state.SkipWithError("an allocation failed");
   }
-  for (const auto block : blocks) {
+  for (auto& block : blocks) {
     subject.free(block, stream);
   }
 }
 
 template <typename Subject>
-void add(const std::string& name, const std::string& spec = "") {
+void add(const std::string& name, const std::string& spec = "", bool churns = true) {
   const auto with = [&](const char* workload, auto run) {
     auto subject = std::make_shared<Subject>(spec);
     return benchmark::RegisterBenchmark((workload + (":" + name)).c_str(),
@@ -143,6 +187,9 @@ void add(const std::string& name, const std::string& spec = "") {
     return [=](benchmark::State& state, Subject& subject) { run_churn(state, subject, shape); };
   };
   with("hot", run_hot<Subject>)->Iterations(4 * timed_steps);
+  if (!churns) {
+    return;
+  }
   with("churn 1k", churn({1'000, 16 * MiB}))->Iterations(timed_steps);
   with("churn 100k", churn({100'000, 256 * KiB}))->Iterations(timed_steps);
   with("two threads", churn({1'000, 16 * MiB}))->Iterations(timed_steps)->Threads(2);
@@ -156,6 +203,12 @@ int main(int argc, char** argv) {
   add<ThroughCpp>("pool(host)", "pool(host)");
   add<ThroughCpp>("pool(sim)", "pool(sim)");
   add<ThroughC>("pool(host) from C", "pool(host)");
+  add<TypedArena>("Arena");
+  // These are made for sizes that repeat.
+  add<ThroughCpp>("cache(host)", "cache(host)", false);
+  add<TypedPersistent>("PersistentPool", "", false);
+  add<ThroughCpp>("persistent(host)", "persistent(host)", false);
+  add<TypedStreams>("StreamArenas", "", false);
   benchmark::Initialize(&argc, argv);
   benchmark::RunSpecifiedBenchmarks();
   return 0;

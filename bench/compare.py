@@ -25,6 +25,14 @@ TARGETS = [
     for subject in ("pool(host)", "pool(sim)")
     for workload, peer in (("hot", "glibc"), ("churn 1k", "tcmalloc"), ("churn 100k", "tcmalloc"))
 ]
+TARGETS += [
+    ("Arena", "churn 1k", "tcmalloc", 0.65),
+    ("Arena", "churn 100k", "tcmalloc", 0.9),
+    ("cache(host)", "hot", "glibc", 1.0),
+    ("PersistentPool", "hot", "glibc", 1.0),
+    ("persistent(host)", "hot", "glibc", 1.0),
+    ("StreamArenas", "hot", "glibc", 0.35),
+]
 
 # Nanoseconds, by subject and workload.
 Times = dict[str, dict[str, float]]

@@ -12,5 +12,8 @@ foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   add_executable(example_${name} ${source})
   target_link_libraries(example_${name} PRIVATE tenure::tenure)
+  if(TENURE_SANITIZE) # the library then needs the sanitizer's C++ runtime
+    set_target_properties(example_${name} PROPERTIES LINKER_LANGUAGE CXX)
+  endif()
   add_test(NAME example.${name} COMMAND example_${name})
 endforeach()

@@ -50,6 +50,8 @@ Candidate::Candidate(std::string text) : text_(std::move(text)) {
     open_allocator(spec_, source);
     traits_ = source->traits();
     capacity_ = source->meter().capacity();
+  } catch (const OutOfMemory& error) {
+    throw Error(error.code(), fmt::format("--allocator {}: {}", quote(text_), error.what()));
   } catch (const Error& error) {
     throw Error(error.code(), fmt::format("--allocator {}: {}", quote(text_), error.what()));
   }
@@ -73,7 +75,7 @@ Instance Candidate::simulate(std::size_t capacity) const {
   capacity = std::min(capacity, SimOptions::max_capacity);
   if (is_model()) {
     auto model = std::make_shared<TorchModel>(spec_.name == expandable_model, capacity);
-    return {model, {model, &model->meter()}};
+    return {model, {model, &model->meter()}, ""};
   }
   return open_on(sim_source({.capacity = capacity,
                              .virtual_memory = traits_.page_size != 0,
@@ -82,7 +84,16 @@ Instance Candidate::simulate(std::size_t capacity) const {
 
 Instance Candidate::open_on(std::shared_ptr<Source> source) const {
   std::shared_ptr<const Meter> meter(source, &source->meter());
-  return {open_allocator(spec_, std::move(source)), std::move(meter)};
+  try {
+    return {open_allocator(spec_, std::move(source)), std::move(meter), ""};
+  } catch (const OutOfMemory& error) {
+    return {nullptr, std::move(meter), error.what()};
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::invalid_configuration) {
+      throw;
+    }
+    return {nullptr, std::move(meter), error.what()};  // the spec was good at another capacity
+  }
 }
 
 }  // namespace tenure::replay

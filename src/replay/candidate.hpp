@@ -11,8 +11,9 @@
 namespace tenure::replay {
 
 struct Instance {
-  std::shared_ptr<Allocator> allocator;
+  std::shared_ptr<Allocator> allocator;  // null if it takes more on opening than the source has
   std::shared_ptr<const Meter> meter;
+  std::string refusal;
 };
 
 class Candidate {
@@ -22,6 +23,7 @@ class Candidate {
 
   const std::string& text() const noexcept { return text_; }
   bool is_model() const noexcept { return !source_; }
+  Place place() const noexcept { return is_model() ? Place{Kind::sim} : traits_.place; }
 
   // `capacity` replaces that of the spec's source.
   Instance open(std::optional<std::size_t> capacity) const;

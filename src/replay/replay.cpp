@@ -11,6 +11,22 @@ namespace {
 constexpr std::size_t warm_up_passes = 2;
 constexpr std::size_t capacity_step = 2 * MiB;
 
+// The peak reserved on a simulated device, or nothing if the trace does not fit on it.
+std::optional<std::size_t> simulated_peak(const trace::Trace& trace, const Candidate& candidate,
+                                          std::size_t capacity, std::size_t passes) {
+  const Instance instance = candidate.simulate(capacity);
+  if (!instance.allocator) {
+    return std::nullopt;
+  }
+  Player player(trace, *instance.allocator);
+  for (std::size_t pass = 0; pass < passes; ++pass) {
+    if (player.play(false)) {
+      return std::nullopt;
+    }
+  }
+  return instance.allocator->stats().peak_reserved_bytes;
+}
+
 class CapacitySearch {
  public:
   CapacitySearch(const trace::Trace& trace, const Candidate& candidate, std::size_t passes)
@@ -41,14 +57,7 @@ class CapacitySearch {
 
  private:
   bool fits(std::size_t steps) const {
-    const Instance instance = candidate_.simulate(steps * capacity_step);
-    Player player(trace_, *instance.allocator);
-    for (std::size_t pass = 0; pass < passes_; ++pass) {
-      if (player.play(false)) {
-        return false;
-      }
-    }
-    return true;
+    return simulated_peak(trace_, candidate_, steps * capacity_step, passes_).has_value();
   }
 
   const trace::Trace& trace_;
@@ -71,9 +80,13 @@ Result measure(const trace::Trace& trace, const Candidate& candidate,
   Result result;
   result.allocator = candidate.text();
   result.model = candidate.is_model();
-  result.simulated = instance.allocator->place().kind == Kind::sim;
-  result.contents_checked = instance.allocator->place().has_bytes();
+  result.simulated = candidate.place().kind == Kind::sim;
+  result.contents_checked = candidate.place().has_bytes();
   result.driver_calls.resize(options.passes);
+  if (!instance.allocator) {
+    result.refusal = {0, instance.refusal};
+    return result;
+  }
 
   Player player(trace, *instance.allocator);
   Warmth warmth;
@@ -106,18 +119,13 @@ Result replay(const trace::Trace& trace, const Candidate& candidate, const Repla
   Result result = measure(trace, candidate, options);
 
   // The hint never comes from a run under `--capacity`, so the answer does not depend on that.
-  std::size_t hint = result.peak_reserved_bytes;
-  if (options.capacity || !result.fits()) {
-    const Instance roomy = candidate.simulate(SimOptions::max_capacity);
-    Player player(trace, *roomy.allocator);
-    for (std::size_t pass = 0; pass < options.passes; ++pass) {
-      if (player.play(false)) {
-        return result;
-      }
-    }
-    hint = roomy.allocator->stats().peak_reserved_bytes;
+  const std::optional<std::size_t> hint =
+      options.capacity || !result.fits()
+          ? simulated_peak(trace, candidate, SimOptions::max_capacity, options.passes)
+          : result.peak_reserved_bytes;
+  if (hint) {
+    result.min_capacity_bytes = CapacitySearch(trace, candidate, options.passes).run(*hint);
   }
-  result.min_capacity_bytes = CapacitySearch(trace, candidate, options.passes).run(hint);
   return result;
 }
 

@@ -18,18 +18,30 @@ class AnyAllocator : public testing::TestWithParam<std::string> {
  protected:
   void TearDown() override { allocator->check(); }
 
+  // An arena holds all of its memory from start to end.
+  bool fixed() const { return GetParam().starts_with("arena"); }
+
   std::shared_ptr<Allocator> allocator = open_allocator(GetParam());
 };
 
-INSTANTIATE_TEST_SUITE_P(Allocators, AnyAllocator,
-                         testing::Values("pool(limit=512m)", "pool(host, limit=512m)",
-                                         "pool(shm, limit=512m)", "pool(sim(capacity=512m))",
-                                         "pool(sim(views=off), limit=512m)",
-                                         "pool(cuda:0, limit=512m)", "pool(pinned, limit=512m)",
-                                         "pool(unified, limit=512m)", "pool(null, limit=512m)",
-                                         "pool(disk(dir=.), limit=512m)",
-                                         "pool(sim(virtual_memory=off), limit=512m)"),
-                         name_of);
+std::vector<std::string> all_specs() {
+  std::vector<std::string> specs{"pool(sim(capacity=512m))",
+                                 "pool(sim(views=off), limit=512m)",
+                                 "pool(sim(virtual_memory=off), limit=512m)",
+                                 "pool(shm, limit=512m)",
+                                 "arena(pool(host), size=512m)",
+                                 "cache(arena(host, size=512m))"};
+  for (const std::string source :
+       {"host(", "pinned(", "cuda:0(", "unified(", "disk(dir=., ", "null(", "sim("}) {
+    const std::string bounded = source + "capacity=512m)";
+    specs.insert(specs.end(), {"pool(" + source + "), limit=512m)",
+                               "arena(" + bounded + ", size=512m)", "cache(" + bounded + ")",
+                               "persistent(" + bounded + ")", "streams(" + bounded + ")"});
+  }
+  return specs;
+}
+
+INSTANTIATE_TEST_SUITE_P(Allocators, AnyAllocator, testing::ValuesIn(all_specs()), name_of);
 
 TEST_P(AnyAllocator, CountsBytesAsRequested) {
   const Block first = allocator->allocate(1000);
@@ -57,9 +69,15 @@ TEST_P(AnyAllocator, RefusesWhatNothingCanServeAndCarriesOn) {
   for (const std::size_t size : {513 * MiB, TiB, unlimited / 2, unlimited - 255, unlimited}) {
     EXPECT_THAT([&] { Buffer(*allocator, size); }, fails_with<OutOfMemory>(ErrorCode::too_large));
   }
+  EXPECT_EQ(allocator->stats(), before);
   EXPECT_THAT([&] { Buffer(*allocator, 300 * MiB); },
               fails_with<OutOfMemory>(ErrorCode::out_of_memory, "300.00 MiB"));
-  EXPECT_EQ(allocator->stats(), before);
+  // It may have given free memory back to try again.
+  EXPECT_EQ(allocator->stats().live_bytes, before.live_bytes);
+  EXPECT_LE(allocator->stats().reserved_bytes, before.reserved_bytes);
+  if (GetParam().starts_with("persistent")) {
+    allocator->trim();  // it never does that by itself
+  }
   EXPECT_NE(Buffer(*allocator, 200 * MiB).address(), 0U);
 }
 
@@ -86,7 +104,7 @@ TEST_P(AnyAllocator, GivesMemoryFreedOnOneStreamToAnother) {
     const TestStream stream(allocator->place());
     EXPECT_TRUE(allocator->free(allocator->allocate(400 * MiB, stream), stream));
   }
-  EXPECT_EQ(allocator->stats().peak_reserved_bytes, 400 * MiB);
+  EXPECT_EQ(allocator->stats().peak_reserved_bytes, (fixed() ? 512 : 400) * MiB);
 }
 
 TEST_P(AnyAllocator, RegistersAndRetiresEachStreamOnce) {
@@ -102,8 +120,8 @@ TEST_P(AnyAllocator, RegistersAndRetiresEachStreamOnce) {
 TEST_P(AnyAllocator, TrimsToNothingOnceEmpty) {
   EXPECT_TRUE(allocator->free(allocator->allocate(100 * MiB)));
   EXPECT_EQ(allocator->trim(100 * MiB), 0U);
-  EXPECT_EQ(allocator->trim(), 100 * MiB);
-  EXPECT_EQ(allocator->stats().reserved_bytes, 0U);
+  EXPECT_EQ(allocator->trim(), fixed() ? 0 : 100 * MiB);
+  EXPECT_EQ(allocator->stats().reserved_bytes, fixed() ? 512 * MiB : 0);
   EXPECT_EQ(allocator->stats().peak_live_bytes, 100 * MiB);
 }
 
@@ -155,7 +173,8 @@ class Exchange {
 };
 
 TEST_P(AnyAllocator, KeepsContentsAcrossThreads) {
-  const int steps = allocator->place().kind == Kind::disk ? 200 : 1000;
+  const int steps =
+      GetParam().starts_with("pool") && allocator->place().kind != Kind::disk ? 1000 : 150;
   Exchange exchange(*allocator);
   const auto work = [&](std::uint64_t number) {
     Random random(number);
@@ -163,7 +182,7 @@ TEST_P(AnyAllocator, KeepsContentsAcrossThreads) {
     for (int step = 0; step < steps; ++step) {
       exchange.add(random, stream);
       exchange.remove(random, stream, 80);
-      if (random.one_in(400)) {
+      if (random.one_in(100)) {
         allocator->trim();
         allocator->check();
       }

@@ -67,6 +67,27 @@ def test_real_memory_has_its_contents_checked_and_matches_the_simulation(tenure,
     assert [r["min_capacity_bytes"] // MIB for r in results] == [160] * 4
 
 
+@pytest.mark.parametrize(
+    ("spec", "smallest"),
+    [
+        ("arena", 240),
+        ("arena(host, size=256m, page=64k)", 256),
+        ("arena(pool(shm), size=240m)", 240),
+        ("cache(host, limit=1g, per_size=4)", 160),
+        ("cache(arena(size=300m))", 300),
+        ("persistent(shm, alignment=4k, max_size=1g)", 240),
+        ("streams(host, per_stream=1g, limit=1g)", None),
+    ],
+)
+def test_every_policy_replays(tenure, holes, spec, smallest):
+    (result,) = tenure.replay(holes, "--allocator", spec)["results"]
+    assert result["fits"]
+    found = result["min_capacity_bytes"]
+    assert found == smallest * MIB if smallest else found >= 240 * MIB
+    tenure.replay(holes, "--allocator", spec, "--capacity", found)
+    tenure.replay(holes, "--allocator", spec, "--capacity", found - 2 * MIB, status=1)
+
+
 def test_reads_gzip_from_standard_input(tenure, example):
     piped = tenure.replay("-", "--allocator", "pool", stdin=example.read_bytes())
     assert piped["trace"]["allocations"] > 10_000

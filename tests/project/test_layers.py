@@ -27,6 +27,8 @@ PUBLIC = {
     "cache.hpp": "allocators/cache",
     "persistent.hpp": "allocators/persistent",
     "stream_arenas.hpp": "allocators/streams",
+    "persistent": "allocators/persistent",
+    "registry.hpp": "spec",
     "pool.hpp": "allocators/pool",
     "spec.hpp": "spec",
     "tenure.hpp": "spec",

@@ -52,6 +52,8 @@ TEST(Spec, PointsAtEachMistake) {
       {"pool(disk)", "column 6: 'disk' needs the key 'dir'"},
       {"pool(host(numa=x))", "'x' is not a whole number"},
       {"pool(file(path=/proc/self/exe))", "read-only"},
+      {"arena(host)", "'arena' needs the key 'size'"},
+      {"cache(per_size=many)", "'many' is not a whole number"},
       {"host", "did you mean 'pool(host)'?"},
       {"pool\x1b", "found '?'"},
   };

@@ -19,8 +19,13 @@ class Driver : public Api {
   int device_count() const noexcept { return device_count_; }
   bool usable() const noexcept;
 
+  // The driver's opaque types have other names here, which UBSan would take for a wrong signature.
   template <typename Signature, typename... Arguments>
-  Result result_of(const Function<Signature>& function, Arguments... arguments) const {
+#if defined(__clang__)
+  [[clang::no_sanitize("function")]]
+#endif
+  Result
+  result_of(const Function<Signature>& function, Arguments... arguments) const {
     require_usable();
     return function.address(arguments...);
   }

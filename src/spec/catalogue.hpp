@@ -1,0 +1,25 @@
+// Every name that a spec can use, with the function that opens it.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "tenure/spec.hpp"
+
+namespace tenure {
+
+struct SourceEntry {
+  std::string_view name;
+  std::shared_ptr<Source> (*open)(const Spec&);
+};
+
+struct PolicyEntry {
+  std::string_view name;
+  std::shared_ptr<Allocator> (*open)(const Spec&, std::shared_ptr<Source>);
+};
+
+std::span<const SourceEntry> known_sources() noexcept;
+std::span<const PolicyEntry> known_policies() noexcept;
+
+}  // namespace tenure
