@@ -100,14 +100,15 @@ void copy_staged(const Region& to, const Region& from, Stream stream) {
   }
 }
 
-// The default stream is each place's own, so a copy between two devices joins both.
+// Each device has its own default streams, so a copy between two devices joins both.
 void copy_queued(const View& to, const View& from, Stream stream) {
   const bool target_leads = to.place().kind == Kind::cuda ||
                             (to.place().kind == Kind::unified && from.place().kind != Kind::cuda);
   const Place place = target_leads ? to.place() : from.place();
   const Place other = target_leads ? from.place() : to.place();
   Device& device = *device_of(place);
-  const bool joins = other.index != place.index && device.is_default(stream);
+  const bool joins =
+      other.index != place.index && (device.is_default(stream) || device.is_per_thread(stream));
   if (joins) {
     Fence::record(other, stream).hold(place, stream);
   }

@@ -27,8 +27,14 @@ void wait_out(const Fence& fence, Place place) noexcept {
 }
 
 void wait_out(Place place) noexcept {
-  if (!succeeds([&] { synchronize(place); })) {
-    succeeds([&] { device_of(place)->synchronize_all(); });
+  const auto attempt = [&] {
+    if (Device* device = device_of(place)) {
+      place.host_accessible() || device->has_peers() ? device->synchronize_all()
+                                                     : device->synchronize();
+    }
+  };
+  if (!succeeds(attempt)) {
+    succeeds(attempt);
   }
 }
 

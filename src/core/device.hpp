@@ -37,6 +37,9 @@ class Device {
   // Also waits for every other device that this process has used.
   virtual void synchronize_all() = 0;
 
+  // Whether other devices were given access to this one's own memory.
+  virtual bool has_peers() const noexcept = 0;
+
   // Queue the work. The host or a device can address both regions, and they do not overlap.
   virtual void copy(const Region& to, const Region& from, Stream stream) = 0;
   virtual void fill(const Region& target, std::uint8_t value, Stream stream) = 0;
@@ -54,6 +57,6 @@ void provide_devices(Device& (*find)(int index)) noexcept;
 // For those who must not throw, before memory goes: waits by whatever means still work. A device
 // that cannot be waited for at all has failed, or is gone, and runs nothing more.
 void wait_out(const Fence& fence, Place place) noexcept;
-void wait_out(Place place) noexcept;
+void wait_out(Place place) noexcept;  // for every device that can reach it
 
 }  // namespace tenure

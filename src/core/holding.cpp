@@ -7,6 +7,22 @@
 #include "core/device.hpp"
 
 namespace tenure {
+namespace {
+
+using Locks = std::array<Lock, 31>;
+
+// Storages can be very many, and fork takes every lock, so they share a few. None is held while
+// another is taken, and they are never destroyed, since static objects may hold storages.
+Locks& shared_locks() noexcept {
+  alignas(Locks) static std::array<std::byte, sizeof(Locks)> room;
+  static auto* const locks = new (room.data()) Locks;
+  return *locks;
+}
+
+// Made as the library loads: a fork in the middle of that would leave the child stuck.
+[[maybe_unused]] const Locks& locks_at_load = shared_locks();
+
+}  // namespace
 
 Holding::~Holding() {
   for (const Work& work : work_) {
@@ -17,13 +33,9 @@ Holding::~Holding() {
   }
 }
 
-// Storages can be very many, and fork takes every lock, so they share a few. None is held while
-// another is taken, and they are never destroyed, since static objects may hold storages.
 Lock& Holding::lock() const noexcept {
-  using Locks = std::array<Lock, 31>;
-  alignas(Locks) static std::array<std::byte, sizeof(Locks)> room;
-  static auto* const locks = new (room.data()) Locks;
-  return (*locks)[reinterpret_cast<std::uintptr_t>(this) / alignof(Holding) % locks->size()];
+  Locks& locks = shared_locks();
+  return locks[reinterpret_cast<std::uintptr_t>(this) / alignof(Holding) % locks.size()];
 }
 
 void Holding::keep_until(const Fence& fence, Place place) {

@@ -70,6 +70,9 @@ class AddressSpace {
   Entries entries_;
 };
 
+// Made as the library loads: a fork in the middle of that would leave the child stuck.
+[[maybe_unused]] const AddressSpace& space_at_load = AddressSpace::instance();
+
 struct Lease {
   ~Lease() {
     if (address) {

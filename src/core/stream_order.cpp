@@ -131,6 +131,17 @@ void StreamOrder::before_use(Stream stream) {
   }
 }
 
+void StreamOrder::finish_frees() {
+  for (; !freers_.empty(); freers_.pop_back()) {
+    const Freer& entry = freers_.back();
+    (entry.unrecorded ? device_->record(entry.stream) : entry.fence).synchronize();
+  }
+  if (lost_track_) {
+    everything_.synchronize();
+    lost_track_ = false;
+  }
+}
+
 void StreamOrder::wait_for_frees() noexcept {
   for (const Freer& entry : freers_) {
     wait_out(entry.unrecorded ? fence_at_free(entry.stream) : entry.fence, place_);

@@ -40,7 +40,9 @@ class StreamOrder {
   void note_free(Stream stream) noexcept;
   void before_use(Stream stream);
 
-  // The host waits for all that was noted. It comes before anything is unmapped or released.
+  // The host waits for all that was noted. One of these comes before anything is unmapped or
+  // released. The first throws if it cannot, as while one of those streams is capturing.
+  void finish_frees();
   void wait_for_frees() noexcept;
 
   // Where none can be recorded, it is one that passes only by waiting for every device.

@@ -58,6 +58,10 @@ void Mapping::prefer_huge_pages() const noexcept {
   ::madvise(at(0), size_, MADV_HUGEPAGE);
 }
 
+void Mapping::keep_from_children() const noexcept {
+  ::madvise(at(0), size_, MADV_DONTFORK);
+}
+
 bool Mapping::try_allow_access(std::size_t offset, std::size_t size) const {
   return succeeded(::mprotect(at(offset), size, PROT_READ | PROT_WRITE) == 0, "mprotect");
 }

@@ -44,6 +44,9 @@ class Mapping {
   // A hint, which kernels without transparent huge pages ignore.
   void prefer_huge_pages() const noexcept;
 
+  // A forked child finds nothing mapped here.
+  void keep_from_children() const noexcept;
+
   bool try_allow_access(std::size_t offset, std::size_t size) const;
 
   // May fail when the process has no mappings to spare, which only loses the fault on a stray use.

@@ -25,7 +25,16 @@ __global__ void compare_words(const std::uint32_t* words, std::size_t size, std:
   }
 }
 
+__global__ void spin(long long cycles) {
+  for (const long long start = clock64(); clock64() - start < cycles;) {
+  }
+}
+
 }  // namespace
+
+void delay(cudaStream_t stream) {
+  spin<<<1, 1, 0, stream>>>(1'500'000);
+}
 
 void write_pattern(void* memory, std::size_t size, std::uint32_t seed, cudaStream_t stream) {
   write_words<<<blocks, threads, 0, stream>>>(static_cast<std::uint32_t*>(memory), size / 4, seed);

@@ -42,6 +42,7 @@ void check_stitched_views(cudaStream_t first, cudaStream_t second) {
     live.emplace_back(std::move(buffer), seed);
     if (live.size() > 24) {
       const auto [old, old_seed] = random.remove_one(live);
+      delay(reinterpret_cast<cudaStream_t>(old.stream().handle));
       count_differences(old.pointer(), old.size(), old_seed,
                         reinterpret_cast<unsigned*>(wrong.address()),
                         reinterpret_cast<cudaStream_t>(old.stream().handle));

@@ -134,7 +134,7 @@ std::vector<PageRun> PageSupply::free_runs(std::span<const PageRun> except) cons
   return subtract(runs, cuts);
 }
 
-void PageSupply::release_from(std::vector<PageRun> runs, std::size_t pages) noexcept {
+void PageSupply::release_from(std::vector<PageRun> runs, std::size_t pages) {
   auto first = runs.end();
   while (first != runs.begin() && pages != 0) {
     --first;
@@ -144,7 +144,7 @@ void PageSupply::release_from(std::vector<PageRun> runs, std::size_t pages) noex
   }
   const std::span<const PageRun> chosen(first, runs.end());
   if (!chosen.empty()) {
-    order_.wait_for_frees();
+    order_.finish_frees();
   }
   views_.drop_touching(chosen);
   for (const PageRun run : chosen) {

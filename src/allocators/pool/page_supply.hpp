@@ -45,7 +45,7 @@ class PageSupply {
   std::size_t room() const;
   void find_missing(std::span<const PageRun> needed);
   std::vector<PageRun> free_runs(std::span<const PageRun> except) const;
-  void release_from(std::vector<PageRun> runs, std::size_t pages) noexcept;
+  void release_from(std::vector<PageRun> runs, std::size_t pages);
 
   Source& source_;
   const RangeAllocator& ranges_;

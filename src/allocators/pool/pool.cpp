@@ -99,6 +99,9 @@ class Pool::State {
   }
 
   std::size_t trim(std::size_t keep) {
+    if (fork_depth() > last_fork_depth_) {
+      return 0;  // the memory is the parent's
+    }
     const std::lock_guard guard(lock_);
     const std::size_t before = backing_->reserved();
     if (before > keep) {

@@ -53,7 +53,7 @@ class StorageBacking final : public Backing {
         break;
       }
       const Range range = ranges_.range(span);
-      order_.wait_for_frees();
+      order_.finish_frees();
       ranges_.remove_span(span);
       poison_.lift(range.offset, range.size);
       storages_.erase(range.offset);

@@ -101,7 +101,7 @@ void ViewCache::drop_touching(std::span<const PageRun> sorted) noexcept {
 }
 
 // A scan, which costs less than the driver calls that follow it.
-bool ViewCache::drop_coldest() noexcept {
+bool ViewCache::drop_coldest() {
   KeptView* coldest = nullptr;
   for (const std::unique_ptr<KeptView>& view : slots_) {
     if (view && view->idle() && (coldest == nullptr || view->last_use < coldest->last_use)) {
@@ -109,6 +109,7 @@ bool ViewCache::drop_coldest() noexcept {
     }
   }
   if (coldest != nullptr) {
+    order_.finish_frees();  // queued work may still use its address
     drop(*coldest);
   }
   return coldest != nullptr;
@@ -116,7 +117,6 @@ bool ViewCache::drop_coldest() noexcept {
 
 void ViewCache::drop(KeptView& view) noexcept {
   const std::size_t pages = count_pages(view.runs);
-  order_.wait_for_frees();  // queued work may still use this address
   pages_.poison().lift(view.address, pages_.bytes(pages));
   pages_.memory().unmap_view(view.address, pages);
   mapped_pages_ -= pages;

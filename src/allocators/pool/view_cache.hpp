@@ -49,7 +49,8 @@ class ViewCache {
   // The pages must be committed. Null if the source has no addresses or mappings left.
   KeptView* try_make(std::span<const PageRun> runs);
 
-  // Drops the idle views that map any of these runs, which are sorted and do not overlap.
+  // Drops the idle views that map any of these runs, which are sorted and do not overlap. Here
+  // and in the destructor, the caller has waited for the work on freed blocks.
   void drop_touching(std::span<const PageRun> sorted) noexcept;
 
   std::size_t size() const noexcept { return by_hash_.size(); }
@@ -63,7 +64,7 @@ class ViewCache {
   }
 
  private:
-  bool drop_coldest() noexcept;
+  bool drop_coldest();
   void drop(KeptView& view) noexcept;
 
   const PageTable& pages_;

@@ -18,6 +18,7 @@ using RawEvent = struct OpaqueEvent*;
 
 inline constexpr Result success = 0;
 inline constexpr Result error_out_of_memory = 2;
+inline constexpr Result error_not_initialized = 3;
 inline constexpr Result error_deinitialized = 4;
 inline constexpr Result error_not_ready = 600;
 inline constexpr Result error_peer_access_already_enabled = 704;
@@ -26,9 +27,11 @@ inline constexpr Result error_capture_implicit = 906;
 
 inline constexpr int attribute_unified_addressing = 41;
 inline constexpr int attribute_managed_memory = 83;
+inline constexpr int attribute_concurrent_managed_access = 89;
 inline constexpr int attribute_host_pointer_for_registered = 91;
 inline constexpr int attribute_host_register = 99;
 inline constexpr int attribute_virtual_memory = 102;
+inline constexpr int attribute_rdma_with_virtual_memory = 110;
 
 inline constexpr std::uint64_t stream_legacy = 1;
 inline constexpr std::uint64_t stream_per_thread = 2;
@@ -53,7 +56,9 @@ struct AllocationProperties {
   int handle_types = 0;
   MemoryLocation location;
   void* win32_metadata = nullptr;
-  std::array<unsigned char, 8> flags{};
+  unsigned char compression = 0;
+  unsigned char rdma_capable = 0;
+  std::array<unsigned char, 6> reserved{};
 };
 
 struct Access {

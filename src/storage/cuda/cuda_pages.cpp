@@ -8,15 +8,21 @@
 namespace tenure::cuda {
 namespace {
 
-AllocationProperties properties_of(const Gpu& gpu) noexcept {
-  return {.location = {.id = gpu.index()}};
+// A plain allocation can always be registered for RDMA; a page only if it asks.
+AllocationProperties properties_of(const Gpu& gpu) {
+  return {.location = {.id = gpu.index()},
+          .rdma_capable = gpu.has(attribute_rdma_with_virtual_memory)};
 }
 
 class CudaPages final : public PageDriver {
  public:
   CudaPages(const Gpu& gpu, std::size_t page_size, const std::vector<int>& peers,
             std::shared_ptr<Meter> meter)
-      : gpu_(gpu), driver_(gpu.driver()), page_size_(page_size), meter_(std::move(meter)) {
+      : gpu_(gpu),
+        driver_(gpu.driver()),
+        page_size_(page_size),
+        meter_(std::move(meter)),
+        properties_(properties_of(gpu)) {
     access_.push_back({.location = {.id = gpu.index()}});
     for (const int peer : peers) {
       access_.push_back({.location = {.id = peer}});
@@ -36,9 +42,8 @@ class CudaPages final : public PageDriver {
   }
 
   std::optional<Handle> try_create() override {
-    const AllocationProperties properties = properties_of(gpu_);
     cuda::Handle handle = 0;
-    const bool made = attempt(driver_.cuMemCreate, &handle, page_size_, &properties, 0ULL);
+    const bool made = attempt(driver_.cuMemCreate, &handle, page_size_, &properties_, 0ULL);
     return made ? std::optional<Handle>(handle) : std::nullopt;
   }
 
@@ -72,6 +77,7 @@ class CudaPages final : public PageDriver {
   const Driver& driver_;
   std::size_t page_size_;
   std::shared_ptr<Meter> meter_;
+  AllocationProperties properties_;
   std::vector<Access> access_;
 };
 

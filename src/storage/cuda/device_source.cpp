@@ -12,12 +12,12 @@ namespace tenure::cuda {
 namespace {
 
 struct DeviceAllocation {
-  DeviceAllocation(Gpu& device, std::shared_ptr<Meter> meter, bool is_shared)
-      : gpu(device), charge(std::move(meter)), shared(is_shared) {}
+  DeviceAllocation(Gpu& device, std::shared_ptr<Meter> meter, Place where)
+      : gpu(device), charge(std::move(meter)), place(where) {}
 
   ~DeviceAllocation() {
     if (pointer != 0) {
-      gpu.drain(shared);  // cuda.h does not promise that freeing waits
+      wait_out(place);  // cuda.h does not promise that freeing waits
       const DriverCall call(charge.meter());
       gpu.undo(gpu.driver().cuMemFree_v2, pointer);
     }
@@ -25,12 +25,12 @@ struct DeviceAllocation {
 
   Gpu& gpu;
   Charge charge;
-  bool shared;
+  Place place;
   Pointer pointer = 0;
 };
 
 // Returns the devices that may now address this one's plain allocations.
-std::vector<int> enable_peers(const Gpu& gpu) {
+std::vector<int> enable_peers(Gpu& gpu) {
   const Driver& driver = gpu.driver();
   std::vector<int> peers;
   for (int index = 0; index < driver.device_count(); ++index) {
@@ -39,6 +39,7 @@ std::vector<int> enable_peers(const Gpu& gpu) {
       driver.call_unless(error_peer_access_already_enabled, driver.cuCtxEnablePeerAccess,
                          gpu.context(), 0U);
       peers.push_back(index);
+      gpu.note_peers();
     }
   }
   return peers;
@@ -50,7 +51,6 @@ class DeviceSource final : public Source {
                const std::vector<int>& peers)
       : Source({{kind, gpu.index()}, page_size, page_size != 0}, capacity),
         gpu_(gpu),
-        shared_(kind == Kind::unified || !peers.empty()),
         pages_(page_size != 0 ? make_page_driver(gpu, page_size, peers, shared_meter()) : nullptr) {
     gpu.context();  // now, and not under some allocator's lock
   }
@@ -60,7 +60,7 @@ class DeviceSource final : public Source {
   }
 
   std::optional<Storage> try_allocate(std::size_t size) override {
-    auto allocation = std::make_shared<DeviceAllocation>(gpu_, shared_meter(), shared_);
+    auto allocation = std::make_shared<DeviceAllocation>(gpu_, shared_meter(), place());
     if (size != 0 && !(allocation->charge.try_add(size) && try_get(allocation->pointer, size))) {
       return std::nullopt;
     }
@@ -88,7 +88,6 @@ class DeviceSource final : public Source {
   }
 
   Gpu& gpu_;
-  bool shared_;
   std::shared_ptr<PageDriver> pages_;
 };
 
@@ -107,8 +106,9 @@ std::shared_ptr<Source> cuda_source(CudaOptions options) {
 
 std::shared_ptr<Source> unified_source(CudaOptions options) {
   cuda::Gpu& gpu = cuda::Gpu::at(options.device);
-  if (!gpu.has(cuda::attribute_managed_memory)) {
-    throw Error(ErrorCode::invalid_configuration, gpu.name() + " has no unified memory");
+  if (!gpu.has_unified_memory()) {
+    throw Error(ErrorCode::invalid_configuration,
+                gpu.name() + " has no unified memory that the host can use while kernels run");
   }
   // Its pages move to the host when the device is full.
   const std::size_t capacity = options.capacity.value_or(gpu.total_memory() + machine_memory());

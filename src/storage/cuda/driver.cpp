@@ -11,6 +11,10 @@
 namespace tenure::cuda {
 namespace {
 
+constexpr const char* fork_refusal =
+    "CUDA cannot be used in the forked child of a process that used it; start the child with exec "
+    "or spawn";
+
 std::atomic<bool> exiting{false};
 
 template <typename Signature>
@@ -34,7 +38,10 @@ Driver::Driver() : fork_depth_(fork_depth()) {
 #define TENURE_CUDA_RESOLVE(name, parameters) resolve(*library, name);
   TENURE_CUDA_FUNCTIONS(TENURE_CUDA_RESOLVE)
 #undef TENURE_CUDA_RESOLVE
-  call(cuInit, 0U);
+  // Some other library may have started CUDA in the parent.
+  if (!call_unless(fork_depth_ != 0 ? error_not_initialized : success, cuInit, 0U)) {
+    throw Error(ErrorCode::not_accessible, fork_refusal);
+  }
   call(cuDeviceGetCount, &device_count_);
 }
 
@@ -59,11 +66,9 @@ bool Driver::usable() const noexcept {
 
 void Driver::require_usable() const {
   if (!usable()) [[unlikely]] {
-    throw Error(ErrorCode::not_accessible,
-                fork_depth() != fork_depth_
-                    ? "CUDA cannot be used in the forked child of a process that used it; start "
-                      "the child with exec or spawn"
-                    : "CUDA cannot be used while the process exits");
+    throw Error(ErrorCode::not_accessible, fork_depth() != fork_depth_
+                                               ? fork_refusal
+                                               : "CUDA cannot be used while the process exits");
   }
 }
 

@@ -104,6 +104,11 @@ std::optional<int> Gpu::numa_node(const std::string& sysfs) const {
   return known ? node_of_pci_device(id.data(), sysfs) : std::nullopt;
 }
 
+// Without concurrent access, the host faults on any managed byte while any kernel is running.
+bool Gpu::has_unified_memory() const {
+  return has(attribute_managed_memory) && has(attribute_concurrent_managed_access);
+}
+
 bool Gpu::can_access(const Gpu& other) const {
   int can = 0;
   driver_->call(driver_->cuDeviceCanAccessPeer, &can, handle(), other.handle());
@@ -129,13 +134,6 @@ std::size_t Gpu::free_memory() const {
   const Scope scope = enter();
   driver_->call(driver_->cuMemGetInfo_v2, &free, &total);
   return free;
-}
-
-void Gpu::drain(bool shared) noexcept {
-  if (driver_->usable() && (shared || !succeeds([&] { synchronize(); })) &&
-      !succeeds([&] { synchronize_all(); })) {
-    succeeds([&] { synchronize_all(); });
-  }
 }
 
 // This and the next two need a current context.
@@ -209,7 +207,9 @@ void Gpu::synchronize_all() {
 void Gpu::copy(const Region& to, const Region& from, Stream stream) {
   const Scope scope = enter();
   if (to.place.kind == Kind::cuda && from.place.kind == Kind::cuda && to.place != from.place) {
-    // This works whether or not either device was granted the other's memory.
+    // This works whether or not either device was granted the other's memory, but a graph
+    // cannot hold it.
+    refuse_capture(stream, "copy between devices on");
     driver_->call(driver_->cuMemcpyPeerAsync, to.address, at(to.place.index).context(),
                   from.address, at(from.place.index).context(), to.size, raw(stream));
   } else {
@@ -233,7 +233,7 @@ std::vector<CudaDeviceInfo> cuda_devices() {
     device = {.name = gpu.name(),
               .memory = gpu.total_memory(),
               .virtual_memory = gpu.has(cuda::attribute_virtual_memory),
-              .unified_memory = gpu.has(cuda::attribute_managed_memory),
+              .unified_memory = gpu.has_unified_memory(),
               .numa_node = gpu.numa_node()};
   }
   return devices;

@@ -26,6 +26,7 @@ class Gpu final : public Device {
   std::size_t total_memory() const;
   std::string name() const;
   std::optional<int> numa_node(const std::string& sysfs = "/sys") const;
+  bool has_unified_memory() const;
   bool can_access(const Gpu& other) const;
 
   Context context() const;
@@ -45,8 +46,8 @@ class Gpu final : public Device {
     }
   }
 
-  // Before memory is freed. `shared` says that other devices can reach it too.
-  void drain(bool shared) noexcept;
+  void note_peers() noexcept { has_peers_.store(true, std::memory_order_relaxed); }
+  bool has_peers() const noexcept override { return has_peers_.load(std::memory_order_relaxed); }
 
   std::optional<std::uint64_t> identify(Stream stream) override;
   bool is_default(Stream stream) const noexcept override { return stream.handle <= stream_legacy; }
@@ -71,6 +72,7 @@ class Gpu final : public Device {
   const Driver* driver_ = nullptr;
   int index_ = 0;
   mutable std::atomic<Context> context_{nullptr};
+  std::atomic<bool> has_peers_{false};
 };
 
 }  // namespace tenure::cuda

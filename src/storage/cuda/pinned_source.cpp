@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.hpp"
 #include "core/charge.hpp"
+#include "os/lock.hpp"
 #include "os/mapping.hpp"
 #include "os/numa.hpp"
 #include "storage/cuda/gpu.hpp"
@@ -14,7 +15,7 @@ namespace tenure::cuda {
 namespace {
 
 // A driver may take a flag for a small size and refuse it for a large one, so each allocation goes
-// down this list. With unified addressing, memory is portable and mapped whatever the flags say.
+// down this list. Only the driver's own allocations are portable without the flag.
 constexpr std::array<unsigned, 3> pinning_flags{host_portable | host_device_map, host_portable, 0};
 
 class PinnedMemory {
@@ -23,10 +24,13 @@ class PinnedMemory {
 
   ~PinnedMemory() {
     if (pointer_ != nullptr) {
-      gpu_.drain(true);
+      wait_out({Kind::pinned, gpu_.index()});
       const DriverCall call(charge_.meter());
       gpu_.undo(mapping_ ? gpu_.driver().cuMemHostUnregister : gpu_.driver().cuMemFreeHost,
                 pointer_);
+    }
+    if (mapping_ && fork_depth() != fork_depth_) {
+      mapping_->release();  // the child never had it, and may have put something else there
     }
   }
 
@@ -41,11 +45,13 @@ class PinnedMemory {
       return false;
     }
     mapping->prefer_huge_pages();
+    mapping->keep_from_children();  // copy-on-write would part the host's pages from the device's
     if (node && place_on_node(mapping->address(), size, *node, NumaPolicy::prefer) != 0) {
       notes_.push_back("the kernel would not place it on NUMA node " + std::to_string(*node));
     }
     void* pointer = reinterpret_cast<void*>(mapping->address());
-    if (try_each_flag(gpu_.driver().cuMemHostRegister_v2, pointer, size) != success) {
+    if (try_each_flag(gpu_.driver().cuMemHostRegister_v2, pointer, size,
+                      std::span(pinning_flags).first(2)) != success) {
       return false;
     }
     mapping_.emplace(std::move(*mapping));
@@ -55,9 +61,9 @@ class PinnedMemory {
 
   bool try_allocate(std::size_t size) {
     const Driver& driver = gpu_.driver();
-    notes_ = {"the driver allocated it, on a NUMA node of its own choice"};
+    notes_.emplace_back("the driver allocated it, on a NUMA node of its own choice");
     void* pointer = nullptr;
-    const Result result = try_each_flag(driver.cuMemHostAlloc, &pointer, size);
+    const Result result = try_each_flag(driver.cuMemHostAlloc, &pointer, size, pinning_flags);
     if (result != success && result != error_out_of_memory) {
       driver.fail(driver.cuMemHostAlloc.name, result);
     }
@@ -67,15 +73,17 @@ class PinnedMemory {
 
  private:
   template <typename Signature, typename Target>
-  Result try_each_flag(const Function<Signature>& function, Target target, std::size_t size) {
+  Result try_each_flag(const Function<Signature>& function, Target target, std::size_t size,
+                       std::span<const unsigned> choices) {
     const Scope scope = gpu_.enter();
     Result result = success;
-    for (const unsigned flags : pinning_flags) {
+    for (const unsigned flags : choices) {
       const DriverCall call(charge_.meter());
       result = gpu_.driver().result_of(function, target, size, flags);
       if (result == success) {
         break;
       }
+      notes_.push_back(std::string(function.name) + " refused the flags " + std::to_string(flags));
     }
     return result;
   }
@@ -83,6 +91,7 @@ class PinnedMemory {
   Gpu& gpu_;
   Charge charge_;
   std::optional<Mapping> mapping_;
+  std::uint32_t fork_depth_ = fork_depth();
   void* pointer_ = nullptr;
   std::vector<std::string> notes_;
 };

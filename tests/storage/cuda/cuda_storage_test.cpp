@@ -69,12 +69,35 @@ TEST(CudaStorage, CopiesBetweenDevicesOnTheirDefaultStreams) {
   NEEDS_TWO_DEVICES();
   Pool first(cuda_source());
   Pool second(cuda_source({.device = 1}));
-  const Buffer from(first, 100);
-  const Buffer to(second, 100);
-  fill(from.region(), 'a');
-  copy(to.region(), from.region());
-  fill(from.region(), 'b');
-  EXPECT_EQ(contents(to.region()), std::string(100, 'a'));
+  for (const Stream stream : {Stream{}, Stream{cuda::stream_per_thread}}) {
+    const Buffer from(first, 100, stream);
+    const Buffer to(second, 100, stream);
+    fill(from.region(), 'a', stream);
+    copy(to.region(), from.region(), stream);
+    fill(from.region(), 'b', stream);
+    EXPECT_EQ(contents(to.region(), stream), std::string(100, 'a'));
+  }
+}
+
+TEST(CudaStorage, WaitsForEveryDeviceBeforePinnedMemoryIsUsedAgain) {
+  NEEDS_TWO_DEVICES();
+  const TestStream stream({Kind::cuda, 1});
+  const Storage device = cuda_source({.device = 1})->allocate(100);
+  const std::shared_ptr<Source> parts = view_source(pinned_source()->allocate(100));
+  {
+    const Storage part = parts->allocate(100);
+    fill(part, 'a');
+    copy(device, part.region(), stream);
+  }
+  fill(parts->allocate(100), 'b');
+  EXPECT_EQ(contents(device, stream), std::string(100, 'a'));
+}
+
+TEST(CudaStorage, RefusesUnifiedMemoryThatTheHostCouldFaultOn) {
+  NEEDS_STAND_IN();
+  STAND_IN(set_attribute)(0, cuda::attribute_concurrent_managed_access, 0);
+  EXPECT_THAT([] { unified_source(); },
+              fails_with(ErrorCode::invalid_configuration, "kernels run"));
 }
 
 TEST(CudaStorage, LetsPeersAddressPlainAndMappedMemory) {
@@ -129,6 +152,7 @@ TEST(PinnedStorage, FallsBackForTheOneAllocationThatAFlagIsRefusedFor) {
     STAND_IN(reset_counts)();
     const Storage storage = source->allocate(size);
     EXPECT_EQ(STAND_IN(calls_to)("cuMemHostRegister_v2"), calls);
+    EXPECT_EQ(storage.notes().size(), calls - 1);
     EXPECT_EQ(STAND_IN(live)(STAND_IN_REGISTRATIONS), 1U);
   }
   STAND_IN(refuse_pinning)(0, 0, cuda::error_out_of_memory);

@@ -153,6 +153,20 @@ TEST(PoolOnCuda, LeavesACaptureWhole) {
   EXPECT_EQ(CU(cuGraphDestroy)(graph), 0);
 }
 
+TEST(PoolOnCuda, RefusesToTrimWhatItCannotWaitForDuringACapture) {
+  const TestStream stream;
+  Pool pool(cuda_source());
+  pool.register_stream(stream);
+  fill(Buffer(pool, MiB, stream).region(), 1, stream);
+  const CurrentDevice device(0);
+  ASSERT_EQ(CU(cuStreamBeginCapture_v2)(stream.raw(), {}), 0);
+  EXPECT_THAT([&] { pool.trim(); }, fails_with(ErrorCode::operation_failed, "being captured"));
+  stand_in::CUgraph graph = nullptr;
+  ASSERT_EQ(CU(cuStreamEndCapture)(stream.raw(), &graph), 0);
+  EXPECT_EQ(CU(cuGraphDestroy)(graph), 0);
+  EXPECT_EQ(pool.trim(), 2 * MiB);
+}
+
 TEST(PoolOnPinned, KeepsABlockFromTheHostWhileACopyReadsIt) {
   const TestStream stream;
   const Storage device = cuda_source()->allocate(MiB);
