@@ -204,6 +204,7 @@ int main(int argc, char** argv) {
   add<ThroughCpp>("pool(sim)", "pool(sim)");
   add<ThroughC>("pool(host) from C", "pool(host)");
   add<TypedArena>("Arena");
+  add<ThroughCpp>("arena(host)", "arena(host, size=6GiB, page=256)");
   // These are made for sizes that repeat.
   add<ThroughCpp>("cache(host)", "cache(host)", false);
   add<TypedPersistent>("PersistentPool", "", false);

@@ -28,6 +28,8 @@ TARGETS = [
 TARGETS += [
     ("Arena", "churn 1k", "tcmalloc", 0.65),
     ("Arena", "churn 100k", "tcmalloc", 0.9),
+    ("arena(host)", "churn 1k", "tcmalloc", 0.65),
+    ("arena(host)", "churn 100k", "tcmalloc", 0.9),
     ("cache(host)", "hot", "glibc", 1.0),
     ("PersistentPool", "hot", "glibc", 1.0),
     ("persistent(host)", "hot", "glibc", 1.0),

@@ -42,6 +42,7 @@ class TENURE_API ArenaBuffer {
 
   // Leaves it empty.
   void reset() noexcept {
+    __builtin_prefetch(&shared_);  // often on the next cache line
     if (state_ != nullptr) {
       drop();
     }
