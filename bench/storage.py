@@ -85,7 +85,7 @@ def measure_round(best: Speeds, program: Path, file: Path, fio_first: bool) -> N
 
 
 def print_report(best: Speeds) -> None:
-    print(f"{'MiB per second':<34}{'tenure':>8}{'peer':>8}")
+    print(f"\n{'MiB per second':<34}{'tenure':>8}{'peer':>8}")
     for workload, row in best.items():
         peer, least = ("fio", DISK_TARGET) if "fio" in row else ("memcpy", HOST_TARGET)
         ratio = row["tenure"] / row[peer]
