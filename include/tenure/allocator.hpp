@@ -77,8 +77,9 @@ class TENURE_API Allocator {
   virtual Place place() const noexcept = 0;
   virtual std::string name() const = 0;
 
-  // The most that can ever be live at once, and so the bound on any one request.
+  // The most that can ever be live at once, and in one block.
   virtual std::size_t capacity() const noexcept = 0;
+  virtual std::size_t largest_request() const noexcept { return capacity(); }
 
   virtual Stats stats() const = 0;
 

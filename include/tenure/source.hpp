@@ -35,6 +35,9 @@ class TENURE_API Source {
 
   virtual std::string name() const;
 
+  // No larger storage can ever be made.
+  virtual std::size_t largest_request() const noexcept { return meter_->capacity(); }
+
   // The bytes that it could still supply, as far as it can tell.
   virtual std::size_t available() const;
 

@@ -32,6 +32,7 @@ class AllocatorSource final : public Source {
 
   std::string name() const override { return allocator_->name(); }
   std::uint64_t driver_calls() const override { return allocator_->stats().driver_calls; }
+  std::size_t largest_request() const noexcept override { return allocator_->largest_request(); }
   void flush() override { allocator_->trim(); }
 
   std::optional<Storage> try_allocate(std::size_t size) override {

@@ -22,7 +22,7 @@ Storage Source::allocate(std::size_t size) {
   if (std::optional<Storage> storage = try_allocate(size)) {
     return std::move(*storage);
   }
-  throw OutOfMemory(size > meter_->capacity() ? ErrorCode::too_large : ErrorCode::out_of_memory,
+  throw OutOfMemory(size > largest_request() ? ErrorCode::too_large : ErrorCode::out_of_memory,
                     name() + " cannot supply " + format_size(size) + ": " +
                         format_size(meter_->used()) + " of its " + format_size(meter_->capacity()) +
                         " are in use");

@@ -148,6 +148,7 @@ std::size_t Arena::free_pages() const {
 }
 
 std::size_t Arena::largest_free_run() const {
+  state_->collect();
   return state_->largest_free_run();
 }
 

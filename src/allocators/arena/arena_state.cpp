@@ -164,6 +164,11 @@ std::size_t ArenaState::free_bytes() const {
   return capacity_ - taken_;
 }
 
+void ArenaState::collect() {
+  const std::lock_guard guard(lock_);
+  busy_.collect();
+}
+
 std::size_t ArenaState::largest_free_run() const {
   const std::lock_guard guard(lock_);
   std::uint64_t largest = ranges_.range(RangeAllocator::tail).size;

@@ -36,6 +36,7 @@ class ArenaState final : public Allocator {
   std::size_t page_size() const noexcept { return page_size_; }
   std::size_t free_bytes() const;
   std::size_t largest_free_run() const;
+  void collect();  // takes back the freed runs whose work is done
 
   Block try_allocate(std::size_t size, Stream stream) override;
   bool free(Block block, Stream stream) noexcept override;

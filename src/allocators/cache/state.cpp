@@ -63,7 +63,7 @@ Block Cache::State::allocate_slowly(std::size_t size, CacheRequest request, Stre
     throw Error(ErrorCode::not_accessible,
                 name() + " belongs to the parent process: open a new allocator after fork");
   }
-  if (size > capacity(request.host_accessible)) {
+  if (size > largest_request(request.host_accessible)) {
     const std::lock_guard guard(lock_);
     ++ledger_.totals().failed_allocations;
     return {};
@@ -240,6 +240,10 @@ std::string Cache::State::name() const {
   return "cache(" + sources_.others->name() + (two ? ", " + source(true).name() : "") + ")";
 }
 
+std::size_t Cache::State::largest_request(bool host_accessible) const noexcept {
+  return std::min(source(host_accessible).largest_request(), cache::max_request);
+}
+
 std::size_t Cache::State::capacity(bool host_accessible) const noexcept {
   return std::min(source(host_accessible).meter().capacity(), cache::max_request);
 }
@@ -266,7 +270,7 @@ void Cache::State::check() const {
 }
 
 OutOfMemory Cache::State::out_of_memory(std::size_t size, bool host_accessible) const {
-  const std::size_t most = capacity(host_accessible);
+  const std::size_t most = largest_request(host_accessible);
   std::unique_lock guard(lock_);
   const bool known = size <= most && refusal_.key == make_key(size, host_accessible);
   const Refusal refusal = known ? refusal_ : Refusal{};
@@ -277,7 +281,7 @@ OutOfMemory Cache::State::out_of_memory(std::size_t size, bool host_accessible) 
   }
   const ErrorCode code = size > most ? ErrorCode::too_large : ErrorCode::out_of_memory;
   std::ostringstream text;
-  text << code << ": " << name() << " cannot allocate " << format_size(size) << ". The capacity of "
+  text << code << ": " << name() << " cannot allocate " << format_size(size) << ". The most from "
        << source(host_accessible).name() << " is " << format_size(most) << ", and "
        << format_size(live) << " are live";
   if (known) {

@@ -65,6 +65,7 @@ class Cache::State {
 
   Place device() const noexcept { return device_; }
   std::string name() const;
+  std::size_t largest_request(bool host_accessible) const noexcept;
   std::size_t capacity(bool host_accessible) const noexcept;
   std::size_t cached_buffers(std::size_t size, bool host_accessible) const;
   CacheStats stats() const;

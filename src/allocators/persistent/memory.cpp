@@ -94,9 +94,10 @@ Region State::resolve(const Binding& binding) {
   return map(find(binding), guard).subregion(binding.offset(), binding.size());
 }
 
-void State::settle() noexcept {
-  if (std::exchange(unsettled_, false)) {
-    succeeds([&] { device_of(source_->place())->synchronize_all(); });
+void State::settle() {
+  if (unsettled_) {
+    device_of(source_->place())->synchronize_all();
+    unsettled_ = false;
   }
 }
 
@@ -106,7 +107,7 @@ void State::discard(Slot& slot) noexcept {
     --report_.unmapped_slices;
     report_.usage.bytes_reserved -= slot.size_class->padded;
   } else {
-    settle();
+    succeeds([&] { settle(); });
     order_.wait_for_frees();
     for (; !slot.fences.empty(); slot.fences.pop_back()) {
       wait_out(slot.fences.back(), source_->place());
@@ -136,6 +137,10 @@ std::size_t State::cleanup(std::size_t keep) {
   const std::size_t before = report_.usage.bytes_reserved;
   if (capture_.is_open() || (keep != 0 && before <= keep)) {
     return 0;
+  }
+  if (!is_forked()) {  // these throw where `discard` could only go on without its wait
+    order_.finish_frees();
+    settle();
   }
   release_free_slices(keep);
   source_->flush();

@@ -28,6 +28,7 @@ class PersistentAllocator final : public Allocator {
 
   Place place() const noexcept override { return state_->source().place(); }
   std::string name() const override { return state_->name(); }
+  std::size_t largest_request() const noexcept override { return state_->max_size(); }
   std::size_t capacity() const noexcept override { return state_->source().meter().capacity(); }
   Stats stats() const override { return state_->stats(); }
   std::vector<NamedStat> named_stats() const override { return state_->named_stats(); }

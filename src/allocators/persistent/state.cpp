@@ -42,7 +42,7 @@ State::State(std::shared_ptr<Source> source, PersistentOptions options)
       last_fork_depth_(source->place().survives_fork() ? ~std::uint32_t{0} : fork_depth()),
       alignment_(options.alignment),
       max_size_(std::min(
-          {options.max_size, max_slice, align_down(source->meter().capacity(), alignment_)})),
+          {options.max_size, max_slice, align_down(source->largest_request(), alignment_)})),
       max_fast_size_(source->place().device_accessible() ? 0 : max_size_),
       number_(++pools_made),
       token_salt_(number_ * 0x9e3779b9),
@@ -189,9 +189,10 @@ void State::order_free(Slot& slot, Stream stream) noexcept {
   }
 }
 
-// The latest slice is the warmest, but the oldest is the likeliest to need no wait.
+// The latest slice is the warmest, but the oldest is the likeliest to need no wait. Those with no
+// memory always come last.
 void State::shelve(Slot& slot) noexcept {
-  if (host_must_wait()) {
+  if (slot.address == 0 || (host_must_wait() && report_.unmapped_slices == 0)) {
     slot.size_class->free.push_back(slot);
   } else {
     slot.size_class->free.push_front(slot);

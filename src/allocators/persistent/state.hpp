@@ -79,6 +79,7 @@ class State {
     return true;
   }
 
+  std::size_t max_size() const noexcept { return max_size_; }
   bool accepts(std::size_t size) const noexcept { return size - 1 < max_size_; }
   bool has_size(std::size_t size) const;
   SliceId id_of(const Slot& slot) const noexcept { return {number_, slot.serial, slot.index}; }
@@ -161,7 +162,7 @@ class State {
   void release_and_unlock(Slot& slot) noexcept {
     if (--slot.references == 0) {
       take_back(slot);
-      if (!plain_ || !slot.marks.empty()) [[unlikely]] {
+      if (!plain_ || !slot.marks.empty() || slot.address == 0) [[unlikely]] {
         shelve_slowly_and_unlock(slot);
         return;
       }
@@ -188,7 +189,7 @@ class State {
   Region map(Slot& slot, std::unique_lock<Lock>& guard);
   void discard(Slot& slot) noexcept;
   void release_free_slices(std::size_t keep) noexcept;
-  void settle() noexcept;
+  void settle();
   void abandon() noexcept;  // takes the lock
 
   // capture.cpp

@@ -45,6 +45,9 @@ std::size_t Pool::State::trim(std::size_t keep) {
   }
   backing_->trim(keep);
   bounds_ = backing_->bounds();
+  if (keep == 0) {
+    source_->flush();
+  }
   if (backing_->reserved() < before) {
     // What comes next is sized by its own peak, not by the one whose memory just went back.
     earlier_peak_live_ = std::max(earlier_peak_live_, std::exchange(peak_live_, live_));

@@ -57,8 +57,8 @@ void Lane::open(Stream stream) noexcept {
 
 void Lane::close() noexcept {
   reset();
-  trim(0);
   order_.wait_for_frees();
+  trim(0);
   succeeds([&] { set_promised(false); });
   peak_used_ = 0;
   open_.store(false, std::memory_order_relaxed);
@@ -176,7 +176,9 @@ void Lane::reset() noexcept {
 std::size_t Lane::trim(std::size_t keep) noexcept {
   std::size_t released = 0;
   while (chunks_.has_spare() && commons_.reserved.total() > keep) {
-    order_.wait_for_frees();
+    if (!succeeds([&] { order_.finish_frees(); })) {
+      break;  // as while the stream is capturing
+    }
     const std::size_t size = chunks_.release_spare();
     commons_.reserved.subtract(size);
     released += size;

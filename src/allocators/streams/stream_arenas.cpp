@@ -162,6 +162,9 @@ void StreamArenas::reset(Stream stream) noexcept {
 std::size_t StreamArenas::trim(std::size_t keep) {
   std::size_t released = 0;
   lanes_->visit([&](Lane& lane) { released += lane.trim(keep); });
+  if (keep == 0) {
+    lanes_->commons().source->flush();
+  }
   return released;
 }
 

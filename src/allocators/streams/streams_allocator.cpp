@@ -34,13 +34,13 @@ class StreamsAllocator final : public Allocator {
     Held held = hold_or_open(stream);
     if (would_overreserve(*held.mutex(), size)) {
       held.unlock();
-      trim(commons_.options.limit - size);
+      trim_lanes(commons_.options.limit - size);
       held = hold_or_open(stream);
     }
     Block block = try_push(*held.mutex(), size);
     if (!block && !held.mutex()->check_limits(size) && size <= could_be_supplied()) {
       held.unlock();
-      trim(0);
+      trim_lanes(0);
       held = hold_or_open(stream);
       block = try_push(*held.mutex(), size);
     }
@@ -79,13 +79,10 @@ class StreamsAllocator final : public Allocator {
   }
 
   std::size_t trim(std::size_t keep) override {
-    std::size_t released = 0;
-    lanes_.visit([&](Lane& lane) {
-      released += lane.trim(keep);
-      if (lane.reserved() == 0 && !lane.promised()) {
-        lanes_.close(lane);
-      }
-    });
+    const std::size_t released = trim_lanes(keep);
+    if (keep == 0) {
+      commons_.source->flush();
+    }
     return released;
   }
 
@@ -112,6 +109,9 @@ class StreamsAllocator final : public Allocator {
 
   Place place() const noexcept override { return commons_.place; }
   std::string name() const override { return lanes_.name(); }
+  std::size_t largest_request() const noexcept override {
+    return std::min(capacity(), commons_.options.per_stream);
+  }
   std::size_t capacity() const noexcept override { return lanes_.capacity(); }
   Stats stats() const override { return lanes_.stats(live_); }
   void check() const override { lanes_.check(); }
@@ -135,6 +135,17 @@ class StreamsAllocator final : public Allocator {
   }
 
  private:
+  std::size_t trim_lanes(std::size_t keep) {
+    std::size_t released = 0;
+    lanes_.visit([&](Lane& lane) {
+      released += lane.trim(keep);
+      if (lane.reserved() == 0 && !lane.promised()) {
+        lanes_.close(lane);
+      }
+    });
+    return released;
+  }
+
   Held hold_or_open(Stream stream) {
     for (;;) {
       if (Held held = lanes_.hold(stream)) {

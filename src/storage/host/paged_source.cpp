@@ -1,5 +1,6 @@
 #include "storage/host/paged_source.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/arithmetic.hpp"
@@ -31,6 +32,10 @@ PagedSource::PagedSource(SourceTraits traits, const HostOptions& options)
       bind_to_node(trial->address(), trial->size(), numa_node_);
     }
   }
+}
+
+std::size_t PagedSource::largest_request() const noexcept {
+  return align_down(std::min(meter().capacity(), machine_memory()), system_page_size());
 }
 
 std::optional<Storage> PagedSource::try_allocate(std::size_t size) {

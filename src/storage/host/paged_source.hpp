@@ -14,6 +14,7 @@ void bind_to_node(Address address, std::size_t size, std::optional<int> node);
 
 class PagedSource : public Source {
  public:
+  std::size_t largest_request() const noexcept final;
   std::optional<Storage> try_allocate(std::size_t size) final;
   std::unique_ptr<VirtualMemory> try_reserve(std::size_t pages) final;
 

@@ -34,7 +34,7 @@ TEST(CacheRoom, TriesExactlyOnceMoreThenSaysWhyAndCarriesOn) {
   use_once(cache, 10 * MiB);
   EXPECT_THAT([&] { use_once(cache, 50 * MiB); },
               fails_with<OutOfMemory>(ErrorCode::out_of_memory,
-                                      "cannot allocate 50.00 MiB. The capacity of null is 100.00 "
+                                      "cannot allocate 50.00 MiB. The most from null is 100.00 "
                                       "MiB, and 60.00 MiB are live. Releasing the 10.00 MiB"));
   EXPECT_EQ(cache.stats().driver_calls, 4U);
   EXPECT_EQ(cache.stats().live_bytes, 60 * MiB);

@@ -93,5 +93,17 @@ TEST_F(PersistentDryRun, StillGivesBlocksAnAddress) {
   EXPECT_EQ(pool.report().slices, 2U);
 }
 
+TEST(PersistentAfterDryRun, ReusesAMappedSliceBeforeAnUnmappedOne) {
+  PersistentPool pool(host_source({.capacity = 4096}));
+  SliceHandle mapped = pool.allocate(4096);
+  const Region region = mapped.region();
+  {
+    const DryRun dry(pool);
+    const SliceHandle unmapped = pool.allocate(4096);
+    mapped = {};
+  }
+  EXPECT_EQ(pool.reserve_or_allocate(4096).region(), region);
+}
+
 }  // namespace
 }  // namespace tenure::test

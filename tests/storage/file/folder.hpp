@@ -15,7 +15,8 @@
 #include "tenure/copy.hpp"
 #include "tenure/file.hpp"
 
-namespace tenure::test::inline files {
+namespace tenure::test {
+inline namespace files {
 
 inline std::ptrdiff_t entries_in(const std::string& folder) {
   return std::distance(std::filesystem::directory_iterator(folder), {});
@@ -87,4 +88,5 @@ class InFolder : public testing::Test {
   std::ptrdiff_t descriptors_ = 0;
 };
 
-}  // namespace tenure::test::inline files
+}  // namespace files
+}  // namespace tenure::test
