@@ -67,7 +67,7 @@ TEST(AllocatorSource, LetsOneAllocatorStandOnAnother) {
   Pool outer(allocator_source(inner));
   EXPECT_EQ(outer.name(), open_allocator("pool(pool)")->name());
   EXPECT_FALSE(outer.try_allocate(9 * MiB));
-  Buffer(outer, 3 * MiB);
+  outer.free(outer.allocate(3 * MiB));
   EXPECT_EQ(inner->stats().live_bytes, 4 * MiB);
   EXPECT_EQ(outer.stats().driver_calls, inner->stats().driver_calls);
   outer.trim();

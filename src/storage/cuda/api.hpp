@@ -12,9 +12,9 @@ namespace tenure::cuda {
 using Result = int;
 using Pointer = unsigned long long;
 using Handle = unsigned long long;
-using Context = struct OpaqueContext*;
-using RawStream = struct OpaqueStream*;
-using RawEvent = struct OpaqueEvent*;
+using Context = struct DriverContext*;
+using RawStream = struct DriverStream*;
+using RawEvent = struct DriverEvent*;
 
 inline constexpr Result success = 0;
 inline constexpr Result error_out_of_memory = 2;

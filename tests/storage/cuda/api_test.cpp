@@ -21,11 +21,11 @@ struct Ours<const T> : std::add_const<typename Ours<T>::type> {};
 template <typename R, typename... Parameters>
 struct Ours<R(Parameters...)> : std::type_identity<Result(typename Ours<Parameters>::type...)> {};
 template <>
-struct Ours<CUctx_st> : std::type_identity<OpaqueContext> {};
+struct Ours<CUctx_st> : std::type_identity<DriverContext> {};
 template <>
-struct Ours<CUstream_st> : std::type_identity<OpaqueStream> {};
+struct Ours<CUstream_st> : std::type_identity<DriverStream> {};
 template <>
-struct Ours<CUevent_st> : std::type_identity<OpaqueEvent> {};
+struct Ours<CUevent_st> : std::type_identity<DriverEvent> {};
 template <>
 struct Ours<CUmemAllocationProp> : std::type_identity<AllocationProperties> {};
 template <>

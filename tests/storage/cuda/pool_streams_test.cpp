@@ -81,10 +81,10 @@ TEST(PoolOnCuda, CallsNoDriverOnceWarmOnOneRegisteredStream) {
   const TestStream stream;
   Pool pool(cuda_source());
   pool.register_stream(stream);
-  Buffer(pool, MiB, stream);
+  pool.free(pool.allocate(MiB, stream), stream);
   const std::uint64_t calls = STAND_IN(calls)();
   for (int i = 0; i < 10; ++i) {
-    Buffer(pool, MiB, stream);
+    pool.free(pool.allocate(MiB, stream), stream);
   }
   EXPECT_EQ(STAND_IN(calls)(), calls);
 }
@@ -123,7 +123,7 @@ TEST(PoolOnCuda, WaitsOnTheOwningDeviceBeforeItUnmaps) {
 TEST(PoolOnCuda, CountsCallsAsTheDriverAndTheSimulationDo) {
   const auto exercise = [](Pool& pool) {
     const std::vector<Buffer> kept = make_holes(pool, 3, 21 * MiB);
-    Buffer(pool, 70 * MiB);
+    pool.free(pool.allocate(70 * MiB));
     pool.trim(80 * MiB);
     return pool.stats();
   };
