@@ -36,5 +36,6 @@ need_python() {
     "$venv/bin/pip" install -q --disable-pip-version-check -r scripts/requirements.txt
     cp scripts/requirements.txt "$venv"
   fi
-  export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
+  export PATH=$venv/bin:$PATH
+  python=$venv/bin/python
 }
