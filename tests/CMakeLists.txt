@@ -32,7 +32,6 @@ target_compile_options(tenure_tests PRIVATE -O0)
 target_precompile_headers(tenure_tests PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
 tenure_warnings(tenure_tests)
 tenure_unify_by_folder(tenure_tests)
-set_target_properties(tenure_tests PROPERTIES UNITY_BUILD ON)
 gtest_discover_tests(tenure_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 if(NOT TENURE_TOOLS)
