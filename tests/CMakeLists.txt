@@ -34,6 +34,14 @@ tenure_warnings(tenure_tests)
 tenure_unify_by_folder(tenure_tests)
 gtest_discover_tests(tenure_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
+# storage/file/io_fault.cpp stands between the library and these calls.
+foreach(call openat fstat fstatvfs fcntl fallocate ftruncate unlinkat mmap pread pwrite)
+  target_link_options(tenure_tests PRIVATE LINKER:--wrap=${call})
+endforeach()
+if(TARGET tenure_uring)
+  add_dependencies(tenure_tests tenure_uring)
+endif()
+
 if(NOT TENURE_TOOLS)
   return()
 endif()
@@ -54,11 +62,3 @@ tenure_pytest(cli.cuda cli/test_cuda.py)
 tenure_pytest(project.layers project/test_layers.py)
 tenure_pytest(project.install project/test_install.py)
 set_tests_properties(project.install PROPERTIES LABELS install)
-
-# storage/file/io_fault.cpp stands between the library and these calls.
-foreach(call openat fstat fstatvfs fcntl fallocate ftruncate unlinkat mmap pread pwrite)
-  target_link_options(tenure_tests PRIVATE LINKER:--wrap=${call})
-endforeach()
-if(TARGET tenure_uring)
-  add_dependencies(tenure_tests tenure_uring)
-endif()
