@@ -30,7 +30,7 @@ std::shared_ptr<ArenaState> ArenaState::make(Storage storage, std::shared_ptr<So
 
 ArenaState::ArenaState(Storage storage, std::shared_ptr<Source> source, std::size_t page_size)
     : plain_(!storage.place().device_accessible() && page_size <= live_bit),
-      last_fork_depth_(storage.place().survives_fork() ? ~std::uint32_t{0} : fork_depth()),
+      fork_(storage.place().survives_fork()),
       poison_(storage.place().host_accessible()),
       serial_(first_serial()),
       page_size_(page_size),
@@ -81,9 +81,8 @@ void ArenaState::disown() noexcept {
   if (size == 0) {
     return {};
   }
-  if (fork_depth() > last_fork_depth_) {
-    throw Error(ErrorCode::not_accessible,
-                name() + " belongs to the parent process: open a new allocator after fork");
+  if (fork_.inherited()) {
+    throw ForkGuard::refusal(name());
   }
   const std::lock_guard guard(lock_);
   ++failed_allocations_;

@@ -14,6 +14,7 @@
 #include "base/arithmetic.hpp"
 #include "base/poison.hpp"
 #include "core/busy_ranges.hpp"
+#include "core/fork_guard.hpp"
 #include "core/stream_order.hpp"
 #include "os/lock.hpp"
 #include "ranges/range_allocator.hpp"
@@ -77,8 +78,8 @@ class ArenaState final : public Allocator {
 
   // What the fast path touches comes first.
   mutable Lock lock_;
-  bool plain_;                     // no device to wait for, and no `high_padding_`
-  std::uint32_t last_fork_depth_;  // of a process that may allocate
+  bool plain_;  // no device to wait for, and no `high_padding_`
+  ForkGuard fork_;
   Poison poison_;
   std::uint32_t serial_;
   std::size_t page_size_;
@@ -100,7 +101,7 @@ class ArenaState final : public Allocator {
 };
 
 inline Block ArenaState::serve(std::size_t size, Stream stream, std::size_t buffers) {
-  if (size - 1 >= capacity_ || fork_depth() > last_fork_depth_) [[unlikely]] {
+  if (size - 1 >= capacity_ || fork_.inherited()) [[unlikely]] {
     return refuse(size);
   }
   const std::size_t rounded = align_up(size, page_size_);

@@ -28,7 +28,7 @@ Place device_behind(const CacheSources& sources) noexcept {
 }  // namespace
 
 Cache::State::State(CacheSources sources, CacheOptions options)
-    : last_fork_depth_(survive_fork(sources) ? ~std::uint32_t{0} : fork_depth()),
+    : fork_(survive_fork(sources)),
       serves_host_(serves_host_requests(sources.host_accessible->place())),
       plain_is_host_(serves_host_ && sources.others == sources.host_accessible),
       host_side_addressable_(sources.host_accessible->place().host_accessible()),
@@ -59,9 +59,8 @@ Block Cache::State::allocate_slowly(std::size_t size, CacheRequest request, Stre
   if (size == 0) {
     return {};
   }
-  if (fork_depth() > last_fork_depth_) {
-    throw Error(ErrorCode::not_accessible,
-                name() + " belongs to the parent process: open a new allocator after fork");
+  if (fork_.inherited()) {
+    throw ForkGuard::refusal(name());
   }
   if (size > largest_request(request.host_accessible)) {
     const std::lock_guard guard(lock_);

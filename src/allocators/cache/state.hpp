@@ -11,6 +11,7 @@
 
 #include "allocators/cache/ledger.hpp"
 #include "base/poison.hpp"
+#include "core/fork_guard.hpp"
 #include "core/stream_order.hpp"
 #include "os/lock.hpp"
 
@@ -27,8 +28,8 @@ class Cache::State {
   ~State();
 
   Block try_allocate(std::size_t size, CacheRequest request, Stream stream) {
-    if (size - 1 < cache::max_request && fork_depth() <= last_fork_depth_ && !order_.queued() &&
-        !request.bypass) [[likely]] {
+    if (size - 1 < cache::max_request && !fork_.inherited() && !order_.queued() && !request.bypass)
+        [[likely]] {
       const std::lock_guard guard(lock_);
       if (const cache::Shelf* shelf = ledger_.find(cache::make_key(size, request.host_accessible));
           shelf != nullptr && shelf->cached != 0) [[likely]] {
@@ -107,7 +108,7 @@ class Cache::State {
 
   // What the fast path touches comes first.
   mutable Lock lock_;
-  std::uint32_t last_fork_depth_;  // of a process that may allocate
+  ForkGuard fork_;
   bool serves_host_;
   bool plain_is_host_;
   bool host_side_addressable_;

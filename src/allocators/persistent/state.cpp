@@ -39,7 +39,7 @@ std::shared_ptr<State> State::create(std::shared_ptr<Source> source, PersistentO
 // The device may still be at work in a free slice that it can reach, so those are not poisoned.
 State::State(std::shared_ptr<Source> source, PersistentOptions options)
     : poison_(source->place().host_accessible() && !source->place().device_accessible()),
-      last_fork_depth_(source->place().survives_fork() ? ~std::uint32_t{0} : fork_depth()),
+      fork_(source->place().survives_fork()),
       alignment_(options.alignment),
       max_size_(std::min(
           {options.max_size, max_slice, align_down(source->largest_request(), alignment_)})),
@@ -88,8 +88,7 @@ void State::add_stream(Slot& slot, Stream stream) const {
 
 void State::refuse_forked_child() const {
   if (is_forked()) {
-    throw Error(ErrorCode::not_accessible,
-                name() + " belongs to the parent process: open a new allocator after fork");
+    throw ForkGuard::refusal(name());
   }
 }
 

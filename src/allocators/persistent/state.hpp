@@ -19,6 +19,7 @@
 #include "allocators/persistent/size_table.hpp"
 #include "base/arithmetic.hpp"
 #include "base/poison.hpp"
+#include "core/fork_guard.hpp"
 #include "core/stream_order.hpp"
 #include "os/lock.hpp"
 #include "tenure/persistent.hpp"
@@ -120,7 +121,7 @@ class State {
   State(std::shared_ptr<Source> source, PersistentOptions options);
   ~State() = default;
 
-  bool is_forked() const noexcept { return fork_depth() > last_fork_depth_; }
+  bool is_forked() const noexcept { return fork_.inherited(); }
   bool host_must_wait() const noexcept { return order_.queued() && order_.host_writes(); }
 
   // The low half counts the slots from 1. The salt tells apart pools that stand on one another.
@@ -200,7 +201,7 @@ class State {
   mutable Lock lock_;
   bool plain_ = false;  // no device, no capture, and not abandoned
   Poison poison_;
-  std::uint32_t last_fork_depth_;  // of a process that may allocate
+  ForkGuard fork_;
   std::size_t alignment_;
   std::size_t max_size_;
   std::size_t max_fast_size_;  // 0 where a device queues work

@@ -18,7 +18,7 @@ static_assert(BusyRanges::tag == piece_tag);
 }  // namespace
 
 Pool::State::State(std::shared_ptr<Source> source, PoolOptions options)
-    : last_fork_depth_(source->place().survives_fork() ? ~std::uint32_t{0} : fork_depth()),
+    : fork_(source->place().survives_fork()),
       poison_(source->place().host_accessible()),
       order_(source->place()),
       source_(std::move(source)),
@@ -35,7 +35,7 @@ Pool::State::~State() {
 }
 
 std::size_t Pool::State::trim(std::size_t keep) {
-  if (fork_depth() > last_fork_depth_) {
+  if (fork_.inherited()) {
     return 0;  // the memory is the parent's
   }
   const std::lock_guard guard(lock_);
@@ -136,10 +136,8 @@ Block Pool::State::refuse(std::size_t size) {
   if (size == 0) {
     return {};
   }
-  if (fork_depth() > last_fork_depth_) {
-    throw Error(ErrorCode::not_accessible,
-                "pool(" + source_->name() +
-                    ") belongs to the parent process: open a new allocator after fork");
+  if (fork_.inherited()) {
+    throw ForkGuard::refusal("pool(" + source_->name() + ")");
   }
   const std::lock_guard guard(lock_);
   ++failed_allocations_;

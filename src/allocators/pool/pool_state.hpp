@@ -12,6 +12,7 @@
 #include "allocators/pool/placement.hpp"
 #include "base/poison.hpp"
 #include "core/busy_ranges.hpp"
+#include "core/fork_guard.hpp"
 #include "core/stream_order.hpp"
 #include "os/lock.hpp"
 #include "tenure/pool.hpp"
@@ -24,7 +25,7 @@ class Pool::State {
   ~State();
 
   Block try_allocate(std::size_t size, Stream stream) {
-    if (size - 1 >= max_request || fork_depth() > last_fork_depth_) [[unlikely]] {
+    if (size - 1 >= max_request || fork_.inherited()) [[unlikely]] {
       return refuse(size);
     }
     const std::lock_guard guard(lock_);
@@ -101,7 +102,7 @@ class Pool::State {
 
   // What the fast path touches comes first.
   mutable Lock lock_;
-  std::uint32_t last_fork_depth_;  // of a process that may allocate
+  ForkGuard fork_;
   Poison poison_;
   pool::Bounds bounds_;
   std::size_t live_ = 0;

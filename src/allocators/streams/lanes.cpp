@@ -27,14 +27,12 @@ std::shared_ptr<Source> checked(std::shared_ptr<Source> source, std::size_t alig
 }  // namespace
 
 Lanes::Lanes(std::shared_ptr<Source> source, const StreamArenasOptions& options)
-    : commons_(checked(std::move(source), options.alignment), options) {
-  last_fork_depth_ = commons_.place.survives_fork() ? ~std::uint32_t{0} : fork_depth();
-}
+    : commons_(checked(std::move(source), options.alignment), options),
+      fork_(commons_.place.survives_fork()) {}
 
 void Lanes::refuse_if_inherited() const {
   if (inherited()) {
-    throw Error(ErrorCode::not_accessible,
-                name() + " belongs to the parent process: open a new allocator after fork");
+    throw ForkGuard::refusal(name());
   }
 }
 

@@ -12,6 +12,7 @@
 
 #include "allocators/streams/lane.hpp"
 #include "allocators/streams/lane_table.hpp"
+#include "core/fork_guard.hpp"
 
 namespace tenure::scratch {
 
@@ -27,7 +28,7 @@ class Lanes {
   Commons& commons() noexcept { return commons_; }
   const Commons& commons() const noexcept { return commons_; }
 
-  bool inherited() const noexcept { return fork_depth() > last_fork_depth_; }
+  bool inherited() const noexcept { return fork_.inherited(); }
   void refuse_if_inherited() const;
 
   // Probably the stream's lane. Null does not prove that it has none.
@@ -59,9 +60,9 @@ class Lanes {
 
  private:
   LaneTable by_stream_;
-  LaneTable by_number_;                // it only grows, so every read is right
-  std::uint32_t last_fork_depth_ = 0;  // of a process that may allocate
+  LaneTable by_number_;  // it only grows, so every read is right
   Commons commons_;
+  ForkGuard fork_;
   mutable Lock lock_;
   std::vector<std::unique_ptr<Lane>> all_;
   std::vector<Lane*> closed_;  // with room for all
