@@ -62,3 +62,9 @@ tenure_pytest(cli.cuda cli/test_cuda.py)
 tenure_pytest(project.layers project/test_layers.py)
 tenure_pytest(project.install project/test_install.py)
 set_tests_properties(project.install PROPERTIES LABELS install)
+
+# A folder with tests that need more than the above declares them itself.
+file(GLOB_RECURSE declarations CONFIGURE_DEPENDS tests.cmake)
+foreach(declaration IN LISTS declarations)
+  include(${declaration})
+endforeach()

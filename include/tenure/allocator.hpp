@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iosfwd>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,6 +42,19 @@ struct NamedStat {
   std::uint64_t value = 0;
 };
 
+struct TagStat {
+  std::string_view tag;
+  std::size_t blocks = 0;
+  std::size_t live_bytes = 0;
+  std::size_t paused_bytes = 0;
+};
+
+class Allocator;
+class PointerAllocator;
+
+// In pointer_allocator.hpp.
+TENURE_API std::shared_ptr<PointerAllocator> by_pointer(std::shared_ptr<Allocator> allocator);
+
 class TENURE_API Allocator {
  public:
   Allocator() = default;
@@ -65,6 +79,12 @@ class TENURE_API Allocator {
   // is not live here. Freeing an empty block succeeds.
   virtual bool free(Block block, Stream stream = {}) noexcept = 0;
 
+  // Work on `stream` uses the block too, so once freed it is not reused before that work is done.
+  // The stream must last until then, or be a registered one. Throws `not_found` for a block that is
+  // not live. On memory that a device can reach, only the pool offers this: others throw
+  // `invalid_configuration`.
+  virtual void mark_used(Block block, Stream stream);
+
   // Gives free memory back until at most `keep` bytes are reserved, or none is left to give.
   // Returns the bytes given back.
   virtual std::size_t trim(std::size_t keep = 0) = 0;
@@ -86,12 +106,27 @@ class TENURE_API Allocator {
   // The fields of `Stats`, then those of this policy alone.
   virtual std::vector<NamedStat> named_stats() const;
 
+  // The largest first. Empty unless this policy counts by tag.
+  virtual std::vector<TagStat> tag_stats() const { return {}; }
+
   // Walks every invariant, and throws `operation_failed` at the first that is broken. Slow.
   virtual void check() const = 0;
 
   // Explains why a request for `size` bytes was just refused.
   virtual OutOfMemory out_of_memory(std::size_t size) const = 0;
+
+  // Itself, or the policy inside if this is only a wrapper, such as a recorder.
+  virtual Allocator& policy() noexcept { return *this; }
+
+ private:
+  friend std::shared_ptr<PointerAllocator> by_pointer(std::shared_ptr<Allocator> allocator);
+
+  // Null unless the policy can look its pointers up faster than a table beside it.
+  virtual PointerAllocator* own_pointer_interface() noexcept { return nullptr; }
 };
+
+// One object: "allocator" is its name, each of `named_stats` is a key, and so is "tags".
+TENURE_API std::string stats_json(const Allocator& allocator);
 
 TENURE_API std::ostream& operator<<(std::ostream& out, Block block);
 TENURE_API std::ostream& operator<<(std::ostream& out, const Stats& stats);

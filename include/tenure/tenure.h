@@ -45,6 +45,17 @@ TENURE_API void* tenure_allocate(tenure_allocator* allocator, size_t size, void*
 /* Freeing NULL succeeds. A pointer that is not live gives TENURE_NOT_FOUND and changes nothing. */
 TENURE_API int tenure_free(tenure_allocator* allocator, void* pointer, void* stream);
 
+/* The size that was requested; 0 for a pointer that is not live. */
+TENURE_API size_t tenure_size_of(tenure_allocator* allocator, const void* pointer);
+
+/* Work on `stream` uses the block too, so once freed it is not reused before that work is done. The
+ * stream must last until then, or be a registered one. */
+TENURE_API int tenure_mark_used(tenure_allocator* allocator, const void* pointer, void* stream);
+
+/* Tags what this thread allocates from now on; NULL or "" is no tag. Returns the earlier tag, which
+ * lasts as long as the process, or NULL on failure. */
+TENURE_API const char* tenure_set_tag(const char* tag);
+
 /* Registering is optional, and a promise to retire the stream before destroying it. */
 TENURE_API int tenure_stream_register(tenure_allocator* allocator, void* stream);
 TENURE_API int tenure_stream_retire(tenure_allocator* allocator, void* stream);
@@ -55,6 +66,10 @@ TENURE_API size_t tenure_trim(tenure_allocator* allocator, size_t keep);
 /* Every allocator knows "live_bytes", "reserved_bytes", "peak_live_bytes", "peak_reserved_bytes"
  * and "driver_calls". -1 for an unknown name. */
 TENURE_API int64_t tenure_stat(tenure_allocator* allocator, const char* name);
+
+/* All statistics as one JSON object. Like snprintf, it writes what fits, ends that with a NUL, and
+ * returns the length of the whole. 0 on failure. */
+TENURE_API size_t tenure_stats_json(tenure_allocator* allocator, char* text, size_t capacity);
 
 /* Of this thread, and valid until its next failing call. Never NULL. */
 TENURE_API const char* tenure_last_error(void);

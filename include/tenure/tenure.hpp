@@ -15,6 +15,7 @@
 #include "tenure/null.hpp"
 #include "tenure/persistent.hpp"
 #include "tenure/place.hpp"
+#include "tenure/pointer_allocator.hpp"
 #include "tenure/pool.hpp"
 #include "tenure/registry.hpp"
 #include "tenure/sim.hpp"
@@ -24,4 +25,5 @@
 #include "tenure/storage.hpp"
 #include "tenure/stream.hpp"
 #include "tenure/stream_arenas.hpp"
+#include "tenure/tag.hpp"
 #include "tenure/transfer_agent.hpp"

@@ -1,80 +1,59 @@
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <mutex>
 
 #include "base/text.hpp"
-#include "base/undo.hpp"
-#include "c_api/block_table.hpp"
-#include "os/lock.hpp"
+#include "c_api/handle.hpp"
+#include "core/not_live.hpp"
 #include "tenure/spec.hpp"
-#include "tenure/tenure.h"
+#include "tenure/tag.hpp"
 
 using namespace tenure;
+using namespace tenure::c_api;
 
 static_assert(TENURE_ALLOCATION_FAILED == static_cast<int>(ErrorCode::allocation_failed));
 static_assert(TENURE_IO == static_cast<int>(ErrorCode::io));
-
-struct tenure_allocator {
-  std::shared_ptr<Allocator> allocator;
-  Lock lock;  // of `blocks`; never held during a call to the allocator
-  BlockTable blocks;
-};
 
 namespace {
 
 // Of fixed size: it must work when the heap is exhausted, and while a thread is being torn down.
 struct LastError {
   int status = TENURE_OK;
-  std::array<char, 1024> message{};
+  std::array<char, 2048> message{};
 };
 
 thread_local LastError last_error;
 
-void remember(ErrorCode code, std::string_view message) noexcept {
-  last_error.status = static_cast<int>(code);
+int remember(ErrorCode code, std::string_view message) noexcept {
   last_error.message[message.copy(last_error.message.data(), last_error.message.size() - 1)] = '\0';
-}
-
-// Runs `action`, and turns whatever it throws into a status and this thread's last error.
-template <typename Action>
-int guarded(Action action) noexcept {
-  try {
-    action();
-    return TENURE_OK;
-  } catch (const Error& error) {
-    remember(error.code(), error.what());
-  } catch (const OutOfMemory& error) {
-    remember(error.code(), error.what());
-  } catch (const std::bad_alloc&) {
-    remember(ErrorCode::allocation_failed, "the heap has no room for Tenure's own bookkeeping");
-  } catch (const std::exception& error) {
-    remember(ErrorCode::operation_failed, error.what());
-  } catch (...) {
-    remember(ErrorCode::operation_failed, "unknown failure");
-  }
-  return last_error.status;
-}
-
-template <typename T>
-T* required(T* pointer, const char* name) {
-  if (pointer == nullptr) {
-    throw Error(ErrorCode::invalid_argument, std::string(name) + " is NULL");
-  }
-  return pointer;
-}
-
-Allocator& inner(tenure_allocator* handle) {
-  return *required(handle, "the allocator")->allocator;
+  return last_error.status = static_cast<int>(code);
 }
 
 }  // namespace
+
+int c_api::remember_exception() noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return remember(error.code(), error.what());
+  } catch (const OutOfMemory& error) {
+    return remember(error.code(), error.what());
+  } catch (const std::bad_alloc&) {
+    return remember(ErrorCode::allocation_failed,
+                    "the heap has no room for Tenure's own bookkeeping");
+  } catch (const std::exception& error) {
+    return remember(ErrorCode::operation_failed, error.what());
+  } catch (...) {
+    return remember(ErrorCode::operation_failed, "unknown failure");
+  }
+}
 
 tenure_allocator* tenure_open(const char* spec) {
   tenure_allocator* result = nullptr;
   guarded([&] {
     auto handle = std::make_unique<tenure_allocator>();
     handle->allocator = open_allocator(required(spec, "the spec"));
+    handle->pointers = by_pointer(handle->allocator);
     result = handle.release();
   });
   return result;
@@ -82,36 +61,33 @@ tenure_allocator* tenure_open(const char* spec) {
 
 void* tenure_allocate(tenure_allocator* allocator, size_t size, void* stream) {
   void* result = nullptr;
-  guarded([&] {
-    const Block block = inner(allocator).allocate(size, Stream::from_pointer(stream));
-    if (block) {
-      Undo undo([&] { allocator->allocator->free(block, Stream::from_pointer(stream)); });
-      const std::lock_guard guard(allocator->lock);
-      allocator->blocks.insert(block);
-      undo.dismiss();
-      result = block.pointer();
-    }
-  });
+  guarded([&] { result = pointers(allocator).allocate(size, Stream::from_pointer(stream)); });
   return result;
 }
 
 int tenure_free(tenure_allocator* allocator, void* pointer, void* stream) {
-  if (pointer == nullptr) {
+  if (pointer == nullptr || (allocator != nullptr &&
+                             allocator->pointers->free(pointer, Stream::from_pointer(stream)) != 0))
+      [[likely]] {
     return TENURE_OK;
   }
-  return guarded([&] {
-    Allocator& target = inner(allocator);
-    const auto address = reinterpret_cast<Address>(pointer);
-    std::unique_lock guard(allocator->lock);
-    const Block block = allocator->blocks.remove(address);
-    guard.unlock();
-    // An unknown pointer goes on with no token, so that the allocator can count it.
-    if (!target.free({address, block.token}, Stream::from_pointer(stream)) || !block) {
-      throw Error(ErrorCode::not_found, to_hex(address) + " is not a live block of " +
-                                            target.name() +
-                                            ": it was freed already, or came from elsewhere");
-    }
-  });
+  return guarded([&] { throw not_live(inner(allocator), reinterpret_cast<Address>(pointer)); });
+}
+
+size_t tenure_size_of(tenure_allocator* allocator, const void* pointer) {
+  std::size_t size = 0;
+  guarded([&] { size = pointers(allocator).size_of(pointer); });
+  return size;
+}
+
+int tenure_mark_used(tenure_allocator* allocator, const void* pointer, void* stream) {
+  return guarded([&] { pointers(allocator).mark_used(pointer, Stream::from_pointer(stream)); });
+}
+
+const char* tenure_set_tag(const char* tag) {
+  const char* earlier = nullptr;
+  guarded([&] { earlier = set_tag(tag != nullptr ? tag : "").data(); });
+  return earlier;
 }
 
 int tenure_stream_register(tenure_allocator* allocator, void* stream) {
@@ -144,6 +120,18 @@ int64_t tenure_stat(tenure_allocator* allocator, const char* name) {
                 "unknown statistic " + quote(wanted) + "; " + suggest(wanted, known));
   });
   return result;
+}
+
+size_t tenure_stats_json(tenure_allocator* allocator, char* text, size_t capacity) {
+  std::size_t length = 0;
+  guarded([&] {
+    const std::string json = stats_json(inner(allocator));
+    if (capacity != 0) {
+      text[json.copy(required(text, "the text"), capacity - 1)] = '\0';
+    }
+    length = json.size();
+  });
+  return length;
 }
 
 const char* tenure_last_error(void) {

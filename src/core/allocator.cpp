@@ -2,6 +2,7 @@
 
 #include <ostream>
 
+#include "base/json_string.hpp"
 #include "base/text.hpp"
 #include "core/named_stats.hpp"
 #include "tenure/buffer.hpp"
@@ -10,6 +11,28 @@ namespace tenure {
 
 std::vector<NamedStat> Allocator::named_stats() const {
   return name_common_stats(stats());
+}
+
+void Allocator::mark_used(Block /*block*/, Stream /*stream*/) {
+  if (place().device_accessible()) {
+    throw Error(ErrorCode::invalid_configuration,
+                name() + " cannot follow a block onto a second stream; a pool can");
+  }
+}
+
+std::string stats_json(const Allocator& allocator) {
+  std::string json = "{\"allocator\": " + json_string(allocator.name());
+  for (const NamedStat& stat : allocator.named_stats()) {
+    json += ", " + json_string(stat.name) + ": " + std::to_string(stat.value);
+  }
+  json += ", \"tags\": [";
+  for (const TagStat& tag : allocator.tag_stats()) {
+    json += (json.back() == '[' ? "{\"tag\": " : ", {\"tag\": ") + json_string(tag.tag) +
+            ", \"blocks\": " + std::to_string(tag.blocks) +
+            ", \"live_bytes\": " + std::to_string(tag.live_bytes) +
+            ", \"paused_bytes\": " + std::to_string(tag.paused_bytes) + "}";
+  }
+  return json + "]}";
 }
 
 View share(Buffer buffer) {

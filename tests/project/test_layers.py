@@ -30,9 +30,12 @@ PUBLIC = {
     "persistent": "allocators/persistent",
     "registry.hpp": "spec",
     "pool.hpp": "allocators/pool",
+    "graph_memory.hpp": "allocators/pool",
+    "growing_buffer.hpp": "allocators/pool",
     "spec.hpp": "spec",
     "tenure.hpp": "spec",
     "tenure.h": "c_api",
+    "pool.h": "c_api",
 }
 
 
