@@ -15,11 +15,18 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
+if(SKBUILD) # the prefix is the package's own folder
+  set(CMAKE_INSTALL_LIBDIR lib)
+endif()
+
 include(GNUInstallDirs)
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 
 add_subdirectory(src)
+if(TENURE_TOOLS AND EXISTS ${PROJECT_SOURCE_DIR}/python/tenure/adapters/CMakeLists.txt)
+  add_subdirectory(python/tenure/adapters)
+endif()
 include(cmake/install.cmake)
 
 if(TENURE_TESTS)
