@@ -29,7 +29,7 @@ need() {
 # Python tools, in an environment of the project's own, which this puts on PATH.
 need_python() {
   local venv=$PWD/build/venv
-  need python3 python3-venv
+  need python3 python3-venv python3-dev
   if ! cmp -s scripts/requirements.txt "$venv/requirements.txt"; then
     echo "dev: installing into build/venv: $(xargs <scripts/requirements.txt)" >&2
     python3 -m venv --clear "$venv"
@@ -38,4 +38,27 @@ need_python() {
   fi
   export PATH=$venv/bin:$PATH
   python=$venv/bin/python
+}
+
+# A Python with PyTorch, torchvision, transformers and pytest: the one that TENURE_TORCH_PYTHON
+# names, or else one that `need_torch` installs. Call `need_python` first.
+torch_python=${TENURE_TORCH_PYTHON:-$PWD/build/torch/bin/python}
+
+need_torch() {
+  local prefix=$PWD/build/torch version
+  [[ -z ${TENURE_TORCH_PYTHON:-} && ! -e $prefix/complete ]] || return 0
+  rm -rf "$prefix"
+  if command -v micromamba >/dev/null; then
+    echo "dev: installing into build/torch with micromamba: pytorch-cpu torchvision transformers" >&2
+    # The same version of Python can load the same extension module.
+    version=$("$python" -c 'import sys; print(*sys.version_info[:2], sep=".")')
+    micromamba create -q -y -p "$prefix" -c conda-forge "python=$version" 'pytorch-cpu=2.10' \
+      torchvision 'transformers=5' numpy pytest hypothesis >/dev/null
+  else
+    echo "dev: installing into build/torch with pip: torch torchvision transformers" >&2
+    python3 -m venv "$prefix"
+    "$prefix/bin/pip" install -q --disable-pip-version-check torch torchvision 'transformers==5.*' \
+      numpy pytest hypothesis
+  fi
+  touch "$prefix/complete"
 }
