@@ -1,0 +1,48 @@
+"""Adapters, which make a framework take its memory from Tenure.
+
+`tenure run` installs them unasked. From code, each has `install(spec=None)`:
+
+    import tenure.adapters
+    tenure.adapters.numpy.install("pool(limit=8GiB)")
+
+Adapters of one place, such as `host` or `cuda:0`, share one allocator, which is never closed.
+They need only the standard library, and work with any Python from 3.9 on.
+"""
+
+# Every Python under `tenure run` imports this file as it starts, so it imports almost nothing.
+from __future__ import annotations
+
+import sys
+
+__all__ = ["AdapterError", "statistics", "trim"]
+
+# When a module has been imported, `tenure run` installs these adapters.
+_ADAPTERS = {
+    "numpy": ["numpy"],
+    "torch": ["torch_cpu"],
+}
+
+
+class AdapterError(RuntimeError):
+    """An adapter cannot be installed. The framework goes on with its own allocator."""
+
+
+def statistics() -> dict[str, dict[str, object]]:
+    """The statistics of each allocator that the adapters have opened, by place."""
+    from ._memory import opened
+
+    return {memory.place: memory.statistics() for memory in opened()}
+
+
+def trim() -> int:
+    """Gives the free memory of those allocators back, and returns how many bytes that was."""
+    from ._memory import opened
+
+    return sum(memory.trim() for memory in opened())
+
+
+def __getattr__(name: str) -> object:
+    if not any(name in names for names in _ADAPTERS.values()):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __import__(f"{__name__}.{name}")
+    return sys.modules[f"{__name__}.{name}"]

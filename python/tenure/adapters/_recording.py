@@ -1,0 +1,49 @@
+"""`tenure run --record OUT`, as one process sees it.
+
+Each allocator writes a file that no other can have. When the program has ended, `tenure run` gives
+the name that the user asked for to the trace that matters most.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from ctypes import c_int, c_void_p
+from typing import TYPE_CHECKING, NamedTuple
+
+from . import _report
+from ._library import function, last_error
+
+if TYPE_CHECKING:
+    from ._memory import Memory
+
+
+class Trace(NamedTuple):
+    path: str  # being written
+    target: str  # OUT, for this process or rank
+
+
+def _with_part(path: str, part: str) -> str:
+    stem, extension = os.path.splitext(path)
+    return f"{stem}.{part}{extension}"
+
+
+def _target(pattern: str) -> str:
+    rank = _report.rank()
+    values = {"%p": str(os.getpid()), "%r": rank or "0", "%%": "%"}
+    target = re.sub("%[pr%]", lambda match: values[match[0]], pattern)
+    distinct = {"%p", "%r"} & set(re.findall("%[pr%]", pattern))
+    return _with_part(target, f"rank{rank}") if rank and not distinct else target
+
+
+def plan(place: str) -> Trace | None:
+    pattern = os.environ.get("TENURE_RUN_RECORD")
+    if not pattern:
+        return None
+    target = _target(pattern)
+    return Trace(_with_part(target, f"{os.getpid()}.{place.replace(':', '')}"), target)
+
+
+def finish(memory: Memory) -> None:
+    if function("tenure_record_finish", c_int, c_void_p)(memory.handle) != 0:
+        _report.warn(f"the trace is not complete: {last_error()}")

@@ -1,0 +1,86 @@
+"""Under `tenure run`, installs each adapter as soon as its framework has been imported."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import _ADAPTERS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+
+def _install(framework: str) -> None:
+    for name in _ADAPTERS[framework]:
+        try:
+            adapter = getattr(sys.modules[__package__], name)
+            if getattr(adapter, "wanted", lambda: True)():
+                adapter.install()
+        except Exception as error:  # the program must run, whatever went wrong
+            from ._report import warn
+
+            warn(f"the {name} adapter is off, and {framework} keeps its own allocator: {error}")
+
+
+class _Loader:
+    """Stands in for a module's loader until the module runs, which then sees only the real one."""
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._spec.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        if self._spec.name in _ADAPTERS:
+            _install(self._spec.name)
+        elif os.path.isdir(os.path.join(os.path.dirname(self._spec.origin or ""), "adapters")):
+            vars(module)["adapters"] = sys.modules[__package__]  # imported before its parent
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._searching: set[tuple[int, str]] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _ADAPTERS and name != "tenure":
+            return None
+        import _thread
+
+        # Other import hooks also ask every finder, and so this one again.
+        search = (_thread.get_ident(), name)
+        if search in self._searching:
+            return None
+        self._searching.add(search)
+        try:
+            spec = self._find_elsewhere(name, path, target)
+        finally:
+            self._searching.remove(search)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec)  # type: ignore[assignment]
+        return spec
+
+    def _find_elsewhere(self, name: str, path: Any, target: Any) -> ModuleSpec | None:
+        for finder in sys.meta_path:
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                return spec
+        if name != "tenure":
+            return None
+        # A Python without the package gets this copy, and none of its neighbours.
+        from importlib.machinery import PathFinder
+
+        return PathFinder.find_spec(name, [__file__.rsplit(os.sep, 3)[0]])
+
+
+def start() -> None:
+    sys.meta_path.insert(0, _Finder())
+    for framework in _ADAPTERS:
+        if framework in sys.modules:  # by a .pth file
+            _install(framework)
