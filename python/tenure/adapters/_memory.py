@@ -26,6 +26,7 @@ class Memory:
     trace: _recording.Trace | None
     frameworks: list[str] = field(default_factory=list)
     process: int = field(default_factory=os.getpid)  # that opened it
+    earlier_peaks: dict[str, int] = field(default_factory=dict)  # that the program has reset
 
     def stat(self, name: str) -> int:
         """-1 if this allocator has no such statistic."""

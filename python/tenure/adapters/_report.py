@@ -100,7 +100,7 @@ def opened(memory: Memory) -> None:
 
 def finished(memory: Memory) -> None:
     names = ("allocations", "peak_live_bytes", "peak_reserved_bytes")
-    figures = {name: memory.stat(name) for name in names}
+    figures = {name: max(memory.stat(name), memory.earlier_peaks.get(name, -1)) for name in names}
     frameworks = " and ".join(memory.frameworks)
     with _report() as file:
         if file:

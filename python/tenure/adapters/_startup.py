@@ -9,6 +9,7 @@ from . import _ADAPTERS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Container
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
@@ -26,11 +27,19 @@ def _install(framework: str) -> None:
             warn(f"the {name} adapter is off, and {framework} keeps its own allocator: {error}")
 
 
+def _imported(name: str, module: ModuleType) -> None:
+    if name in _ADAPTERS:
+        _install(name)
+    elif any(os.path.isdir(f"{folder}/adapters") for folder in vars(module).get("__path__", ())):
+        vars(module)["adapters"] = sys.modules[__package__]  # imported before its parent
+
+
 class _Loader:
     """Stands in for a module's loader until the module runs, which then sees only the real one."""
 
-    def __init__(self, spec: ModuleSpec) -> None:
+    def __init__(self, spec: ModuleSpec, action: Callable[[str, ModuleType], None]) -> None:
         self._spec = spec
+        self._action = action
         self._loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> Any:
@@ -39,18 +48,17 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        if self._spec.name in _ADAPTERS:
-            _install(self._spec.name)
-        elif os.path.isdir(os.path.join(os.path.dirname(self._spec.origin or ""), "adapters")):
-            vars(module)["adapters"] = sys.modules[__package__]  # imported before its parent
+        self._action(self._spec.name, module)
 
 
 class _Finder:
-    def __init__(self) -> None:
+    def __init__(self, names: Container[str], action: Callable[[str, ModuleType], None]) -> None:
+        self._names = names
+        self._action = action
         self._searching: set[tuple[int, str]] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _ADAPTERS and name != "tenure":
+        if name not in self._names:
             return None
         import _thread
 
@@ -64,7 +72,7 @@ class _Finder:
         finally:
             self._searching.remove(search)
         if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _Loader(spec)  # type: ignore[assignment]
+            spec.loader = _Loader(spec, self._action)  # type: ignore[assignment]
         return spec
 
     def _find_elsewhere(self, name: str, path: Any, target: Any) -> ModuleSpec | None:
@@ -79,8 +87,16 @@ class _Finder:
         return PathFinder.find_spec(name, [__file__.rsplit(os.sep, 3)[0]])
 
 
+def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
+    """Gives the module to `action` now if it has been imported, and else as soon as it is."""
+    if name in sys.modules:
+        action(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _Finder([name], lambda _, module: action(module)))
+
+
 def start() -> None:
-    sys.meta_path.insert(0, _Finder())
+    sys.meta_path.insert(0, _Finder([*_ADAPTERS, "tenure"], _imported))
     for framework in _ADAPTERS:
         if framework in sys.modules:  # by a .pth file
             _install(framework)
