@@ -17,6 +17,7 @@
 #include "tenure/place.hpp"
 #include "tenure/pointer_allocator.hpp"
 #include "tenure/pool.hpp"
+#include "tenure/record.hpp"
 #include "tenure/registry.hpp"
 #include "tenure/sim.hpp"
 #include "tenure/size.hpp"

@@ -24,6 +24,9 @@ class File {
   explicit operator bool() const noexcept { return descriptor_ >= 0; }
   int descriptor() const noexcept { return descriptor_; }
 
+  // Leaves it open.
+  int release() noexcept { return std::exchange(descriptor_, -1); }
+
  private:
   int descriptor_ = -1;
 };

@@ -33,6 +33,18 @@ bool names_model(const Spec& spec) {
   return known;
 }
 
+// An allocator is opened for each capacity that is tried, and its file could be the input.
+void refuse_recording(const Spec& spec) {
+  for (const Spec::Option& option : spec.options) {
+    if (option.key == "record" && !equals_ignoring_case(option.value, "off")) {
+      throw Error(ErrorCode::invalid_configuration,
+                  fmt::format("bad spec, column {}: a replay is not recorded; remove 'record'",
+                              option.column));
+    }
+  }
+  std::for_each(spec.arguments.begin(), spec.arguments.end(), refuse_recording);
+}
+
 std::size_t physical_memory() {
   return static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
 }
@@ -45,6 +57,8 @@ Candidate::Candidate(std::string text) : text_(std::move(text)) {
     if (names_model(spec_)) {
       return;
     }
+    refuse_recording(spec_);
+    spec_.set("record", "off");  // whatever TENURE_RECORD says
     source_ = source_of(spec_);
     const std::shared_ptr<Source> source = open_source(*source_);
     open_allocator(spec_, source);

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "replay/tags.hpp"
+#include "tenure/tag.hpp"
 
 namespace tenure::replay {
 
@@ -14,6 +15,8 @@ Player::Player(const trace::Trace& trace, Allocator& allocator)
 std::optional<Refusal> Player::play(bool tagged) {
   const bool real_streams = place_.device_accessible();
   std::optional<Refusal> refusal;
+  const TagScope untagged("");
+  std::uint32_t tag = 0;
   for (std::size_t index = 0; index < trace_.events.size(); ++index) {
     const trace::Event& event = trace_.events[index];
     // A recorded handle means nothing to this process's driver.
@@ -21,6 +24,15 @@ std::optional<Refusal> Player::play(bool tagged) {
     if (event.action == trace::Event::Action::free) {
       free(event.block, stream, tagged);
       continue;
+    }
+    if (event.action == trace::Event::Action::use) {
+      if (!real_streams) {
+        allocator_.mark_used(held_[event.block].block, stream);
+      }
+      continue;
+    }
+    if (const std::uint32_t next = trace_.origin_of(event.block).tag; next != tag) {
+      set_tag(trace_.texts[tag = next]);
     }
     const std::size_t size = trace_.sizes[event.block];
     const Block block = allocator_.try_allocate(size, stream);

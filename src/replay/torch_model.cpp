@@ -63,6 +63,13 @@ bool TorchModel::free(Block block, Stream /*stream*/) noexcept {
   return true;
 }
 
+void TorchModel::mark_used(Block block, Stream /*stream*/) {
+  const auto chunk = chunks_.find(block.address);
+  if (!block || chunk == chunks_.end() || chunk->second.state != State::live) {
+    throw Error(ErrorCode::not_found, name() + " has no such live block");
+  }
+}
+
 std::size_t TorchModel::trim(std::size_t keep) {
   const std::size_t before = meter_.used();
   if (before > keep) {

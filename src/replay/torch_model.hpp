@@ -22,6 +22,9 @@ class TorchModel final : public Allocator {
   Block try_allocate(std::size_t size, Stream stream = {}) override;
   bool free(Block block, Stream stream = {}) noexcept override;
 
+  // As `record_stream` on a stream that has caught up by the next request, which delays no reuse.
+  void mark_used(Block block, Stream stream) override;
+
   // Like `empty_cache`, it gives back all that it can if more than `keep` is reserved.
   std::size_t trim(std::size_t keep = 0) override;
 

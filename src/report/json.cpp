@@ -3,6 +3,7 @@
 
 #include "report/doctor_report.hpp"
 #include "report/replay_report.hpp"
+#include "trace/peak.hpp"
 
 namespace tenure::report {
 namespace {
@@ -40,6 +41,14 @@ Json describe(const replay::Result& result) {
   };
 }
 
+Json describe(const std::vector<trace::Share>& shares, const char* key) {
+  Json list = Json::array();
+  for (const trace::Share& share : shares) {
+    list.push_back({{key, share.name}, {"blocks", share.blocks}, {"bytes", share.bytes}});
+  }
+  return list;
+}
+
 }  // namespace
 
 std::string to_json(const Comparison& comparison) {
@@ -58,7 +67,12 @@ std::string to_json(const Comparison& comparison) {
         {"allocations", trace.sizes.size()},
         {"live_at_start", trace.live_at_start},
         {"peak_live_bytes", trace.peak_live_bytes},
-        {"recorded_peak_reserved_bytes", or_null(trace.recorded_peak_reserved_bytes)}}},
+        {"recorded_peak_reserved_bytes", or_null(trace.recorded_peak_reserved_bytes)},
+        {"finished", trace.finished},
+        {"refused_requests", trace.refused_requests},
+        {"largest_refused_bytes", trace.largest_refused_bytes},
+        {"peak_by_tag", describe(shares_of_peak(trace, &trace::Origin::tag), "tag")},
+        {"peak_by_site", describe(shares_of_peak(trace, &trace::Origin::site), "site")}}},
       {"passes", comparison.options.passes},
       {"capacity_bytes", or_null(comparison.options.capacity)},
       {"results", results},

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "report/replay_report.hpp"
 #include "report/table.hpp"
+#include "trace/peak.hpp"
 
 namespace tenure::report {
 namespace {
@@ -47,7 +48,38 @@ std::string heading(const Comparison& comparison) {
   if (comparison.options.capacity) {
     text += fmt::format(", on a device of {}", format_size(*comparison.options.capacity));
   }
+  if (trace.refused_requests != 0) {
+    text +=
+        fmt::format("\nRequests that were refused, and are not replayed: {}, the largest for {}",
+                    grouped(trace.refused_requests), format_size(trace.largest_refused_bytes));
+  }
+  if (!trace.finished) {
+    text += "\nThe recording is unfinished: its program is running, was killed or could not write";
+  }
   return text + "\n\n";
+}
+
+std::string peak_table(const trace::Trace& trace, const std::string& what,
+                       std::uint32_t trace::Origin::*field) {
+  constexpr std::size_t most_rows = 10;
+  std::vector<trace::Share> shares = shares_of_peak(trace, field);
+  if (shares.empty()) {
+    return "";
+  }
+  if (shares.size() > most_rows) {
+    trace::Share rest{fmt::format("({} others)", grouped(shares.size() - most_rows + 1))};
+    for (; shares.size() >= most_rows; shares.pop_back()) {
+      rest.blocks += shares.back().blocks;
+      rest.bytes += shares.back().bytes;
+    }
+    shares.push_back(rest);
+  }
+  std::vector<Row> rows{{what, "live at the peak", "share", "blocks"}};
+  for (const trace::Share& share : shares) {
+    rows.push_back({share.name.empty() ? "(none)" : printable(share.name), format_size(share.bytes),
+                    percent(share.bytes, trace.peak_live_bytes), grouped(share.blocks)});
+  }
+  return "\n" + format_table(rows);
 }
 
 Row row_of(const Result& result, std::size_t peak_live) {
@@ -122,7 +154,9 @@ std::string to_text(const Comparison& comparison) {
   if (simulated) {
     notes += "Rows with ~ are simulated, and that time is estimated from published CUDA costs.\n";
   }
-  return heading(comparison) + format_table(rows) + "\n" + notes;
+  return heading(comparison) + format_table(rows) + "\n" + notes +
+         peak_table(comparison.trace, "tag", &trace::Origin::tag) +
+         peak_table(comparison.trace, "site", &trace::Origin::site);
 }
 
 }  // namespace tenure::report

@@ -1,8 +1,11 @@
 // Looks names up, and builds allocators on one another.
 #include <algorithm>
+#include <cstdlib>
+#include <optional>
 #include <utility>
 
 #include "base/text.hpp"
+#include "record/recorder.hpp"
 #include "spec/catalogue.hpp"
 #include "spec/spec_error.hpp"
 
@@ -43,11 +46,45 @@ bool is_policy(const Spec& spec) {
   return find(known_policies(), spec.name) != nullptr;
 }
 
+// Removes the key that every allocator takes, and returns its value.
+std::optional<std::string> take_record_key(Spec& spec) {
+  std::optional<std::string> path;
+  for (const Spec::Option& option : spec.options) {
+    if (option.key == "record") {
+      path = option.value;
+    } else if (edit_distance(option.key, "record") <= 2 || option.key.starts_with("record")) {
+      refuse_spec(option.column, quote(spec.name) + " has no key " + quote(option.key) + "; " +
+                                     suggest(option.key, {"record"}));
+    }
+  }
+  std::erase_if(spec.options, [](const Spec::Option& option) { return option.key == "record"; });
+  return path;
+}
+
+enum class Layer { outermost, inner };
+
+std::shared_ptr<Allocator> open_layer(Spec spec, std::shared_ptr<Source> source, Layer layer) {
+  const PolicyEntry& policy = policy_of(spec);
+  const std::optional<std::string> key = take_record_key(spec);
+  if (!spec.arguments.empty() && is_policy(spec.arguments.front())) {
+    source = allocator_source(open_layer(spec.arguments.front(), std::move(source), Layer::inner));
+  }
+  std::shared_ptr<Allocator> allocator = policy.open(spec, std::move(source));
+
+  const char* variable = layer == Layer::outermost ? ::secure_getenv("TENURE_RECORD") : nullptr;
+  std::string path = key.value_or(variable != nullptr ? variable : "");
+  if (path.empty() || equals_ignoring_case(path, "off")) {
+    return allocator;
+  }
+  return make_recorder(std::move(allocator), {.pattern = std::move(path), .shared = !key},
+                       layer == Layer::outermost ? Sites::ask : Sites::skip);
+}
+
 }  // namespace
 
 std::shared_ptr<Source> open_source(const Spec& spec) {
   if (is_policy(spec)) {
-    return allocator_source(open_allocator(spec, open_source(source_of(spec))));
+    return allocator_source(open_layer(spec, open_source(source_of(spec)), Layer::inner));
   }
   return look_up(known_sources(), spec, "source").open(spec);
 }
@@ -66,10 +103,7 @@ Spec source_of(const Spec& allocator) {
 }
 
 std::shared_ptr<Allocator> open_allocator(const Spec& spec, std::shared_ptr<Source> source) {
-  if (!spec.arguments.empty() && is_policy(spec.arguments.front())) {
-    source = allocator_source(open_allocator(spec.arguments.front(), std::move(source)));
-  }
-  return policy_of(spec).open(spec, std::move(source));
+  return open_layer(spec, std::move(source), Layer::outermost);
 }
 
 std::shared_ptr<Allocator> open_allocator(std::string_view spec) {

@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <map>
+#include <unordered_map>
 #include <utility>
 
 #include <fmt/format.h>
@@ -29,6 +30,19 @@ std::string_view without_comment(std::string_view line) {
   return strip(line.substr(0, line.find('#')));
 }
 
+// A % that two hexadecimal digits do not follow stands for itself.
+std::string unescaped(std::string_view word) {
+  std::string text;
+  while (!word.empty()) {
+    unsigned char byte = 0;
+    const bool escape = word.size() >= 3 && word[0] == '%' &&
+                        std::from_chars(&word[1], word.data() + 3, byte, 16).ptr == word.data() + 3;
+    text += escape ? static_cast<char>(byte) : word[0];
+    word.remove_prefix(escape ? 3 : 1);
+  }
+  return text;
+}
+
 class TextReader {
  public:
   explicit TextReader(Input& input) : input_(input), lines_(input) {}
@@ -38,7 +52,7 @@ class TextReader {
     while (read_record()) {
     }
     if (next_line()) {
-      lines_.fail("there is more after 'end'");
+      lines_.fail(fmt::format("there is more after '{}'", finished_ ? "end" : "unfinished"));
     }
     DeviceWeights weights;
     for (const auto& [device, builder] : devices_) {
@@ -52,6 +66,8 @@ class TextReader {
     trace.format = "Tenure trace";
     trace.device = choice.device;
     trace.other_devices = std::move(choice.other_devices);
+    trace.texts = std::move(texts_);
+    trace.finished = finished_;
     return trace;
   }
 
@@ -59,7 +75,10 @@ class TextReader {
   struct Options {
     std::optional<Stream> stream;
     int device = 0;
+    Origin origin;
   };
+
+  enum class Takes { place, place_and_origin };
 
   bool next_line() {
     while (const std::optional<std::string_view> line = lines_.next()) {
@@ -104,7 +123,8 @@ class TextReader {
   bool read_record() {
     const bool found = next_line();
     const std::string_view record = found ? take_word(rest_) : "";
-    if (equals_ignoring_case(record, "end") && rest_.empty()) {
+    finished_ = !equals_ignoring_case(record, "unfinished");
+    if ((!finished_ || equals_ignoring_case(record, "end")) && rest_.empty()) {
       return false;
     }
     if (!found || !lines_.line_ended()) {
@@ -116,14 +136,40 @@ class TextReader {
       read_alloc();
     } else if (equals_ignoring_case(record, "free")) {
       read_free();
+    } else if (equals_ignoring_case(record, "use")) {
+      read_use();
+    } else if (equals_ignoring_case(record, "site")) {
+      read_site();
+    } else if (equals_ignoring_case(record, "refused")) {
+      const std::uint64_t size = number(take_word(rest_), "size");
+      devices_[read_options(Takes::place_and_origin).device].refuse(size);
     } else {
       lines_.fail(fmt::format("unknown record {}; {}", quote(std::string(record) += rest_),
-                              suggest(to_lower(record), {"alloc", "free", "end"})));
+                              suggest(to_lower(record), {"alloc", "free", "use", "refused", "site",
+                                                         "end", "unfinished"})));
     }
     return true;
   }
 
-  Options read_options() {
+  std::uint32_t text_index(std::string_view word) {
+    const auto [entry, added] =
+        text_indices_.try_emplace(unescaped(word), static_cast<std::uint32_t>(texts_.size()));
+    if (added) {
+      texts_.push_back(entry->first);
+    }
+    return entry->second;
+  }
+
+  std::uint32_t site_index(std::string_view word) const {
+    const auto site = sites_.find(number(word, "site"));
+    if (site == sites_.end()) {
+      lines_.fail(fmt::format("site {0} is unknown; the record 'site {0} TEXT' comes first", word));
+    }
+    return site->second;
+  }
+
+  Options read_options(Takes takes) {
+    const bool origin = takes == Takes::place_and_origin;
     Options options;
     for (std::string_view word; word = take_word(rest_), !word.empty();) {
       const std::size_t equals = word.find('=');
@@ -137,9 +183,15 @@ class TextReader {
           lines_.fail(fmt::format("the device {} is above {}", device, max_device));
         }
         options.device = static_cast<int>(device);
+      } else if (origin && key == "tag" && equals != word.npos) {
+        options.origin.tag = text_index(value);
+      } else if (origin && key == "site") {
+        options.origin.site = site_index(value);
       } else {
         lines_.fail(
-            fmt::format("unknown field {}; only stream=N and device=N may follow", quote(word)));
+            fmt::format("unknown field {}; only {}stream=N and device=N may follow{}", quote(word),
+                        origin ? "tag=TEXT, site=N, " : "",
+                        options.origin.tag != 0 ? ", and a space in a tag is written %20" : ""));
       }
     }
     return options;
@@ -149,11 +201,12 @@ class TextReader {
     const std::string_view name = take_word(rest_);
     const std::uint64_t id = number(name, "id");
     const std::uint64_t size = number(take_word(rest_), "size");
-    const Options options = read_options();
+    const Options options = read_options(Takes::place_and_origin);
     if (equals_ignoring_case(name, "(nil)")) {  // it failed, or was for no bytes
       return;
     }
-    switch (devices_[options.device].allocate(id, size, options.stream.value_or(Stream{}))) {
+    switch (devices_[options.device].allocate(id, size, options.stream.value_or(Stream{}),
+                                              options.origin)) {
       case TraceBuilder::Outcome::key_in_use:
         lines_.fail(fmt::format("block {} is allocated again while it is live", name));
       case TraceBuilder::Outcome::too_large:
@@ -166,7 +219,7 @@ class TextReader {
   void read_free() {
     const std::string_view name = take_word(rest_);
     const std::uint64_t id = number(name, "id");
-    const Options options = read_options();
+    const Options options = read_options(Takes::place);
     const auto device = devices_.find(options.device);
     const bool freed = device != devices_.end() && device->second.free(id, options.stream);
     if (!freed && id != 0) {  // free(NULL) is no mistake
@@ -175,10 +228,38 @@ class TextReader {
     }
   }
 
+  void read_use() {
+    const std::string_view name = take_word(rest_);
+    const std::uint64_t id = number(name, "id");
+    const Options options = read_options(Takes::place);
+    if (!options.stream) {
+      lines_.fail("the stream is missing: write 'use ID stream=N'");
+    }
+    const auto device = devices_.find(options.device);
+    if ((device == devices_.end() || !device->second.use(id, *options.stream)) && id != 0) {
+      lines_.fail(
+          fmt::format("block {} is used, but is not live on device {}", name, options.device));
+    }
+  }
+
+  void read_site() {
+    const std::uint64_t site = number(take_word(rest_), "site");
+    if (strip(rest_).empty()) {
+      lines_.fail("the text of the site is missing");
+    }
+    if (!sites_.emplace(site, text_index(strip(rest_))).second) {
+      lines_.fail(fmt::format("site {} is given twice", site));
+    }
+  }
+
   Input& input_;
   LineReader lines_;
   std::string_view rest_;  // of the current line
   std::map<int, TraceBuilder> devices_;
+  std::vector<std::string> texts_{""};
+  std::unordered_map<std::string, std::uint32_t> text_indices_{{"", 0}};
+  std::unordered_map<std::uint64_t, std::uint32_t> sites_;  // the index of each one's text
+  bool finished_ = true;
 };
 
 }  // namespace

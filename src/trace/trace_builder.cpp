@@ -8,7 +8,8 @@
 
 namespace tenure::trace {
 
-TraceBuilder::Outcome TraceBuilder::allocate(std::uint64_t key, std::size_t size, Stream stream) {
+TraceBuilder::Outcome TraceBuilder::allocate(std::uint64_t key, std::size_t size, Stream stream,
+                                             Origin origin) {
   if (size > max_live_bytes - live_bytes_ || allocations() == std::numeric_limits<BlockId>::max()) {
     return Outcome::too_large;
   }
@@ -20,6 +21,10 @@ TraceBuilder::Outcome TraceBuilder::allocate(std::uint64_t key, std::size_t size
     entry = {static_cast<BlockId>(allocations()), stream};
     trace_.events.push_back({Event::Action::allocate, *entry.block, stream});
     trace_.sizes.push_back(size);
+    if (origin.tag != 0 || origin.site != 0) {
+      trace_.origins.resize(allocations());
+      trace_.origins.back() = origin;
+    }
     live_bytes_ += size;
     trace_.peak_live_bytes = std::max(trace_.peak_live_bytes, live_bytes_);
   }
@@ -37,6 +42,19 @@ bool TraceBuilder::free(std::uint64_t key, std::optional<Stream> stream) {
   }
   live_.erase(entry);
   return true;
+}
+
+bool TraceBuilder::use(std::uint64_t key, Stream stream) {
+  const auto entry = live_.find(key);
+  if (entry != live_.end() && entry->second.block) {
+    trace_.events.push_back({Event::Action::use, *entry->second.block, stream});
+  }
+  return entry != live_.end();
+}
+
+void TraceBuilder::refuse(std::size_t size) noexcept {
+  ++trace_.refused_requests;
+  trace_.largest_refused_bytes = std::max(trace_.largest_refused_bytes, size);
 }
 
 Trace TraceBuilder::finish() && {

@@ -20,10 +20,13 @@ class TraceBuilder {
   enum class Outcome { done, key_in_use, too_large };
 
   // A key names a block while it is live: an address, usually. Size 0 makes no event.
-  Outcome allocate(std::uint64_t key, std::size_t size, Stream stream);
+  Outcome allocate(std::uint64_t key, std::size_t size, Stream stream, Origin origin = {});
 
   // False if no live block has the key. Without a stream, it is freed on the one that allocated it.
   bool free(std::uint64_t key, std::optional<Stream> stream = {});
+  bool use(std::uint64_t key, Stream stream);
+
+  void refuse(std::size_t size) noexcept;
 
   std::size_t allocations() const noexcept { return trace_.sizes.size(); }
   std::size_t events() const noexcept { return trace_.events.size(); }

@@ -6,7 +6,7 @@ ROWS = [
     ["base"],
     ["ranges", "os"],
     ["core"],
-    ["storage/*", "allocators/*", "trace"],
+    ["storage/*", "allocators/*", "record", "trace"],
     ["spec"],
     ["replay", "doctor"],
     ["report"],
@@ -32,10 +32,12 @@ PUBLIC = {
     "pool.hpp": "allocators/pool",
     "graph_memory.hpp": "allocators/pool",
     "growing_buffer.hpp": "allocators/pool",
+    "record.hpp": "record",
     "spec.hpp": "spec",
     "tenure.hpp": "spec",
     "tenure.h": "c_api",
     "pool.h": "c_api",
+    "record.h": "c_api",
 }
 
 

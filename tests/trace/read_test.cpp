@@ -4,6 +4,7 @@
 
 #include "support/errors.hpp"
 #include "support/random.hpp"
+#include "trace/peak.hpp"
 
 namespace tenure::test {
 namespace {
@@ -12,6 +13,8 @@ using testing::ElementsAre;
 using trace::Event;
 
 constexpr const char* sample_path = TENURE_SOURCE_DIR "/tests/trace/samples/version-1.trace";
+constexpr const char* recorded_sample_path =
+    TENURE_SOURCE_DIR "/tests/trace/samples/version-1-recorded.trace";
 
 std::string contents_of(const char* path) {
   std::ostringstream text;
@@ -48,6 +51,25 @@ TEST(TextTrace, ReadsTheSampleOfVersion1) {
   EXPECT_THAT(trace::read_trace(sample_path, 1).sizes, ElementsAre(512));
 }
 
+TEST(TextTrace, ReadsTheSampleOfARecording) {
+  using testing::FieldsAre;
+  const trace::Trace trace = trace::read_trace(recorded_sample_path);
+  EXPECT_THAT(trace.sizes, ElementsAre(4096, 1000, 500, 10));
+  EXPECT_EQ(trace.events.at(3), (Event{Event::Action::use, 1, {}}));
+  EXPECT_EQ(trace.refused_requests, 1U);
+  EXPECT_EQ(trace.largest_refused_bytes, GiB);
+  EXPECT_FALSE(trace.finished);
+  EXPECT_THAT(shares_of_peak(trace, &trace::Origin::tag),
+              ElementsAre(FieldsAre("weights", 1, 4096), FieldsAre("kv cache #1", 1, 1000),
+                          FieldsAre("", 1, 500)));
+  EXPECT_THAT(shares_of_peak(trace, &trace::Origin::site),
+              ElementsAre(FieldsAre("my models/train.py:12", 1, 4096),
+                          FieldsAre("written by hand.c:5", 1, 1000), FieldsAre("", 1, 500)));
+  const trace::Trace other = trace::read_trace(recorded_sample_path, 1);
+  EXPECT_THAT(shares_of_peak(other, &trace::Origin::tag), ElementsAre(FieldsAre("100%", 1, 100)));
+  EXPECT_TRUE(shares_of_peak(other, &trace::Origin::site).empty());
+}
+
 TEST(TextTrace, ReadsTheSameHoweverItWasSaved) {
   const std::string plain = contents_of(sample_path);
   std::string upper;
@@ -77,6 +99,14 @@ TEST(TextTrace, NamesTheLineOfEachMistake) {
       {"alloc 1 5 device=99999999999", "is above"},
       {"alloc 1 5\nalloc 1 5", "line 3: block 1 is allocated again"},
       {"alloc 1 5\nfree 1\nfree 1", "line 4: block 1 is freed, but is not live"},
+      {"use 1 stream=2", "line 2: block 1 is used, but is not live"},
+      {"alloc 1 5\nuse 1", "line 3: the stream is missing"},
+      {"alloc 1 5 site=3", "site 3 is unknown"},
+      {"site 3 a\nsite 3 b", "line 3: site 3 is given twice"},
+      {"site 3", "the text of the site is missing"},
+      {"alloc 1 5 tag=kv cache", "a space in a tag is written %20"},
+      {"alloc 1 5\nfree 1 tag=a", "unknown field 'tag=a'"},
+      {"unfinished", "line 3: there is more after 'unfinished'"},
       {"aloc 1 5", "did you mean 'alloc'?"},
       {"end\nalloc 1 5", "line 3: there is more after 'end'"},
       {std::string(70'000, 'x'), "line 2: it is longer than"},
@@ -90,10 +120,11 @@ TEST(TextTrace, NamesTheLineOfEachMistake) {
 }
 
 TEST(TextTrace, IsNeverTakenForWholeWhenCutShort) {
-  const std::string plain = contents_of(sample_path);
-  for (std::size_t size = 0; size < plain.size() - 1; ++size) {
-    EXPECT_THAT([&] { read(plain.substr(0, size)); },
-                fails_with(ErrorCode::invalid_argument, size > 15 ? "cut short" : ""));
+  for (const std::string& plain : {contents_of(sample_path), contents_of(recorded_sample_path)}) {
+    for (std::size_t size = 0; size < plain.size() - 1; ++size) {
+      EXPECT_THAT([&] { read(plain.substr(0, size)); },
+                  fails_with(ErrorCode::invalid_argument, size > 15 ? "cut short" : ""));
+    }
   }
 }
 

@@ -1,0 +1,102 @@
+// Turns one allocator's events into the records of a trace. Thread-safe, under one lock.
+//
+// It knows which blocks it has written as live, and writes nothing about any other, so the file
+// always replays. A failure stops it for good. In a forked child it leaves the parent's file and
+// buffer alone, and starts a file of its own if the path has the process id in it.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "core/address_table.hpp"
+#include "os/lock.hpp"
+#include "record/trace_file.hpp"
+#include "tenure/allocator.hpp"
+
+namespace tenure {
+
+class Recording {
+ public:
+  struct Request {
+    std::size_t size = 0;
+    Stream stream;
+    std::string_view tag;
+    std::string_view site;
+  };
+
+  // Throws as `claim_file` does.
+  Recording(Destination destination, const Allocator& allocator);
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording();
+
+  // Once true, it stays so.
+  bool stopped() const noexcept { return stopped_.load(std::memory_order_relaxed); }
+
+  // After the allocator has answered. An empty block is a refusal.
+  void allocated(const Request& request, Block block) noexcept;
+  void used(Block block, Stream stream) noexcept;
+
+  // Before the allocator hears of it, and can give the memory to another thread.
+  void freeing(Block block, Stream stream) noexcept;
+
+  // Returns what stopped it early, if anything did.
+  std::exception_ptr finish() noexcept;
+
+  // Gives up if the lock stays held, as when a signal handler calls exit() during a record.
+  void finish_at_exit() noexcept;
+
+  std::string path() const;
+
+ private:
+  struct Live {
+    std::uint64_t token = 0;
+    std::uint64_t id = 0;
+    Stream stream;
+  };
+
+  struct TextHash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  // All that belongs to one file.
+  struct Output {
+    Output(Claim claim, std::string_view description) : file(std::move(claim), description) {}
+
+    TraceFile file;
+    AddressTable<Live> live;
+    std::unordered_map<std::string, std::uint64_t, TextHash, std::equal_to<>> sites;
+    std::uint64_t last_id = 0;
+  };
+
+  template <typename Action>
+  void attempt(Action action) noexcept;
+
+  void start();
+  void notice_fork() noexcept;
+  void finish_locked() noexcept;
+  std::uint64_t site_number(std::string_view site);
+  void write_request(const Request& request, Block block);
+  void end_record(Stream stream, std::optional<Stream> implied);
+
+  Destination destination_;
+  Place place_;
+  std::string allocator_name_;
+  std::atomic<bool> stopped_{false};
+
+  mutable Lock lock_;
+  std::uint32_t fork_depth_ = fork_depth();  // of the process that all below belongs to
+  std::unique_ptr<Output> output_;           // null once stopped, and in a child until it allocates
+  std::string path_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace tenure

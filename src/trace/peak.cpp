@@ -1,0 +1,37 @@
+#include "trace/peak.hpp"
+
+#include <algorithm>
+
+namespace tenure::trace {
+
+std::vector<Share> shares_of_peak(const Trace& trace, std::uint32_t Origin::*field) {
+  std::vector<Share> shares;
+  shares.reserve(trace.texts.size());
+  for (const std::string& text : trace.texts) {
+    shares.push_back({text});
+  }
+  std::size_t live = 0;
+  for (auto event = trace.events.begin();
+       event != trace.events.end() && live < trace.peak_live_bytes; ++event) {
+    Share& share = shares[trace.origin_of(event->block).*field];
+    const std::size_t size = trace.sizes[event->block];
+    if (event->action == Event::Action::allocate) {
+      ++share.blocks;
+      share.bytes += size;
+      live += size;
+    } else if (event->action == Event::Action::free) {
+      --share.blocks;
+      share.bytes -= size;
+      live -= size;
+    }
+  }
+  if (shares.front().bytes == live) {
+    return {};
+  }
+  std::erase_if(shares, [](const Share& share) { return share.blocks == 0; });
+  std::stable_sort(shares.begin(), shares.end(),
+                   [](const Share& a, const Share& b) { return a.bytes > b.bytes; });
+  return shares;
+}
+
+}  // namespace tenure::trace
