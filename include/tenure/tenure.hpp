@@ -1,6 +1,7 @@
-// The whole C++ interface.
+// The whole C++ interface, but for cuda_resource.hpp, which needs CCCL.
 #pragma once
 
+#include "tenure/aligned_allocator.hpp"
 #include "tenure/allocator.hpp"
 #include "tenure/arena.hpp"
 #include "tenure/borrow.hpp"
@@ -12,6 +13,7 @@
 #include "tenure/error.hpp"
 #include "tenure/file.hpp"
 #include "tenure/host.hpp"
+#include "tenure/memory_resource.hpp"
 #include "tenure/null.hpp"
 #include "tenure/persistent.hpp"
 #include "tenure/place.hpp"
