@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "cli/replay_command.hpp"
+#include "cli/run_command.hpp"
 #include "report/doctor_report.hpp"
 
 namespace tenure::cli {
@@ -52,6 +53,40 @@ void add_replay(CLI::App& app, ReplayArguments& arguments) {
   command.add_flag("--json", arguments.json, "Print one JSON object instead of the table");
 }
 
+void add_run(CLI::App& app, RunArguments& arguments) {
+  CLI::App& command = *app.add_subcommand(
+      "run", "Run a Python program with its NumPy, PyTorch, CuPy and RMM memory in Tenure");
+  command
+      .add_option("--allocator", arguments.allocators,
+                  "A spec such as 'pool(limit=8GiB)'; one that names a source applies only to that "
+                  "memory; repeatable (default: pool)")
+      ->type_name("SPEC")
+      ->allow_extra_args(false);
+  CLI::Option* record =
+      command.add_option("--record", arguments.record, "Write a trace; each rank gets its own")
+          ->type_name("OUT");
+  command.add_flag("--lines", arguments.lines, "Record the Python line of each allocation")
+      ->needs(record);
+  command.add_flag("--quiet", arguments.quiet, "Print no summary");
+  command.footer("The program follows the options: tenure run [OPTIONS] -- COMMAND...");
+}
+
+// Cuts the program of `tenure run` off the arguments, since none of its words is for the parser.
+std::span<char*> take_program(int& argc, char** argv) {
+  if (argc < 2 || argv[1] != std::string_view("run")) {
+    return {};
+  }
+  char** const end = argv + argc;
+  char** word = argv + 2;
+  while (word != end && **word == '-' && *word != std::string_view("--")) {
+    const std::string_view option = *word++;
+    const bool takes_value = option == "--allocator" || option == "--record";
+    word += takes_value && word != end && *word != std::string_view("--") ? 1 : 0;
+  }
+  argc = static_cast<int>(word - argv);
+  return {word != end && **word == '-' ? word + 1 : word, end};
+}
+
 struct DoctorArguments {
   std::string dir = "/var/tmp";  // on a real disk, where /tmp often is not
   bool json = false;
@@ -70,6 +105,9 @@ Outcome run(int argc, char** argv) {
   app.set_version_flag("--version", "tenure " TENURE_VERSION);
   ReplayArguments replay;
   add_replay(app, replay);
+  RunArguments program;
+  add_run(app, program);
+  program.command = take_program(argc, argv);
   DoctorArguments examination;
   add_doctor(app, examination);
   app.require_subcommand(0, 1);
@@ -84,6 +122,9 @@ Outcome run(int argc, char** argv) {
   }
   if (app.got_subcommand("replay")) {
     return run_replay(replay);
+  }
+  if (app.got_subcommand("run")) {
+    run_program(program);
   }
   if (app.got_subcommand("doctor")) {
     const std::vector<doctor::Finding> findings = doctor::examine(examination.dir);

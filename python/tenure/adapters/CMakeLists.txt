@@ -12,6 +12,9 @@ set_target_properties(tenure_adapters PROPERTIES PREFIX "" OUTPUT_NAME tenure-ad
 tenure_warnings(tenure_adapters)
 if(TARGET tenure_cli)
   add_dependencies(tenure_cli tenure_adapters)
+  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  target_compile_definitions(tenure_cli
+                             PRIVATE TENURE_INSTALLED_PACKAGE="${bin_to_lib}/tenure/python/tenure")
 endif()
 
 # Links, so that an edit needs no build.

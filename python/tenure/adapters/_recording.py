@@ -6,13 +6,16 @@ the name that the user asked for to the trace that matters most.
 
 from __future__ import annotations
 
+import atexit
+import functools
 import os
 import re
-from ctypes import c_int, c_void_p
+import sys
+from ctypes import c_bool, c_char_p, c_int, c_void_p
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import _report
-from ._library import function, last_error
+from ._library import function, last_error, library
 
 if TYPE_CHECKING:
     from ._memory import Memory
@@ -36,10 +39,26 @@ def _target(pattern: str) -> str:
     return _with_part(target, f"rank{rank}") if rank and not distinct else target
 
 
+@functools.cache
+def _record_lines() -> None:
+    package = os.path.dirname(os.path.dirname(__file__))
+    runtime = [os.path.dirname(os.__file__), os.path.join(sys.prefix, "bin"), package]
+    folders = (c_char_p * (len(runtime) + 1))(*(os.fsencode(path + os.sep) for path in runtime))
+    if not function("tenure_adapters_start_sites", c_bool, c_void_p)(folders):
+        _report.warn("this Python's frames cannot be read, so the trace has no lines")
+        return
+    set_callback = function("tenure_record_sites", None, c_void_p, c_void_p)
+    set_callback(library().tenure_adapters_site, None)
+    atexit.register(function("tenure_adapters_stop_sites", None))
+    atexit.register(set_callback, None, None)
+
+
 def plan(place: str) -> Trace | None:
     pattern = os.environ.get("TENURE_RUN_RECORD")
     if not pattern:
         return None
+    if os.environ.get("TENURE_RUN_LINES"):
+        _record_lines()
     target = _target(pattern)
     return Trace(_with_part(target, f"{os.getpid()}.{place.replace(':', '')}"), target)
 

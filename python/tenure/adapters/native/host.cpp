@@ -1,0 +1,76 @@
+#include "host.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+
+#include "zero.hpp"
+
+namespace tenure::adapters {
+namespace {
+
+tenure_allocator* host = nullptr;
+bool host_is_anonymous = false;
+
+// Around all blocks so far. A block is inside before its owner sees it, so relaxed order is enough.
+std::atomic<std::uintptr_t> used_begin{UINTPTR_MAX};
+std::atomic<std::uintptr_t> used_end{0};
+
+void note_used(const void* pointer, std::size_t size) {
+  const auto begin = reinterpret_cast<std::uintptr_t>(pointer);
+  auto known = used_begin.load(std::memory_order_relaxed);
+  while (begin < known && !used_begin.compare_exchange_weak(known, begin)) {
+  }
+  known = used_end.load(std::memory_order_relaxed);
+  while (begin + size > known && !used_end.compare_exchange_weak(known, begin + size)) {
+  }
+}
+
+bool may_be_ours(const void* pointer) {
+  const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+  return address >= used_begin.load(std::memory_order_relaxed) &&
+         address < used_end.load(std::memory_order_relaxed);
+}
+
+}  // namespace
+
+void* allocate_zeroed(std::size_t size) {
+  void* const pointer = tenure_allocate(host, size, nullptr);
+  if (pointer == nullptr) {
+    return nullptr;
+  }
+  const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+  const std::uintptr_t begin = std::max(address, used_begin.load());
+  const std::uintptr_t end = std::min(address + size, used_end.load());
+  note_used(pointer, size);
+  if (!host_is_anonymous) {
+    std::memset(pointer, 0, size);
+  } else if (begin < end) {
+    zero_anonymous(reinterpret_cast<char*>(begin), end - begin);
+  }
+  return pointer;
+}
+
+std::size_t size_of(const void* pointer) {
+  return may_be_ours(pointer) ? tenure_size_of(host, pointer) : 0;
+}
+
+TENURE_ADAPTERS_API void tenure_adapters_use_host(tenure_allocator* allocator, bool anonymous) {
+  host = allocator;
+  host_is_anonymous = anonymous;
+}
+
+TENURE_ADAPTERS_API void* tenure_adapters_allocate(std::size_t size) {
+  void* const pointer = tenure_allocate(host, size, nullptr);
+  if (pointer != nullptr) [[likely]] {
+    note_used(pointer, size);
+  }
+  return pointer;
+}
+
+TENURE_ADAPTERS_API bool tenure_adapters_free(void* pointer) {
+  return may_be_ours(pointer) && tenure_free(host, pointer, nullptr) != TENURE_NOT_FOUND;
+}
+
+}  // namespace tenure::adapters

@@ -1,0 +1,50 @@
+"""NumPy's arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import sys
+from ctypes import c_bool, c_char_p, c_int, c_uint, c_void_p, py_object
+from typing import Any
+
+from . import AdapterError
+from ._host import is_plain, open_host
+from ._library import function
+
+__all__ = ["install"]
+
+# Places in the table of NumPy's C interface, and the version of it that brought handlers.
+_FEATURE_VERSION = 211
+_DEFAULT_HANDLER = 306
+_FIRST_WITH_HANDLERS = 0xF
+
+
+def _python(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+def install(spec: str | None = None) -> None:
+    """From now on, new arrays in every thread take their memory from the allocator of `spec`.
+
+    Raises AdapterError.
+    """
+    numpy = importlib.import_module("numpy")
+    names = ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath")
+    apis = [vars(sys.modules[name]).get("_ARRAY_API") for name in names if name in sys.modules]
+    if not any(apis):
+        raise AdapterError(f"{numpy!r} does not have NumPy's C interface")
+    pointer_in = _python("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
+    table = ctypes.cast(pointer_in(next(filter(None, apis)), None), ctypes.POINTER(c_void_p))
+    if ctypes.PYFUNCTYPE(c_uint)(table[_FEATURE_VERSION])() < _FIRST_WITH_HANDLERS:
+        raise AdapterError(f"it needs NumPy 1.22, and this is {numpy.__version__}")
+
+    memory = open_host("NumPy", spec)
+    # PyDataMem_SetHandler would reach only this thread's context. Every context starts with the
+    # default capsule, and a handler that the program sets for itself still wins.
+    capsule = py_object.from_address(table[_DEFAULT_HANDLER]).value
+    takes_all = memory.trace is not None or not is_plain(memory)
+    handler = function("tenure_adapters_numpy_handler", c_void_p, c_void_p, c_bool)(
+        pointer_in(capsule, b"mem_handler"), takes_all
+    )
+    _python("PyCapsule_SetPointer", c_int, py_object, c_void_p)(capsule, handler)

@@ -1,0 +1,70 @@
+// PyTorch's CPU allocator. It is built against the installed PyTorch, whose C++ interface changes
+// from release to release. Thread-safe once installed, and never destroyed.
+#include <c10/core/CPUAllocator.h>
+
+#include "../native/host.hpp"
+
+namespace {
+
+c10::Allocator* original = nullptr;
+
+// `raw_deallocate` also brings the blocks that were allocated before this allocator came.
+void release(void* pointer) {
+  if (pointer == nullptr) {
+    return;
+  }
+  c10::profiledCPUMemoryReporter().Delete(pointer);
+  if (!tenure_adapters_free(pointer)) {
+    original->raw_deallocate(pointer);
+  }
+}
+
+class TenureAllocator final : public c10::Allocator {
+ public:
+#if TENURE_TORCH_VERSION >= 203
+  c10::DataPtr allocate(std::size_t size) override {
+    return serve(size);
+  }
+
+  void copy_data(void* to, const void* from, std::size_t size) const override {
+    default_copy_data(to, from, size);
+  }
+#else
+  c10::DataPtr allocate(std::size_t size) const override {
+    return serve(size);
+  }
+#endif
+
+  c10::DeleterFnPtr raw_deleter() const override {
+    return &release;
+  }
+
+ private:
+  static c10::DataPtr serve(std::size_t size) {
+    void* const pointer = size != 0 ? tenure_adapters_allocate(size) : nullptr;
+    if (pointer == nullptr && size != 0) [[unlikely]] {
+      if (tenure::adapters::belongs_to_parent()) {
+        return original->allocate(size);
+      }
+      c10::profiledCPUMemoryReporter().OutOfMemory(size);
+      // Programs that retry with a smaller batch look for PyTorch's own words.
+      TORCH_CHECK_WITH(OutOfMemoryError, false,
+                       "DefaultCPUAllocator: can't allocate memory: you tried to allocate ", size,
+                       " bytes. Tenure: ", tenure_last_error());
+    }
+    c10::profiledCPUMemoryReporter().New(pointer, size);
+    return {pointer, pointer, &release, c10::Device(c10::DeviceType::CPU)};
+  }
+};
+
+}  // namespace
+
+// False if another allocator has been set with a higher priority.
+TENURE_ADAPTERS_API bool tenure_torch_cpu_install() {
+  static auto* const allocator = new TenureAllocator;
+  if (original == nullptr) {
+    original = c10::GetCPUAllocator();
+  }
+  c10::SetCPUAllocator(allocator);
+  return c10::GetCPUAllocator() == allocator;
+}

@@ -1,0 +1,12 @@
+// Checks the specs of `tenure run`, so that a mistake shows before the program starts.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tenure::cli {
+
+// One on each line. Throws for a spec that no framework could use.
+std::string checked_specs(const std::vector<std::string>& specs);
+
+}  // namespace tenure::cli

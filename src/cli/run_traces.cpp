@@ -1,0 +1,89 @@
+#include "cli/run_traces.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+#include <map>
+#include <system_error>
+#include <tuple>
+
+namespace tenure::cli {
+namespace {
+
+std::string with_percent_doubled(const std::string& path) {
+  std::string pattern;
+  for (const char c : path) {
+    pattern.append(c == '%' ? 2 : 1, c);
+  }
+  return pattern;
+}
+
+// A process that was killed counts as large: its trace may be the reason for the recording.
+bool matters_more(const Use& a, const Use& b) {
+  const auto weight = [](const Use& use) {
+    return std::tuple(use.role != Use::Role::loader, !use.is_slight(), use.place != "host",
+                      use.role == Use::Role::main, use.finished ? use.peak_live : unlimited);
+  };
+  return weight(a) > weight(b);
+}
+
+}  // namespace
+
+std::string checked_output(const std::string& pattern) {
+  namespace fs = std::filesystem;
+  const auto refuse = [&](const std::string& reason) {
+    throw std::invalid_argument("--record: cannot write '" + pattern + "': " + reason);
+  };
+  std::error_code error;
+  const fs::path path(pattern);
+  if (const fs::file_status status = fs::status(path, error);
+      !path.has_filename() || (fs::exists(status) && !fs::is_regular_file(status))) {
+    refuse("it must name a regular file");
+  }
+  const fs::path real = fs::weakly_canonical(fs::absolute(path), error);
+  if (error) {
+    refuse(error.message());
+  }
+  if (::access((real.parent_path() / ".").c_str(), W_OK) != 0 ||
+      (::access(real.c_str(), W_OK) != 0 && errno != ENOENT)) {
+    refuse(std::generic_category().message(errno));
+  }
+  return fs::path(with_percent_doubled(real.parent_path())) / real.filename();
+}
+
+std::vector<std::string> name_traces(std::vector<Use>& uses) {
+  std::map<std::string, const Use*> chosen;
+  for (const Use& use : uses) {
+    if (!use.trace.empty()) {
+      const Use*& best = chosen[use.target];
+      best = best == nullptr || matters_more(use, *best) ? &use : best;
+    }
+  }
+  const bool has_ranks =
+      std::any_of(uses.begin(), uses.end(), [](const Use& use) { return !use.rank.empty(); });
+
+  std::vector<std::string> failures;
+  for (Use& use : uses) {
+    if (use.trace.empty()) {
+      continue;
+    }
+    std::error_code error;
+    const bool is_launcher = has_ranks && use.rank.empty() && use.is_slight();
+    if (chosen[use.target] == &use && !is_launcher) {
+      std::filesystem::rename(use.trace, use.target, error);
+      if (error) {
+        failures.push_back("cannot rename " + use.trace + ": " + error.message());
+      } else {
+        use.trace = use.target;
+      }
+    } else if (use.role == Use::Role::loader || use.is_slight()) {
+      std::filesystem::remove(use.trace, error);
+      use.trace.clear();
+    }
+  }
+  return failures;
+}
+
+}  // namespace tenure::cli

@@ -1,0 +1,21 @@
+// The names of the traces of `tenure run --record OUT`.
+//
+// While the program runs, each allocator of each process writes a file of its own beside OUT. Only
+// at the end is it known which of them the user meant.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/run_report.hpp"
+
+namespace tenure::cli {
+
+// OUT as an absolute pattern. Throws if no trace could be written there.
+std::string checked_output(const std::string& pattern);
+
+// Renames the trace that matters most to its target, and removes those that do not matter. Returns
+// what went wrong.
+std::vector<std::string> name_traces(std::vector<Use>& uses);
+
+}  // namespace tenure::cli
