@@ -24,7 +24,7 @@ include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 
 add_subdirectory(src)
-if(TENURE_TOOLS AND EXISTS ${PROJECT_SOURCE_DIR}/python/tenure/adapters/CMakeLists.txt)
+if(TENURE_TOOLS OR TENURE_TESTS)
   add_subdirectory(python/tenure/adapters)
 endif()
 include(cmake/install.cmake)

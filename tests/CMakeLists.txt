@@ -9,7 +9,7 @@ if(NOT TENURE_SANITIZE)
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/tests/(stand_in|gpu)/")
+list(FILTER sources EXCLUDE REGEX "/tests/(stand_in|gpu|adapters_cuda)/")
 if(NOT TENURE_TOOLS)
   list(FILTER sources EXCLUDE REGEX "/tests/(record|trace|replay)/")
 endif()
