@@ -23,7 +23,7 @@ struct CudaOptions {
 
   // For device memory only.
   bool virtual_memory = true;  // off: one plain allocation for each storage, and no stitching
-  bool peers = false;          // every device that can address it may; this makes their contexts
+  bool peers = false;          // every device that can address it may
 };
 
 TENURE_API std::shared_ptr<Source> cuda_source(CudaOptions options = {});

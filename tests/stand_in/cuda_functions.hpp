@@ -14,6 +14,7 @@
   X(cuDeviceGetPCIBusId, (char*, int, CUdevice))                                               \
   X(cuDeviceTotalMem_v2, (size_t*, CUdevice))                                                  \
   X(cuDeviceCanAccessPeer, (int*, CUdevice, CUdevice))                                         \
+  X(cuDevicePrimaryCtxGetState, (CUdevice, unsigned*, int*))                                   \
   X(cuDevicePrimaryCtxRetain, (CUcontext*, CUdevice))                                          \
   X(cuDevicePrimaryCtxRelease_v2, (CUdevice))                                                  \
   X(cuCtxPushCurrent_v2, (CUcontext))                                                          \

@@ -108,6 +108,13 @@ CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
   return call(__func__, plain, [&] { pointee(can) = can_reach(device, peer) ? 1 : 0; });
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  return call(__func__, plain, [&] {
+    pointee(active) = device_at(device).retains != 0 ? 1 : 0;
+    pointee(flags) = 0;
+  });
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return call(__func__, plain, [&] {
     Device& retained = device_at(device);

@@ -78,6 +78,7 @@ struct Access {
   X(cuDeviceGetPCIBusId, (char*, int, int))                                                       \
   X(cuDeviceTotalMem_v2, (std::size_t*, int))                                                     \
   X(cuDeviceCanAccessPeer, (int*, int, int))                                                      \
+  X(cuDevicePrimaryCtxGetState, (int, unsigned*, int*)) \
   X(cuDevicePrimaryCtxRetain, (Context*, int))                                                    \
   X(cuCtxPushCurrent_v2, (Context))                                                               \
   X(cuCtxPopCurrent_v2, (Context*))                                                               \

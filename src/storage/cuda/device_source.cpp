@@ -1,5 +1,6 @@
 // Device memory and unified memory: both are allocated and freed in the same way.
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "core/charge.hpp"
@@ -29,15 +30,10 @@ struct DeviceAllocation {
   Pointer pointer = 0;
 };
 
-// Returns the devices that may now address this one's plain allocations.
-std::vector<int> enable_peers(Gpu& gpu) {
-  const Driver& driver = gpu.driver();
+std::vector<int> peers_of(Gpu& gpu) {
   std::vector<int> peers;
-  for (int index = 0; index < driver.device_count(); ++index) {
-    if (const Gpu& peer = Gpu::at(index); index != gpu.index() && peer.can_access(gpu)) {
-      const Scope scope = peer.enter();
-      driver.call_unless(error_peer_access_already_enabled, driver.cuCtxEnablePeerAccess,
-                         gpu.context(), 0U);
+  for (int index = 0; index < gpu.driver().device_count(); ++index) {
+    if (index != gpu.index() && Gpu::at(index).can_access(gpu)) {
       peers.push_back(index);
       gpu.note_peers();
     }
@@ -51,6 +47,7 @@ class DeviceSource final : public Source {
                const std::vector<int>& peers)
       : Source({{kind, gpu.index()}, page_size, page_size != 0}, capacity),
         gpu_(gpu),
+        peers_(peers),
         pages_(page_size != 0 ? make_page_driver(gpu, page_size, peers, shared_meter()) : nullptr) {
     gpu.context();  // now, and not under some allocator's lock
   }
@@ -74,7 +71,22 @@ class DeviceSource final : public Source {
  private:
   bool managed() const noexcept { return place().kind == Kind::unified; }
 
+  // Only plain allocations need this. It makes a context on each peer, of hundreds of megabytes.
+  void enable_peers() {
+    if (peers_enabled_.load(std::memory_order_acquire)) {
+      return;
+    }
+    const Driver& driver = gpu_.driver();
+    for (const int peer : peers_) {
+      const Scope scope = Gpu::at(peer).enter();
+      driver.call_unless(error_peer_access_already_enabled, driver.cuCtxEnablePeerAccess,
+                         gpu_.context(), 0U);
+    }
+    peers_enabled_.store(true, std::memory_order_release);
+  }
+
   bool try_get(Pointer& pointer, std::size_t size) {
+    enable_peers();
     const Driver& driver = gpu_.driver();
     const Scope scope = gpu_.enter();
     const DriverCall call(*shared_meter());
@@ -88,6 +100,8 @@ class DeviceSource final : public Source {
   }
 
   Gpu& gpu_;
+  const std::vector<int> peers_;
+  std::atomic<bool> peers_enabled_{false};
   std::shared_ptr<PageDriver> pages_;
 };
 
@@ -101,7 +115,7 @@ std::shared_ptr<Source> cuda_source(CudaOptions options) {
   return std::make_shared<cuda::DeviceSource>(
       gpu, Kind::cuda, options.virtual_memory ? cuda::page_size_of(gpu) : 0,
       std::min(options.capacity.value_or(unlimited), gpu.total_memory()),
-      options.peers ? cuda::enable_peers(gpu) : std::vector<int>());
+      options.peers ? cuda::peers_of(gpu) : std::vector<int>());
 }
 
 std::shared_ptr<Source> unified_source(CudaOptions options) {

@@ -109,6 +109,13 @@ bool Gpu::has_unified_memory() const {
   return has(attribute_managed_memory) && has(attribute_concurrent_managed_access);
 }
 
+bool Gpu::has_context() const {
+  unsigned flags = 0;
+  int active = 0;
+  driver_->call(driver_->cuDevicePrimaryCtxGetState, handle(), &flags, &active);
+  return active != 0;
+}
+
 bool Gpu::can_access(const Gpu& other) const {
   int can = 0;
   driver_->call(driver_->cuDeviceCanAccessPeer, &can, handle(), other.handle());
@@ -198,7 +205,7 @@ void Gpu::synchronize() {
 
 void Gpu::synchronize_all() {
   for (int i = 0; i < driver_->device_count(); ++i) {
-    if (i == index_ || at(i).context_.load(std::memory_order_acquire) != nullptr) {
+    if (i == index_ || at(i).has_context()) {
       at(i).synchronize();
     }
   }

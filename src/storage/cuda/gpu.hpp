@@ -27,6 +27,7 @@ class Gpu final : public Device {
   std::string name() const;
   std::optional<int> numa_node(const std::string& sysfs = "/sys") const;
   bool has_unified_memory() const;
+  bool has_context() const;  // whoever made it
   bool can_access(const Gpu& other) const;
 
   Context context() const;

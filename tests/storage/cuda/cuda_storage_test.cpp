@@ -116,6 +116,14 @@ TEST(CudaStorage, LetsPeersAddressPlainAndMappedMemory) {
   }
 }
 
+TEST(CudaStorage, MakesNoContextOnAPeerForMappedMemory) {
+  NEEDS_STAND_IN();
+  Pool pool(open_source("cuda:0(peers=on)"));
+  const Buffer buffer(pool, 100);
+  EXPECT_LE(STAND_IN(calls_to)("cuDevicePrimaryCtxRetain"), 1U);
+  EXPECT_EQ(STAND_IN(calls_to)("cuCtxEnablePeerAccess"), 0U);
+}
+
 TEST(CudaStorage, GrowsByPlainAllocationsWithoutVirtualMemory) {
   NEEDS_STAND_IN();
   STAND_IN(set_attribute)(1, cuda::attribute_virtual_memory, 0);
