@@ -2,7 +2,11 @@ include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tenure)
 
-install(TARGETS tenure EXPORT tenure)
+if(SKBUILD) # a wheel cannot hold links, and would get a copy of the library for each
+  set_target_properties(tenure PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})
+  set(links NAMELINK_SKIP)
+endif()
+install(TARGETS tenure EXPORT tenure LIBRARY ${links})
 if(TARGET tenure_uring)
   install(TARGETS tenure_uring LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()

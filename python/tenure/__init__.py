@@ -1,15 +1,48 @@
 """A memory manager for machine-learning runtimes.
 
-The compiled extension is loaded when one of its names is first used, so `tenure.adapters` works
-in any Python, with or without it.
+Each name is loaded when it is first used, so `tenure.adapters` works in any Python, with or without
+the compiled extension.
 """
 
 from __future__ import annotations
 
 import importlib
 
+_NAMES = {
+    "_core": """
+        Allocator Arena Buffer Cache Capture Descriptor DryRun Failure FailureMarks LateHandle
+        MemoryType PersistentPool Pool Source Storage StreamArenas View __version__ borrow cache_for
+        copy cuda_devices current_tag format_size map_file open_allocator open_disk parse_size
+        record_sites synchronize
+    """,
+    "_errors": """
+        AccessError DriverError Error ErrorCode InUseError InvalidArgumentError NotFoundError
+        OutOfBoundsError OutOfMemoryError TransferError
+    """,
+    "_paths": "get_cmake_dir get_include get_library",
+    "_replay": "replay",
+    "_tags": "tag",
+}
+_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+
+__all__ = sorted(_HOMES.keys() - {"__version__"})
+
 
 def __getattr__(name: str) -> object:
-    if name.startswith("_") or name == "adapters":
+    if name not in _HOMES:
         raise AttributeError(f"module 'tenure' has no attribute {name!r}")
-    return getattr(importlib.import_module("tenure._core"), name)
+    try:
+        home = importlib.import_module(f"tenure.{_HOMES[name]}")
+    except ModuleNotFoundError as error:
+        if error.name != "tenure._core":
+            raise
+        raise ImportError(
+            f"tenure.{name} needs the compiled extension, which this Python lacks; "
+            "install the package with pip"
+        ) from error
+    globals()[name] = value = getattr(home, name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -1,0 +1,75 @@
+#include "arguments.hpp"
+
+#include "tenure/size.hpp"
+
+namespace tenure::python {
+
+void refuse_argument(const std::string& reason) {
+  throw Error(ErrorCode::invalid_argument, reason);
+}
+
+std::string type_name_of(nb::handle object) {
+  return Py_TYPE(object.ptr())->tp_name;
+}
+
+nb::str to_text(std::string_view text) {
+  PyObject* const decoded =
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace");
+  if (decoded == nullptr) {
+    throw nb::python_error();
+  }
+  return nb::steal<nb::str>(decoded);
+}
+
+std::uint64_t to_whole_number(nb::handle number, const char* role) {
+  if (PyIndex_Check(number.ptr()) == 0) {
+    throw nb::type_error((std::string(role) + " cannot be a " + type_name_of(number)).c_str());
+  }
+  const nb::object index = nb::steal(PyNumber_Index(number.ptr()));
+  if (!index.is_valid()) {
+    throw nb::python_error();
+  }
+  const std::uint64_t value = PyLong_AsUnsignedLongLong(index.ptr());
+  if (PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    refuse_argument(std::string(role) + " must be from 0 to 2**64 - 1, not " +
+                    nb::str(index).c_str());
+  }
+  return value;
+}
+
+std::size_t to_size(nb::handle size) {
+  return nb::isinstance<nb::str>(size) ? parse_size(nb::cast<std::string>(size))
+                                       : to_whole_number(size, "a size");
+}
+
+std::size_t to_limit(nb::handle size) {
+  return size.is_none() ? unlimited : to_size(size);
+}
+
+OwnedStream to_stream(nb::handle stream) {
+  if (PyIndex_Check(stream.ptr()) != 0) {
+    return {{to_whole_number(stream, "a stream")}, nullptr};
+  }
+  nb::object handle;
+  if (nb::hasattr(stream, "__cuda_stream__")) {
+    handle = stream.attr("__cuda_stream__")()[1];
+  } else if (nb::hasattr(stream, "cuda_stream")) {  // PyTorch
+    handle = stream.attr("cuda_stream");
+  } else if (nb::hasattr(stream, "ptr")) {  // CuPy
+    handle = stream.attr("ptr");
+  } else {
+    handle = nb::borrow(stream);
+  }
+  return {{to_whole_number(handle, "a stream")}, keep(stream)};
+}
+
+std::string to_path(nb::handle path) {
+  PyObject* encoded = nullptr;
+  if (PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded)) == 0) {
+    throw nb::python_error();
+  }
+  return nb::steal<nb::bytes>(encoded).c_str();
+}
+
+}  // namespace tenure::python

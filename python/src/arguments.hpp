@@ -1,0 +1,57 @@
+// The arguments that come in several Python forms. Each type takes any object and names the forms
+// in signatures; its conversion says what is wrong with one. All need the interpreter's lock.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "gil.hpp"
+#include "tenure/error.hpp"
+#include "tenure/stream.hpp"
+
+namespace tenure::python {
+
+using namespace nb::literals;
+
+inline bool is_anything(PyObject* /*object*/) noexcept {
+  return true;
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): it is the name of a class
+#define TENURE_ARGUMENT(Type, hint)                        \
+  class Type : public nb::object {                         \
+    NB_OBJECT_DEFAULT(Type, nb::object, hint, is_anything) \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+TENURE_ARGUMENT(SizeArgument, "tenure._types.Size");
+TENURE_ARGUMENT(StreamArgument, "tenure._types.Stream");
+TENURE_ARGUMENT(ShapeArgument, "tenure._types.Shape");
+TENURE_ARGUMENT(PathArgument, "tenure._types.Path");
+TENURE_ARGUMENT(SourceArgument, "str | tenure._core.Source");
+
+#undef TENURE_ARGUMENT
+
+// A framework may destroy a stream with the object that stands for it, so that is kept too.
+struct OwnedStream {
+  Stream stream;
+  Kept owner;
+};
+
+std::size_t to_size(nb::handle size);
+std::size_t to_limit(nb::handle size);  // None is no limit
+OwnedStream to_stream(nb::handle stream);
+std::string to_path(nb::handle path);
+
+// Throws `invalid_argument` unless it is from 0 to 2^64 - 1.
+std::uint64_t to_whole_number(nb::handle number, const char* role);
+
+std::string type_name_of(nb::handle object);
+
+// The library's text may quote a path, which need not be UTF-8.
+nb::str to_text(std::string_view text);
+
+[[noreturn]] void refuse_argument(const std::string& reason);
+
+}  // namespace tenure::python

@@ -1,0 +1,49 @@
+// The three protocols by which memory passes between Tenure and a framework, in both directions.
+// All need the interpreter's lock.
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "memory.hpp"
+#include "tenure/borrow.hpp"
+
+namespace tenure::python {
+
+// A framework's tensor, ready for work on the stream that it was asked for.
+struct Foreign {
+  Tensor tensor;
+  const DataType* type = nullptr;  // null: it is taken as plain bytes
+  bool read_only = false;
+
+  // For the protocols that count strides in bytes, which need not be whole elements.
+  void set_byte_strides(const std::vector<std::int64_t>& strides);
+};
+
+// Throws `invalid_argument` unless the tensor is contiguous, and on the place if one is given.
+StorageObject borrow_object(nb::handle tensor, std::optional<Place> place,
+                            const OwnedStream& stream);
+
+// The buffer protocol.
+int export_buffer(PyObject* exporter, Py_buffer* buffer, int flags) noexcept;
+Foreign import_buffer(nb::handle tensor);
+
+// DLPack.
+using IntPair = std::pair<int, int>;
+
+struct DlpackRequest {
+  std::optional<std::int64_t> stream;
+  std::optional<IntPair> max_version;
+  std::optional<IntPair> device;
+  std::optional<bool> copy;
+};
+
+IntPair dlpack_device(Place place);
+nb::capsule export_dlpack(const ViewObject& view, const DlpackRequest& request);
+Foreign import_dlpack(nb::handle tensor, Stream stream);  // or a capsule
+
+// `__cuda_array_interface__`.
+nb::dict export_cuda_array(ViewObject& view);
+Foreign import_cuda_array(nb::handle tensor, std::optional<Place> place, Stream stream);
+
+}  // namespace tenure::python

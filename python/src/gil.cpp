@@ -1,0 +1,64 @@
+#include "gil.hpp"
+
+#include <unistd.h>
+
+namespace tenure::python {
+namespace {
+
+// PyGILState_Check says yes to every thread once there has been a second interpreter.
+bool holds_lock() noexcept {
+  const PyThreadState* const running = _PyThreadState_UncheckedGet();
+  return running != nullptr && running == PyGILState_GetThisThreadState();
+}
+
+}  // namespace
+
+void sleep_for_good() noexcept {
+  for (;;) {
+    ::pause();
+  }
+}
+
+// The thread that shuts Python down keeps the lock, so that what it drops is still released.
+Unlocked::Unlocked(bool wanted) noexcept {
+  if (wanted && holds_lock() && Py_IsInitialized() != 0) {
+    state_ = PyEval_SaveThread();
+  }
+}
+
+Unlocked::~Unlocked() {
+  if (state_ != nullptr) {
+    outlasting_exit([&] { PyEval_RestoreThread(state_); });
+  }
+}
+
+Locked::Locked() noexcept : entered_(Py_IsInitialized() != 0 || holds_lock()) {
+  if (entered_) {
+    state_ = outlasting_exit(PyGILState_Ensure);
+  }
+}
+
+Locked::~Locked() {
+  if (entered_) {
+    PyGILState_Release(state_);
+  }
+}
+
+nb::object call_back(nb::handle function, const nb::tuple& arguments) {
+  PyObject* const result =
+      outlasting_exit([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); });
+  if (result == nullptr) {
+    throw nb::python_error();
+  }
+  return nb::steal(result);
+}
+
+Kept keep(nb::handle object) {
+  return {object.inc_ref().ptr(), [](PyObject* kept) {
+            if (const Locked locked{}) {
+              outlasting_exit([&] { Py_DecRef(kept); });
+            }
+          }};
+}
+
+}  // namespace tenure::python

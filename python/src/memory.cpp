@@ -1,0 +1,122 @@
+#include "memory.hpp"
+
+#include <utility>
+
+namespace tenure::python {
+
+void remember(StreamOwners& owners, const OwnedStream& stream) {
+  if (stream.owner) {
+    owners.emplace(stream.stream, stream.owner);
+  }
+}
+
+Memory::Memory(View bytes, const OwnedStream& stream)
+    : read_only(bytes.place().read_only()),
+      bytes_(std::move(bytes)),
+      stream_(stream.stream.handle) {
+  remember(streams_, stream);
+}
+
+void Memory::set_stream(const OwnedStream& stream) {
+  if (term) {
+    refuse_argument("this memory cannot leave the stream that it was made for");
+  }
+  remember(streams_, stream);
+  unlocked([&] { order_streams(place(), this->stream(), stream.stream); });
+  stream_ = stream.stream.handle;
+}
+
+TermLease::TermLease(std::shared_ptr<Term> term) noexcept : term_(std::move(term)) {
+  if (term_) {
+    ++term_->leases;
+  }
+}
+
+TermLease::~TermLease() {
+  if (term_) {
+    --term_->leases;
+  }
+}
+
+ViewObject::ViewObject(const std::shared_ptr<Memory>& memory)
+    : memory_(memory),
+      place_(memory->place()),
+      offset_(0),
+      size_(memory->size()),
+      layout_(Layout::of_bytes(size_)) {}
+
+ViewObject::ViewObject(std::shared_ptr<Memory> memory, std::size_t offset, Layout layout)
+    : memory_(std::move(memory)),
+      place_(memory_->place()),
+      offset_(offset),
+      size_(layout.size()),
+      layout_(std::move(layout)) {}
+
+const std::shared_ptr<Memory>& ViewObject::memory() const {
+  if (closed()) {
+    refuse_argument(memory_ ? "the view is closed: a reset or a resize took its memory back"
+                            : "the view is closed");
+  }
+  return memory_;
+}
+
+Access ViewObject::access() const {
+  const Lease lease(memory());
+  return {lease, lease->bytes().subview(offset_, size_)};
+}
+
+ViewObject ViewObject::part(std::size_t offset, Layout layout) const {
+  return {memory(), offset_ + offset, std::move(layout)};
+}
+
+void ViewObject::pin() {
+  if (!pin_) {
+    pin_.emplace(memory());
+  }
+}
+
+const std::vector<std::int64_t>& ViewObject::strides() {
+  if (strides_.empty()) {
+    strides_ = layout_.strides(layout_.type->size);
+  }
+  return strides_;
+}
+
+StorageObject::StorageObject(Storage storage)
+    : ViewObject(make_slow<StorageMemory>(std::move(storage), OwnedStream{})) {}
+
+StorageObject::StorageObject(Storage storage, Layout layout, const OwnedStream& stream,
+                             bool read_only)
+    : ViewObject(make_slow<StorageMemory>(std::move(storage), stream), 0, std::move(layout)) {
+  memory()->read_only |= read_only;
+}
+
+std::shared_ptr<const Storage> StorageObject::storage() const {
+  return {memory(), &static_cast<const StorageMemory&>(*memory()).storage};
+}
+
+Storage lend(const ViewObject& view) {
+  const auto access = std::make_shared<Access>(view.access());
+  if (access->memory->read_only) {
+    throw Error(ErrorCode::read_only,
+                to_string(access->bytes.region()) + " are read-only, so cannot be handed out");
+  }
+  unlocked([&] { synchronize(view.place(), access->memory->stream()); });
+  return {access->bytes, access};
+}
+
+bool may_take_long(Place place, std::size_t size) noexcept {
+  return size > MiB || (place.has_bytes() && place.kind != Kind::host && place.kind != Kind::shm);
+}
+
+bool same_stream(Stream a, Stream b) noexcept {
+  return a == b || (a <= legacy_stream && b <= legacy_stream);
+}
+
+void order_streams(Place place, Stream leading, Stream waiting) {
+  if (!same_stream(leading, waiting)) {
+    Fence::record(place, leading).hold(place, waiting);
+  }
+}
+
+}  // namespace tenure::python

@@ -1,0 +1,166 @@
+// Who keeps memory alive. Views and exports share one `Memory`, which is freed with the last of
+// them, so closing an object only ever drops a reference.
+//
+// Each memory has a stream, after whose work it is ready and on which it is freed. Any thread may
+// read that, and drop a `Memory` or a `Lease`. All else needs the interpreter's lock.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+
+#include "arguments.hpp"
+#include "layout.hpp"
+#include "tenure/storage.hpp"
+
+namespace tenure::python {
+
+using StreamOwners = std::map<Stream, Kept>;
+
+void remember(StreamOwners& owners, const OwnedStream& stream);
+
+// Memory that can be taken back from its views, as by a reset, though never from a lease.
+struct Term {
+  std::atomic<std::size_t> leases{0};
+  bool over = false;
+};
+
+class TermLease {
+ public:
+  explicit TermLease(std::shared_ptr<Term> term) noexcept;  // which may be null
+  TermLease(const TermLease& other) noexcept : TermLease(other.term_) {}
+  TermLease& operator=(const TermLease&) = delete;
+  ~TermLease();
+
+ private:
+  std::shared_ptr<Term> term_;
+};
+
+// Thrown by a call that would end a term with leases.
+class InUse : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+class Memory {
+ public:
+  // It keeps alive what `bytes` does.
+  Memory(View bytes, const OwnedStream& stream);
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  virtual ~Memory() = default;
+
+  Place place() const noexcept { return bytes_.place(); }
+  std::size_t size() const noexcept { return bytes_.size(); }
+
+  // Throws if they may not be touched now.
+  virtual View bytes() const { return bytes_; }
+
+  Stream stream() const noexcept { return {stream_.load()}; }
+  virtual void set_stream(const OwnedStream& stream);
+
+  // Whether its allocator will wait for that stream too, before it reuses the memory.
+  virtual bool follows(Stream /*stream*/) const { return false; }
+
+  bool read_only;
+  std::shared_ptr<Term> term;  // null if it is never taken back
+
+ protected:
+  StreamOwners streams_;
+
+ private:
+  View bytes_;
+  std::atomic<std::uint64_t> stream_;
+};
+
+// Held by an export, and by a call that uses the bytes without the interpreter's lock.
+class Lease {
+ public:
+  explicit Lease(std::shared_ptr<Memory> memory) noexcept
+      : memory_(std::move(memory)), term_(memory_->term) {}
+
+  Memory* operator->() const noexcept { return memory_.get(); }
+
+ private:
+  std::shared_ptr<Memory> memory_;
+  TermLease term_;
+};
+
+struct Access {
+  Lease memory;
+  View bytes;
+};
+
+// Behind `tenure.View`.
+class ViewObject {
+ public:
+  explicit ViewObject(const std::shared_ptr<Memory>& memory);
+  ViewObject(std::shared_ptr<Memory> memory, std::size_t offset, Layout layout);
+
+  // These throw `invalid_argument` once it is closed.
+  const std::shared_ptr<Memory>& memory() const;
+  Access access() const;
+  ViewObject part(std::size_t offset, Layout layout) const;
+
+  // For a consumer that holds this object and never says when it is done: the memory stays until
+  // the object goes, closed or not.
+  void pin();
+
+  void close() noexcept { const auto dropped = std::exchange(memory_, nullptr); }
+  bool closed() const noexcept { return !memory_ || (memory_->term && memory_->term->over); }
+
+  Place place() const noexcept { return place_; }
+  std::size_t offset() const noexcept { return offset_; }  // in its memory
+  std::size_t size() const noexcept { return size_; }
+  const Layout& layout() const noexcept { return layout_; }
+
+  // In bytes. It lasts as long as the object.
+  const std::vector<std::int64_t>& strides();
+
+ private:
+  std::shared_ptr<Memory> memory_;
+  std::optional<Lease> pin_;
+  Place place_;
+  std::size_t offset_;
+  std::size_t size_;
+  Layout layout_;
+  std::vector<std::int64_t> strides_;
+};
+
+// Memory that is no allocator's block: a source's, a file's or a borrowed tensor's.
+class StorageMemory final : public Memory {
+ public:
+  StorageMemory(Storage owned, const OwnedStream& stream)
+      : Memory(owned.view(), stream), storage(std::move(owned)) {}
+
+  Storage storage;
+};
+
+// Behind `tenure.Storage`.
+class StorageObject : public ViewObject {
+ public:
+  explicit StorageObject(Storage storage);
+  StorageObject(Storage storage, Layout layout, const OwnedStream& stream, bool read_only);
+
+  std::shared_ptr<const Storage> storage() const;
+};
+
+// The view's bytes, idle, for an allocator to divide. Throws `read_only`.
+Storage lend(const ViewObject& view);
+
+// Whether a call on so many bytes is worth giving up the interpreter's lock for. Taking that back
+// from a busy thread costs milliseconds.
+bool may_take_long(Place place, std::size_t size) noexcept;
+
+// CUDA has two names for the legacy default stream, and DLPack uses the second.
+inline constexpr Stream legacy_stream{1};
+
+bool same_stream(Stream a, Stream b) noexcept;
+
+// Later work on `waiting` comes after the work now on `leading`. The host does not wait.
+void order_streams(Place place, Stream leading, Stream waiting);
+
+}  // namespace tenure::python

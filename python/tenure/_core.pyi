@@ -1,0 +1,458 @@
+# Written by tests/python/stubs.py.
+import enum
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from typing_extensions import CapsuleType, Self
+
+from tenure import _types
+
+def parse_size(text: str) -> int:
+    """Reads '4096', '512MiB', '1.5 GB' or '8g'."""
+
+def format_size(size: int) -> str:
+    """For reading: it rounds."""
+
+def current_tag() -> str:
+    """This thread's tag; empty if there is none."""
+
+def set_tag(name: str) -> str:
+    """Sets this thread's tag, and returns the earlier one."""
+
+class View:
+    """Bytes of any kind, with a dtype and a shape. It keeps them alive."""
+
+    def close(self) -> None:
+        """Lets go. The memory is freed once no view and no export is left."""
+
+    @property
+    def closed(self) -> bool: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+    @property
+    def place(self) -> str: ...
+    @property
+    def address(self) -> int: ...
+    @property
+    def size(self) -> int:
+        """In bytes."""
+
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def read_only(self) -> bool: ...
+    @property
+    def host_accessible(self) -> bool: ...
+    @property
+    def device_accessible(self) -> bool: ...
+    @property
+    def stream(self) -> int:
+        """Orders all work on the memory, and its free. A new one first waits for the old."""
+
+    @stream.setter
+    def stream(self, arg: _types.Stream, /) -> None: ...
+    def __len__(self) -> int: ...
+    def view(self, offset: _types.Size = 0, size: _types.Size | None = None) -> View:
+        """A range, as plain bytes."""
+
+    def cast(self, dtype: object, shape: _types.Shape | None = None) -> View:
+        """The same bytes with another dtype, and by default one dimension."""
+
+    def fill(self, value: int, *, stream: _types.Stream | None = None) -> None:
+        """Sets each byte."""
+
+    def tobytes(self) -> bytes:
+        """A copy, from any kind of memory."""
+
+    def synchronize(self) -> None:
+        """Waits for the work on its stream."""
+
+    def descriptor(self, agent: str = "") -> Descriptor:
+        """Of these bytes, for the named agent or else the first."""
+
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> CapsuleType: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+
+def copy(target: object, source: object, *, stream: _types.Stream | None = None) -> None:
+    """Copies between views, or tensors that can be borrowed, of equal size in bytes."""
+
+class MemoryType(enum.IntEnum):
+    """The values are NIXL's."""
+
+    DRAM = 0
+
+    VRAM = 1
+
+    BLOCK = 2
+
+    OBJECT = 3
+
+    FILE = 4
+
+class Descriptor:
+    """What a peer needs to reach registered memory."""
+
+    @property
+    def agent(self) -> str: ...
+    @property
+    def memory_type(self) -> MemoryType: ...
+    @property
+    def device_id(self) -> int: ...
+    @property
+    def address(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def notification(self) -> bytes | None: ...
+    @notification.setter
+    def notification(self, notification: bytes | None) -> None: ...
+    def serialize(self) -> bytes: ...
+    @staticmethod
+    def deserialize(data: bytes) -> Descriptor: ...
+    def __eq__(self, other: object, /) -> bool: ...
+
+    __hash__: None  # type: ignore[assignment]
+
+class Storage(View):
+    """A view of all of a source's allocation, file or tensor."""
+
+    @property
+    def notes(self) -> list[str]:
+        """Each way in which it fell back from what was asked for."""
+
+    def add_registration(self, key: str, make: Callable[[int, int], object]) -> Any:
+        """Keeps and returns `make(address, size)`, which is closed before the memory goes."""
+
+    def register_with(self, agent: _types.TransferAgent) -> Any:
+        """The same, under the agent's name. Its views then give descriptors."""
+
+    def has_registration(self, key: str) -> bool: ...
+    def registration(self, key: str) -> Any: ...
+
+class Source:
+    """Makes storages of one kind: slow and coarse."""
+
+    def __init__(self, origin: str | View | Allocator) -> None:
+        """From a spec such as 'cuda:0', a view to hand out in parts, or an allocator."""
+
+    def allocate(self, size: _types.Size) -> Storage: ...
+    def try_allocate(self, size: _types.Size) -> Storage | None:
+        """None if there is no room."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def place(self) -> str: ...
+    @property
+    def capacity(self) -> int: ...
+    @property
+    def used(self) -> int: ...
+    @property
+    def available(self) -> int: ...
+    @property
+    def driver_calls(self) -> int: ...
+
+def map_file(
+    path: _types.Path, *, offset: _types.Size = 0, size: _types.Size | None = None
+) -> Storage:
+    """A read-only mapping, by default of all that follows the offset."""
+
+def open_disk(
+    path: _types.Path, size: _types.Size | None = None, *, io_uring: bool = True
+) -> Storage:
+    """A disk storage that persists. With a size, it makes the file."""
+
+def borrow(tensor: object, *, place: str | None = None, stream: _types.Stream = 0) -> Storage:
+    """A storage on a contiguous tensor's memory. It keeps the tensor alive."""
+
+def synchronize(place: str, stream: _types.Stream | None = None) -> None:
+    """Waits for the work on one stream, or else on the whole device."""
+
+def cuda_devices() -> list[dict[str, Any]]:
+    """By index. Raises DriverError if there is none."""
+
+class Buffer(View):
+    """A view of all of an allocator's block."""
+
+    @property
+    def mapped(self) -> bool:
+        """False while it is paused, and from a dry run until its first use."""
+
+    def mark_used(self, stream: _types.Stream) -> None:
+        """Once freed, it is not reused before the work on that stream is done too."""
+
+class Allocator:
+    """The interface that every allocation policy offers."""
+
+    def close(self) -> None:
+        """Ends its recording and lets go. Live buffers stay valid."""
+
+    @property
+    def closed(self) -> bool: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+    @property
+    def record_path(self) -> str | None:
+        """The trace that it writes or wrote, if any."""
+
+    def finish_recording(self) -> None:
+        """Ends the trace, so that it can be replayed. The allocator goes on working."""
+
+    def allocate(self, size: _types.Size, *, stream: _types.Stream = 0) -> Buffer:
+        """A buffer of so many bytes, with any contents."""
+
+    def try_allocate(self, size: _types.Size, *, stream: _types.Stream = 0) -> Buffer | None:
+        """The same, but None if there is no room."""
+
+    def empty(self, shape: _types.Shape, dtype: object, *, stream: _types.Stream = 0) -> Buffer:
+        """A buffer with that shape and dtype, and any contents."""
+
+    def trim(self, keep: _types.Size = 0) -> int:
+        """Gives free memory back, down to `keep` reserved bytes. Returns how much."""
+
+    def register_stream(self, stream: _types.Stream) -> None:
+        """Promises to retire the stream before destroying it, which makes frees cheaper."""
+
+    def retire_stream(self, stream: _types.Stream) -> None: ...
+    def stats(self) -> dict[str, int]:
+        """Every statistic, by name."""
+
+    def tag_stats(self) -> dict[str, dict[str, int]]:
+        """The largest tag first. Only a pool counts by tag."""
+
+    def check(self) -> None:
+        """Walks every invariant, and raises at the first that is broken. Slow."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def place(self) -> str: ...
+    @property
+    def capacity(self) -> int:
+        """The most that can ever be live at once."""
+
+def record_sites(wanted: bool = True) -> None:
+    """Makes every trace keep the file and line that allocated each buffer."""
+
+def open_allocator(spec: str) -> Allocator:
+    """The allocator that a spec such as 'pool(host, limit=8GiB)' names."""
+
+class Pool(Allocator):
+    """The general allocator: any sizes, in any order."""
+
+    def __init__(
+        self,
+        source: str | Source = "host",
+        *,
+        limit: _types.Size | None = None,
+        record: _types.Path | None = None,
+    ) -> None: ...
+
+class Arena(Allocator):
+    """Runs of pages from one fixed storage."""
+
+    def __init__(self, storage: View, *, page_size: _types.Size = 4096) -> None:
+        """Its buffers have descriptors if the storage is registered."""
+
+    def offset_of(self, view: View) -> int:
+        """From the start of the storage."""
+
+    @property
+    def page_size(self) -> int: ...
+    @property
+    def pages(self) -> int: ...
+    @property
+    def free_pages(self) -> int: ...
+    @property
+    def largest_free_run(self) -> int:
+        """In bytes."""
+
+class Cache(Allocator):
+    """Keeps freed buffers for requests of the same size."""
+
+    def __init__(
+        self,
+        source: str | Source = "host",
+        *,
+        host_source: str | Source | None = None,
+        limit: _types.Size | None = None,
+        per_size: int = 32,
+    ) -> None:
+        """A `host_source` serves the host-accessible requests. `limit` is on cached bytes."""
+
+    def acquire(
+        self,
+        size: _types.Size,
+        *,
+        zeroed: bool = False,
+        host_accessible: bool = True,
+        bypass: bool = False,
+        stream: _types.Stream = 0,
+    ) -> Buffer:
+        """As `allocate`, with the cache's own options."""
+
+    def cached_buffers(self, size: _types.Size, *, host_accessible: bool = True) -> int: ...
+
+def cache_for(device: str) -> Cache:
+    """The process's own cache for the spec of a source, which is never destroyed."""
+
+class DryRun:
+    """While it is open, slices get no memory."""
+
+    def close(self) -> None:
+        """Ends it."""
+
+    @property
+    def closed(self) -> bool: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+class Capture:
+    """Notes the slices that a graph uses."""
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """Once it is finished: keep them with the graph."""
+
+    def finish(self) -> None:
+        """As leaving its `with` block does."""
+
+    def abort(self) -> None:
+        """Holds nothing, as leaving it by an exception does."""
+
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+class PersistentPool(Allocator):
+    """Slices that live long, or recur at one size. Only `trim` frees."""
+
+    def __init__(
+        self,
+        source: str | Source = "host",
+        *,
+        alignment: _types.Size = 256,
+        max_size: _types.Size | None = None,
+    ) -> None: ...
+    def try_reserve(self, size: _types.Size, *, stream: _types.Stream = 0) -> Buffer | None:
+        """A free slice of the same padded size, or None."""
+
+    def allocate_new(self, size: _types.Size, *, stream: _types.Stream = 0) -> Buffer:
+        """A new slice, even if one is free."""
+
+    def has_size(self, size: _types.Size) -> bool:
+        """Whether it has a slice, live or free, of that size once padded."""
+
+    def accepts(self, size: _types.Size) -> bool: ...
+    def report(self) -> dict[str, int]:
+        """Usage and peaks, with the slices of a dry run."""
+
+    def sizes(self) -> dict[int, tuple[int, int]]:
+        """By padded size: the slices in use, and all of them."""
+
+    def dry_run(self) -> DryRun: ...
+    def capture(self, stream: _types.Stream = 0) -> Capture:
+        """Call it before the driver's capture begins."""
+
+class Failure:
+    """An error, its work, and the work skipped for it."""
+
+    def __init__(self, error: BaseException, work: str) -> None: ...
+    @property
+    def message(self) -> str: ...
+    @property
+    def work(self) -> str: ...
+    @property
+    def skipped(self) -> list[str]: ...
+
+class FailureMarks:
+    """The errors that ranges of slices carry."""
+
+    def __init__(self, pool: PersistentPool) -> None: ...
+    def run(
+        self, name: str, inputs: Iterable[View], outputs: Iterable[View], work: Callable[[], object]
+    ) -> Failure | None:
+        """Calls `work` unless an input is marked. If it is skipped or raises, marks the outputs."""
+
+    def mark(self, view: View, failure: Failure) -> None: ...
+    def note_write(self, view: View) -> None:
+        """Clears the range."""
+
+    def find(self, view: View) -> Failure | None:
+        """The failure of the first marked byte."""
+
+    def read(self, view: View) -> View:
+        """Raises that failure, or else gives a view of the same bytes."""
+
+class LateHandle:
+    """Stands for a slice that is reserved later."""
+
+    def __init__(self, pool: PersistentPool) -> None: ...
+    def bind(self, buffer: Buffer) -> None:
+        """The work that fills it is on its stream by now."""
+
+    def fail(self, failure: Failure) -> None: ...
+    @property
+    def pending(self) -> bool: ...
+    def read(self, stream: _types.Stream = 0) -> Buffer:
+        """The slice, ready for that stream; or its failure."""
+
+class StreamArenas:
+    """A bump arena for each stream, freed all at once."""
+
+    def __init__(
+        self,
+        source: str | Source | None = None,
+        *,
+        per_stream: _types.Size | None = None,
+        limit: _types.Size | None = None,
+        alignment: _types.Size = 256,
+        first_chunk: _types.Size = 1048576,
+    ) -> None:
+        """With no source it is on 'cuda:0', or on 'host' where there is no GPU."""
+
+    def close(self) -> None:
+        """Lets go. Live views stay valid."""
+
+    @property
+    def closed(self) -> bool: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def register_stream(self, stream: _types.Stream) -> None:
+        """Every stream needs this, the default too."""
+
+    def unregister_stream(self, stream: _types.Stream) -> None:
+        """Resets it, and gives its memory back."""
+
+    def allocate(
+        self, size: _types.Size, *, zeroed: bool = True, stream: _types.Stream = 0
+    ) -> View:
+        """A view that lasts until its stream is reset."""
+
+    def reset(self, stream: _types.Stream = 0) -> None:
+        """Frees and closes the stream's views. Raises InUseError while one is exported."""
+
+    def used(self, stream: _types.Stream | None = None) -> int:
+        """Requested bytes of one stream, or all."""
+
+    def trim(self, keep: _types.Size = 0) -> int:
+        """Gives unused chunks back. Returns how much."""
+
+    def stats(self) -> dict[str, int]: ...
+    def check(self) -> None: ...
+    @property
+    def streams(self) -> list[int]: ...
+    @property
+    def place(self) -> str: ...

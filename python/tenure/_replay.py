@@ -1,0 +1,88 @@
+"""Replay, through the package's own command, so that a long one can be interrupted."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+import subprocess
+from collections.abc import Iterable
+from typing import TypedDict
+
+from tenure._errors import Error, InvalidArgumentError, NotFoundError
+from tenure._paths import get_command
+from tenure._types import Path, Size
+
+
+class TraceFacts(TypedDict):
+    file: str
+    format: str
+    device: int
+    other_devices: list[int]
+    events: int
+    allocations: int
+    live_at_start: int
+    peak_live_bytes: int
+    recorded_peak_reserved_bytes: int | None
+
+
+class Refusal(TypedDict):
+    event: int
+    reason: str
+
+
+class Result(TypedDict):
+    allocator: str
+    fits: bool
+    failure: Refusal | None
+    peak_reserved_bytes: int
+    min_capacity_bytes: int | None
+    driver_calls: list[int]
+    warm_up_driver_calls: int | None
+    warm_up_driver_seconds: float | None
+    warm_driver_calls: int | None
+    nanoseconds_per_operation: float | None
+    simulated: bool
+    contents_checked: bool
+
+
+class Comparison(TypedDict):
+    trace: TraceFacts
+    passes: int
+    capacity_bytes: int | None
+    results: list[Result]
+
+
+def replay(
+    path: Path,
+    allocators: str | Iterable[str] = (),
+    *,
+    device: int | None = None,
+    capacity: Size | None = None,
+    passes: int = 1,
+) -> Comparison:
+    """Plays a trace on each allocator, and returns what `tenure replay --json` prints.
+
+    An allocator is a spec or a model; by default they are torch, torch-expandable and pool. One
+    that runs out of room is no error: its result says so.
+    """
+    file = os.path.join(os.curdir, os.fsdecode(path))  # so that it is never an option
+    if not os.path.exists(file):
+        raise NotFoundError(f"there is no file {os.fsdecode(path)!r}")
+    command = [get_command(), "replay", file, "--json", "--passes", str(operator.index(passes))]
+    for spec in [allocators] if isinstance(allocators, str) else allocators:
+        command += ["--allocator", spec]
+    if device is not None:
+        command += ["--device", str(operator.index(device))]
+    if capacity is not None:
+        size = capacity if isinstance(capacity, str) else str(operator.index(capacity))
+        command += ["--capacity", size]
+
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    reason = done.stderr.decode(errors="replace").strip().removeprefix("tenure: ")
+    if done.returncode == 2:
+        raise InvalidArgumentError(reason)
+    if done.returncode not in (0, 1) or not done.stdout:
+        raise Error(f"the replay ended with status {done.returncode}. {reason}".strip())
+    comparison: Comparison = json.loads(done.stdout)
+    return comparison

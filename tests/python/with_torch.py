@@ -1,0 +1,106 @@
+"""Exchange with real PyTorch. It runs in the Python that has that, and only in the full tests."""
+
+import gc
+import importlib.util
+import os
+import subprocess
+import sysconfig
+import weakref
+from pathlib import Path
+
+import pytest
+import tenure
+import torch
+
+DTYPES = [torch.bool, torch.uint8, torch.int64, torch.float16, torch.bfloat16, torch.float32]
+DTYPES += [torch.complex64, torch.float8_e4m3fn, torch.float8_e5m2]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def extension(root, build, tmp_path_factory):
+    """Builds it again if this Python's version is not the build's."""
+    if importlib.util.find_spec("tenure._core"):
+        return
+    folder, nanobind = tmp_path_factory.mktemp("core"), Path(os.environ["TENURE_NANOBIND"])
+    includes = [root / "include", nanobind / "include", nanobind / "ext/robin_map/include"]
+    command = ["c++", "-std=c++20", "-shared", "-fPIC", "-fvisibility=hidden", "-o", "_core.so"]
+    command += [f"-I{path}" for path in [*includes, sysconfig.get_path("include")]]
+    command += [*build.glob("python/CMakeFiles/tenure_python.dir/Unity/*.cxx")]
+    command += [nanobind / "src/nb_combined.cpp", '-DTENURE_VERSION="0"']
+    command += [f"-L{build}/lib", f"-Wl,-rpath,{build}/lib", "-ltenure"]
+    subprocess.run(command, cwd=folder, check=True)
+    tenure.__path__.append(str(folder))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_a_tensor_shares_a_buffer_both_ways(dtype):
+    buffer = tenure.Pool().empty(torch.Size([2, 3]), dtype)
+    tensor = torch.from_dlpack(buffer)
+    assert (tensor.dtype, tensor.shape, tensor.data_ptr()) == (dtype, (2, 3), buffer.address)
+    back = tenure.borrow(tensor)
+    assert (back.dtype, back.shape, back.address) == (buffer.dtype, (2, 3), buffer.address)
+
+
+@pytest.mark.parametrize(
+    "export",
+    [
+        torch.from_dlpack,
+        lambda view: torch.from_dlpack(view.__dlpack__()),
+        lambda view: torch.frombuffer(view, dtype=torch.uint8),
+        lambda view: torch.asarray(view, dtype=torch.uint8),
+    ],
+    ids=["dlpack", "legacy capsule", "frombuffer", "asarray"],
+)
+def test_a_tensor_keeps_its_memory_when_all_else_is_closed(export):
+    source = tenure.Source("host")
+    with tenure.Pool(source) as pool, pool.allocate(5000) as buffer:
+        buffer.fill(7)
+        part = export(buffer)[1000:]
+    assert source.used > 0
+    assert part.sum() == 7 * 4000
+    del part
+    assert source.used == 0
+
+
+def test_a_borrowed_tensor_is_kept_alive_and_written_in_place():
+    tensor = torch.zeros(4, 4, dtype=torch.uint8)
+    freed = weakref.ref(tensor.untyped_storage())
+    row = tenure.borrow(tensor[1])
+    row.fill(1)
+    assert tensor.sum(dim=1).tolist() == [0, 4, 0, 0]
+    del tensor
+    gc.collect()
+    assert (row.tobytes(), freed() is None) == (b"\1" * 4, False)
+    row.close()
+    gc.collect()
+    assert freed() is None
+
+
+def test_what_cannot_be_borrowed_is_refused():
+    with pytest.raises(ValueError, match="not contiguous"):
+        tenure.borrow(torch.zeros(2, 3).T)
+    with pytest.raises(ValueError, match="not contiguous"):
+        tenure.borrow(torch.zeros(1).expand(5))
+    with pytest.raises(BufferError, match="detach"):
+        tenure.borrow(torch.zeros(2, requires_grad=True))
+    assert tenure.borrow(torch.zeros(0, 3)).shape == (0, 3)
+
+
+@pytest.mark.usefixtures("cuda")
+def test_pinned_memory_is_a_cpu_tensor():
+    buffer = tenure.Pool("pinned").empty(4, torch.int32)
+    buffer.fill(0)
+    assert torch.from_dlpack(buffer).data_ptr() == buffer.address
+
+
+def test_weights_train_in_a_pool_and_go_to_disk(tmp_path):
+    with tenure.Pool() as pool:
+        weights = torch.from_dlpack(pool.empty(8, torch.float32)).zero_().requires_grad_()
+    optimiser = torch.optim.SGD([weights], lr=0.5)
+    (weights - 1).square().sum().backward()
+    optimiser.step()
+    with tenure.open_disk(tmp_path / "weights", 32) as saved:
+        tenure.copy(saved, weights.detach())
+    restored = torch.empty(8)
+    tenure.copy(restored, tenure.map_file(tmp_path / "weights"))
+    assert restored.tolist() == [1.0] * 8
