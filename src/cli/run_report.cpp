@@ -75,7 +75,8 @@ std::vector<Use> ReportFile::read() const {
     if (fields.contains("place")) {
       const Use use = use_from(fields);
       const std::string key = use.process + " " + use.place;
-      if (const auto known = open.find(key); use.finished && known != open.end()) {
+      // A process ends, or replaces itself by exec.
+      if (const auto known = open.find(key); known != open.end() && !uses[known->second].finished) {
         uses[known->second] = use;
       } else {
         open[key] = uses.size();

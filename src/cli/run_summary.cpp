@@ -51,7 +51,8 @@ std::string describe(const Use& use, bool among_others) {
                           : among_others    ? "process " + use.process + ": "
                                             : "";
   if (!use.finished) {
-    return who + use.spec + " was in use, but the process did not live to give its figures";
+    return who + (use.spec.empty() ? "Tenure" : use.spec) +
+           " was in use, but the process gave no figures, as when it is killed";
   }
   return who + use.spec + " served " + use.frameworks + ": " +
          (use.allocations ? counted(*use.allocations, "allocation", "allocations") + ", " : "") +
@@ -59,24 +60,44 @@ std::string describe(const Use& use, bool among_others) {
          " reserved";
 }
 
-// Launchers and idle devices are left out, unless there is nothing else.
-std::vector<const Use*> worth_a_mention(const std::vector<Use>& uses) {
-  std::vector<const Use*> found;
+// The main processes that did work, or else such children, or else the one that did the most.
+std::vector<const Use*> worth_a_line(const std::vector<Use>& uses) {
+  std::vector<const Use*> mains;
+  std::vector<const Use*> children;
+  const Use* largest = &uses.front();
   for (const Use& use : uses) {
-    const bool is_rank = !use.rank.empty() && use.role == Use::Role::main && use.peak_live != 0;
-    if (!use.is_slight() || is_rank) {
-      found.push_back(&use);
+    const bool busy = !use.is_slight() || (!use.rank.empty() && use.peak_live != 0);
+    if (busy && use.role == Use::Role::main) {
+      mains.push_back(&use);
+    } else if (busy && use.role == Use::Role::child && use.finished) {
+      children.push_back(&use);
     }
+    largest = use.role == Use::Role::main && use.peak_live > largest->peak_live ? &use : largest;
   }
-  if (found.empty()) {
-    found.push_back(&*std::max_element(uses.begin(), uses.end(), [](const Use& a, const Use& b) {
-      return a.peak_live < b.peak_live;
-    }));
-  }
+  std::vector<const Use*> found = !mains.empty()      ? mains
+                                  : !children.empty() ? children
+                                                      : std::vector{largest};
   std::stable_sort(found.begin(), found.end(), [](const Use* a, const Use* b) {
     return a->rank.size() != b->rank.size() ? a->rank.size() < b->rank.size() : a->rank < b->rank;
   });
+  found.resize(std::min(found.size(), most_listed));
   return found;
+}
+
+// Empty if there are none. Launchers do not count.
+std::string count_others(const std::vector<Use>& uses, const std::vector<const Use*>& listed) {
+  std::set<std::string> others;
+  for (const Use& use : uses) {
+    if (!use.is_slight()) {
+      others.insert(use.process);
+    }
+  }
+  for (const Use* use : listed) {
+    others.erase(use->process);
+  }
+  return others.empty()
+             ? ""
+             : "also served " + counted(others.size(), "other process", "other processes");
 }
 
 std::string list_traces(const std::vector<Use>& uses) {
@@ -100,34 +121,18 @@ std::vector<std::string> summarise(const std::vector<Use>& uses, const RunArgume
   if (uses.empty()) {
     return {why_unused(arguments)};
   }
-  const std::vector<const Use*> mentioned = worth_a_mention(uses);
-  const bool has_main = std::any_of(mentioned.begin(), mentioned.end(),
-                                    [](const Use* use) { return use->role == Use::Role::main; });
-  std::vector<const Use*> listed;
-  std::set<std::string> others;
-  std::size_t highest = 0;
-  for (const Use* use : mentioned) {
-    const bool leads = use->role == (has_main ? Use::Role::main : Use::Role::child);
-    if (leads && listed.size() < most_listed) {
-      listed.push_back(use);
-    } else {
-      others.insert(use->process);
-      highest = std::max(highest, use->peak_live);
-    }
-  }
-
+  const std::vector<const Use*> listed = worth_a_line(uses);
+  const bool several = std::any_of(listed.begin(), listed.end(), [&](const Use* use) {
+    return use->process != listed.front()->process;
+  });
   std::vector<std::string> lines;
+  lines.reserve(listed.size() + 2);
   for (const Use* use : listed) {
-    lines.push_back(describe(*use, listed.front()->process != listed.back()->process));
+    lines.push_back(describe(*use, several));
   }
-  if (!others.empty()) {
-    lines.push_back(
-        "also served " + counted(others.size(), "other process", "other processes") +
-        (highest != 0 ? ", with peaks of up to " + format_size(highest) + " live" : ""));
-  }
-  if (const std::string traces = list_traces(uses); !traces.empty()) {
-    lines.push_back(traces);
-  }
+  lines.push_back(count_others(uses, listed));
+  lines.push_back(list_traces(uses));
+  std::erase(lines, "");
   return lines;
 }
 

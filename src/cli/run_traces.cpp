@@ -20,11 +20,12 @@ std::string with_percent_doubled(const std::string& path) {
   return pattern;
 }
 
-// A process that was killed counts as large: its trace may be the reason for the recording.
+// Among equals the first to be opened wins, which is a parent before its children.
 bool matters_more(const Use& a, const Use& b) {
   const auto weight = [](const Use& use) {
     return std::tuple(use.role != Use::Role::loader, !use.is_slight(), use.place != "host",
-                      use.role == Use::Role::main, use.finished ? use.peak_live : unlimited);
+                      use.role == Use::Role::main, use.peak_live != 0 || !use.finished,
+                      use.place != "host" ? use.peak_live : 0);
   };
   return weight(a) > weight(b);
 }

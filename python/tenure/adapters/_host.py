@@ -21,7 +21,8 @@ def open_host(framework: str, spec: str | None) -> Memory:
     global _connected
     memory = open_memory("host", framework, spec)
     anonymous = _specs.source_of(memory.spec) == "host"
-    function("tenure_adapters_use_host", None, c_void_p, c_bool)(memory.handle, anonymous)
+    use_host = function("tenure_adapters_use_host", None, c_void_p, c_bool, c_bool)
+    use_host(memory.handle, anonymous, is_plain(memory))
     if not _connected and is_plain(memory):
         # Else each child would keep a copy of the free pages as soon as the parent used them again,
         # and the copying would break them into small pages.

@@ -91,11 +91,13 @@ def _open(place: str, spec: str) -> Memory:
         raise AdapterError(last_error())
     memory = _memories[place] = Memory(place, spec, handle, trace)
     if _report.under_run():
+        os.register_at_fork(after_in_child=lambda: _report.inherited(memory))
+    if _report.under_run() and not _report.is_fork_server():
         _report.opened(memory)
         atexit.register(_finish, memory)
         # A forked child of multiprocessing leaves by os._exit, and runs only these.
-        if _report.is_child():
-            sys.modules["multiprocessing.util"].Finalize(None, _finish, (memory,), exitpriority=0)
+        if _report.is_child() and (util := sys.modules.get("multiprocessing.util")):
+            util.Finalize(None, _finish, (memory,), exitpriority=0)
     return memory
 
 

@@ -55,7 +55,7 @@ def _record_lines() -> None:
 
 def plan(place: str) -> Trace | None:
     pattern = os.environ.get("TENURE_RUN_RECORD")
-    if not pattern:
+    if not pattern or _report.is_fork_server():
         return None
     if os.environ.get("TENURE_RUN_LINES"):
         _record_lines()
@@ -64,5 +64,8 @@ def plan(place: str) -> Trace | None:
 
 
 def finish(memory: Memory) -> None:
+    # A rank that torch.multiprocessing starts sets RANK by itself, after its imports.
+    if memory.trace and _report.is_child() and (pattern := os.environ.get("TENURE_RUN_RECORD")):
+        memory.trace = Trace(memory.trace.path, _target(pattern))
     if function("tenure_record_finish", c_int, c_void_p)(memory.handle) != 0:
         _report.warn(f"the trace is not complete: {last_error()}")

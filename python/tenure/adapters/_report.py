@@ -13,6 +13,8 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
+from ._startup import FIRST_PROCESS
+
 if TYPE_CHECKING:
     from ._memory import Memory
 
@@ -29,12 +31,25 @@ def rank() -> str:
     return text if text.isdigit() and os.environ.get("WORLD_SIZE") != "1" else ""
 
 
+def _command_has(text: bytes) -> bool:
+    try:
+        with open("/proc/self/cmdline", "rb") as file:
+            return text in file.read()
+    except OSError:
+        return False
+
+
 def is_child() -> bool:
-    """Whether multiprocessing started this process."""
+    """Whether multiprocessing started this process, which a spawned one learns only late."""
     module = sys.modules.get("multiprocessing.process")
     return module is not None and (
-        module.parent_process() is not None or hasattr(module.current_process(), "_inheriting")
+        module.parent_process() is not None or _command_has(b"from multiprocessing.")
     )
+
+
+def is_fork_server() -> bool:
+    """It only imports for its children, and outlives the program."""
+    return os.getpid() == FIRST_PROCESS and _command_has(b"from multiprocessing.forkserver ")
 
 
 def _role() -> str:
@@ -92,10 +107,19 @@ def _describe(memory: Memory) -> dict[str, object]:
     }
 
 
-def opened(memory: Memory) -> None:
+def _append(record: bytes) -> None:
     with contextlib.suppress(OSError), _report() as file:
         if file:
-            file.write(_record(**_describe(memory)))
+            file.write(record)
+
+
+def opened(memory: Memory) -> None:
+    _append(_record(**_describe(memory)))
+
+
+def inherited(memory: Memory) -> None:
+    """A forked child is only counted, since its figures start from its parent's."""
+    _append(_record(process=os.getpid(), place=memory.place, role="child"))
 
 
 def finished(memory: Memory) -> None:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+FIRST_PROCESS = os.getpid()  # and not one that is forked from it
+
 
 def _install(framework: str) -> None:
     for name in _ADAPTERS[framework]:

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "tenure/size.hpp"
 #include "zero.hpp"
 
 namespace tenure::adapters {
@@ -12,6 +13,7 @@ namespace {
 
 tenure_allocator* host = nullptr;
 bool host_is_anonymous = false;
+bool host_is_trimmed = false;
 
 // Around all blocks so far. A block is inside before its owner sees it, so relaxed order is enough.
 std::atomic<std::uintptr_t> used_begin{UINTPTR_MAX};
@@ -25,6 +27,17 @@ void note_used(const void* pointer, std::size_t size) {
   known = used_end.load(std::memory_order_relaxed);
   while (begin + size > known && !used_end.compare_exchange_weak(known, begin + size)) {
   }
+}
+
+// Host memory cannot be stitched, so sizes that keep growing leave holes that nothing fits. Their
+// pages go back before the new block is first touched, and so before it adds to the resident set.
+void trim_after(std::size_t size) {
+  constexpr std::size_t worth_a_look = 4 * MiB;
+  if (size < worth_a_look || !host_is_trimmed) [[likely]] {
+    return;
+  }
+  const auto peak = static_cast<std::size_t>(tenure_stat(host, "peak_live_bytes"));
+  tenure_trim(host, peak + peak / 8 + 32 * MiB);
 }
 
 bool may_be_ours(const void* pointer) {
@@ -44,6 +57,7 @@ void* allocate_zeroed(std::size_t size) {
   const std::uintptr_t begin = std::max(address, used_begin.load());
   const std::uintptr_t end = std::min(address + size, used_end.load());
   note_used(pointer, size);
+  trim_after(size);
   if (!host_is_anonymous) {
     std::memset(pointer, 0, size);
   } else if (begin < end) {
@@ -56,15 +70,18 @@ std::size_t size_of(const void* pointer) {
   return may_be_ours(pointer) ? tenure_size_of(host, pointer) : 0;
 }
 
-TENURE_ADAPTERS_API void tenure_adapters_use_host(tenure_allocator* allocator, bool anonymous) {
+TENURE_ADAPTERS_API void tenure_adapters_use_host(tenure_allocator* allocator, bool anonymous,
+                                                  bool trimmed) {
   host = allocator;
   host_is_anonymous = anonymous;
+  host_is_trimmed = trimmed;
 }
 
 TENURE_ADAPTERS_API void* tenure_adapters_allocate(std::size_t size) {
   void* const pointer = tenure_allocate(host, size, nullptr);
   if (pointer != nullptr) [[likely]] {
     note_used(pointer, size);
+    trim_after(size);
   }
   return pointer;
 }

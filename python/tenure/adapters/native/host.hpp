@@ -12,7 +12,9 @@
 
 // `anonymous`: the memory is private and anonymous, so a page that is new or discarded reads as
 // zero.
-TENURE_ADAPTERS_API void tenure_adapters_use_host(tenure_allocator* allocator, bool anonymous);
+// `trimmed`: the allocator is kept from holding much more than its live peak.
+TENURE_ADAPTERS_API void tenure_adapters_use_host(tenure_allocator* allocator, bool anonymous,
+                                                  bool trimmed);
 
 // Null on failure, with the reason in `tenure_last_error`.
 TENURE_ADAPTERS_API void* tenure_adapters_allocate(std::size_t size);

@@ -25,10 +25,14 @@ void discard(char* begin, std::size_t size) {
   }
 }
 
-// Reading a page that is not in memory takes none.
+// A page that has only been read counts as being in memory, but takes none until it is written.
 void clear_if_dirty(char* begin, std::size_t size) {
-  if (size != 0 && (*begin != 0 || std::memcmp(begin, begin + 1, size - 1) != 0)) {
-    std::memset(begin, 0, size);
+  for (std::size_t done = 0; done < size; done += always_written) {
+    char* const piece = begin + done;
+    const std::size_t length = std::min(size - done, always_written);
+    if (*piece != 0 || std::memcmp(piece, piece + 1, length - 1) != 0) {
+      std::memset(piece, 0, length);
+    }
   }
 }
 
@@ -45,7 +49,7 @@ void zero_pages(char* begin, std::size_t size, std::size_t page) {
       ++last;
     }
     if (present) {
-      std::memset(begin + first * page, 0, (last - first) * page);
+      clear_if_dirty(begin + first * page, (last - first) * page);
     } else {
       discard(begin + first * page, (last - first) * page);  // they may be in swap
     }
@@ -62,9 +66,9 @@ void zero_anonymous(char* begin, std::size_t size) {
   const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
   const std::size_t head = std::min(size, -reinterpret_cast<std::uintptr_t>(begin) % page);
   const std::size_t tail = (size - head) % page;
+  zero_pages(begin + head, size - head - tail, page);
   clear_if_dirty(begin, head);
   clear_if_dirty(begin + size - tail, tail);
-  zero_pages(begin + head, size - head - tail, page);
 }
 
 }  // namespace tenure::adapters
