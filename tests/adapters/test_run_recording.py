@@ -1,0 +1,162 @@
+"""The summary and the traces of a program with several processes."""
+
+import re
+import signal
+
+import pytest
+
+
+def peak(tenure, run, name):
+    return tenure.replay(run.folder / name, "--allocator", "pool")["trace"]["peak_live_bytes"]
+
+
+def test_a_plain_program_gives_exactly_the_file_that_was_named(run, tenure):
+    run.script("from an earlier run", "100%.trace")
+    code = """
+        import os
+        os.chdir("/")
+        import numpy as np
+        arrays = [np.empty(size, np.uint8) for size in (3, 10**6)]
+    """
+    result = run(code, "--record", "100%.trace")
+    assert run.files() == ["100%.trace"]
+    assert peak(tenure, run, "100%.trace") == 10**6 + 3
+    assert run.sites("100%.trace") == {3: None, 10**6: None}
+    assert run.said(result) == [
+        "pool(host) served NumPy: 2 allocations, peak 976.57 KiB live, 2.00 MiB reserved",
+        f"recorded {run.folder}/100%.trace",
+    ]
+
+
+def test_lines_name_the_users_code_in_any_thread(run):
+    code = """
+        import threading, numpy as np
+        def work():
+            return np.ones(2002, np.uint8)
+        np.full(1001, 1, np.uint8)
+        threading.Thread(target=work).start()
+        threading.Thread(target=np.ones, args=(3003, np.uint8)).start()
+    """
+    run(code, "--record", "out.trace", "--lines")
+    sites = run.sites("out.trace")
+    assert (sites[1001], sites[2002]) == ("program.py:4", "program.py:3")
+    assert re.fullmatch(r"numeric\.py:\d+", sites[3003])
+
+
+def test_a_thread_without_the_gil_gets_its_line_or_goes_on_without(run):
+    code = """
+        import ctypes, threading, numpy
+        from tenure.adapters._library import function
+        allocate = function("tenure_adapters_allocate", ctypes.c_void_p, ctypes.c_size_t)
+        allocate(1001)
+
+        # The holder of the GIL waits for a thread that allocates.
+        released, held = ctypes.CDLL(HELPER), ctypes.PyDLL(HELPER)
+        thread = threading.Thread(target=released.allocate_when_told, args=[allocate])
+        thread.start()
+        released.wait_until_ready()
+        held.tell_and_wait()
+        thread.join()
+    """
+    source = """
+        static _Atomic int stage;
+        void allocate_when_told(void* (*allocate)(unsigned long)) {
+          for (stage = 1; stage != 2;) {}
+          for (int i = 0; i < 10000; ++i) allocate(2002);
+          stage = 3;
+        }
+        void wait_until_ready(void) { while (stage != 1) {} }
+        void tell_and_wait(void) { for (stage = 2; stage != 3;) {} }
+    """
+    run.plain("cc", "-shared", "-fPIC", run.script(source, "gil.c"), "-o", "gil.so")
+    code = code.replace("HELPER", "'./gil.so'")
+    run(code, "--record", "out.trace", "--lines")
+    assert run.sites("out.trace") == {1001: "program.py:4", 2002: None}
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_children_use_the_adapter_and_leave_the_parents_trace_alone(run, tenure, method):
+    code = f"""
+        import multiprocessing, numpy as np
+        def work():
+            assert np._core.multiarray.get_handler_name(np.ones(10**7, np.uint8)) == "tenure"
+        if __name__ == "__main__":
+            multiprocessing.set_forkserver_preload(["numpy"])
+            kept = np.empty(10**6, np.uint8)
+            children = [multiprocessing.get_context("{method}").Process(target=work) for _ in "ab"]
+            for child in children:
+                child.start()
+            for child in children:
+                child.join()
+                assert child.exitcode == 0
+    """
+    said = run.said(run(code, "--record", "out.trace"))
+    assert peak(tenure, run, "out.trace") == 10**6
+    assert said[0].startswith("pool(host) served NumPy: 1 allocation,")
+    assert said[1] == "also served 2 other processes"
+    peaks = [peak(tenure, run, name) // 10**6 for name in run.files()]
+    assert peaks == ([10, 10, 1] if method == "spawn" else [1])
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_children_that_do_all_the_work_are_named_by_the_rank_that_they_take(run, tenure, method):
+    code = f"""
+        import multiprocessing, os
+        def work(rank):
+            import numpy
+            os.environ["RANK"] = str(rank)
+            numpy.empty(10**6 + rank, "u1")
+        if __name__ == "__main__":
+            for rank in (1, 0):
+                multiprocessing.get_context("{method}").Process(target=work, args=[rank]).start()
+    """
+    said = run.said(run(code, "--record", "out.trace"))
+    assert [line[:7] for line in said] == ["rank 0:", "rank 1:", "recorde"]
+    assert run.files() == ["out.rank0.trace", "out.rank1.trace"]
+    assert peak(tenure, run, "out.rank1.trace") == 10**6 + 1
+
+
+def test_a_program_that_replaces_itself_has_one_summary_and_trace(run, tenure):
+    code = """
+        import os, sys, numpy
+        numpy.empty(len(sys.argv) * 10**6, "u1")
+        if len(sys.argv) == 1:
+            os.execv(sys.executable, [sys.executable, __file__, "again"])
+    """
+    assert len(run.said(run(code, "--record", "out.trace"))) == 2
+    assert (run.files(), peak(tenure, run, "out.trace")) == (["out.trace"], 2 * 10**6)
+
+
+LAUNCHER = """
+    import os, subprocess, sys, numpy as np
+    if sys.argv[1:]:
+        np.empty(int(sys.argv[1]), np.uint8)
+    for rank in range(0 if sys.argv[1:] else COUNT):
+        ranks = {"RANK": str(rank), "WORLD_SIZE": "COUNT"}
+        command = [sys.executable, __file__, str(10**6 + rank)]
+        subprocess.run(command, env={**os.environ, **ranks}, check=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ("out.trace", ["out.trace"]),
+        ("out.trace", ["out.rank0.trace", "out.rank1.trace"]),
+        ("r%r.trace", ["r0.trace", "r1.trace"]),
+    ],
+)
+def test_each_rank_has_a_trace_and_the_launcher_none(run, tenure, output, expected):
+    result = run(LAUNCHER.replace("COUNT", str(len(expected))), "--record", output)
+    assert run.files() == expected
+    assert [peak(tenure, run, name) - 10**6 for name in expected] == list(range(len(expected)))
+    assert run.allocations(result) == [1] * len(expected)
+
+
+def test_the_trace_of_a_killed_program_has_its_name_and_replays(run, tenure):
+    code = "import os, numpy; kept = numpy.empty(10**6, 'u1'); os.kill(os.getpid(), 9)"
+    result = run(code, "--record", "out.trace", status=-signal.SIGKILL)
+    assert "gave no figures" in run.said(result)[0]
+    status, output, _ = tenure.run("replay", "--json", run.folder / "out.trace")
+    assert status == 0
+    assert re.search(r'"peak_live_bytes": ?1000000\b', output)
