@@ -35,7 +35,7 @@ Operation replace_a_buffer(const std::string& policy, std::size_t count) {
 
 Operation use_a_stream(std::size_t count) {
   const auto arenas = std::make_shared<StreamArenas>(null_source());
-  const auto use = [arenas](std::size_t i) {
+  auto use = [arenas](std::size_t i) {
     (void)arenas->allocate(256, {i}, {.zeroed = false});
     arenas->reset({i});
   };

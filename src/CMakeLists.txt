@@ -7,6 +7,10 @@ target_include_directories(tenure_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .
 target_link_libraries(tenure_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 # Neighbouring fields written one by one and then read as a vector stall the hot path.
 target_compile_options(tenure_objects PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
+# The lint preset does without these, and so finds what a folder forgets to include.
+set(standard_headers <algorithm> <atomic> <chrono> <functional> <map> <memory> <mutex> <optional>
+                     <ostream> <set> <span> <string> <thread> <unordered_map> <vector>)
+target_precompile_headers(tenure_objects PRIVATE ${standard_headers})
 tenure_warnings(tenure_objects)
 tenure_unify_by_folder(tenure_objects)
 

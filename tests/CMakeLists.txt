@@ -1,5 +1,12 @@
 include(GoogleTest)
 
+function(tenure_add_suites target)
+  set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}_suites.cmake)
+  file(GENERATE OUTPUT ${script} CONTENT "set(program [[$<TARGET_FILE:${target}>]])
+include([[${CMAKE_CURRENT_FUNCTION_LIST_DIR}/list_suites.cmake]])\n")
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${script})
+endfunction()
+
 set(TENURE_SHARED_DATA ${PROJECT_SOURCE_DIR}/../shared/data
     CACHE PATH "Public traces to test on; those tests are skipped if it is absent")
 
@@ -29,10 +36,11 @@ target_compile_definitions(tenure_tests PRIVATE TENURE_SOURCE_DIR="${PROJECT_SOU
                                                 TENURE_SHARED_DATA="${TENURE_SHARED_DATA}")
 # Test code is most of the build, and the time of a test is spent in the library.
 target_compile_options(tenure_tests PRIVATE -O0)
-target_precompile_headers(tenure_tests PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
+target_precompile_headers(tenure_tests PRIVATE <gmock/gmock.h> <gtest/gtest.h> <filesystem> <fstream>
+                          <future> <mutex> <numeric> <span> <thread> <unordered_map>)
 tenure_warnings(tenure_tests)
 tenure_unify_by_folder(tenure_tests)
-gtest_discover_tests(tenure_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+tenure_add_suites(tenure_tests)
 
 # storage/file/io_fault.cpp stands between the library and these calls.
 foreach(call openat fstat fstatvfs fcntl fallocate ftruncate unlinkat mmap pread pwrite)
@@ -53,6 +61,7 @@ function(tenure_pytest name path)
                                 ${CMAKE_CURRENT_SOURCE_DIR}/${path})
   set_property(TEST ${name} PROPERTY ENVIRONMENT
                TENURE_BUILD_DIR=${PROJECT_BINARY_DIR} TENURE_SHARED_DATA=${TENURE_SHARED_DATA})
+  set_property(TEST ${name} PROPERTY COST 10) # started early, so that no core idles at the end
 endfunction()
 
 tenure_pytest(cli.replay cli/test_replay.py)

@@ -1,6 +1,7 @@
 #include "trace/peak.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 namespace tenure::trace {
 
@@ -29,8 +30,9 @@ std::vector<Share> shares_of_peak(const Trace& trace, std::uint32_t Origin::*fie
     return {};
   }
   std::erase_if(shares, [](const Share& share) { return share.blocks == 0; });
-  std::stable_sort(shares.begin(), shares.end(),
-                   [](const Share& a, const Share& b) { return a.bytes > b.bytes; });
+  std::sort(shares.begin(), shares.end(), [](const Share& a, const Share& b) {
+    return std::tie(b.bytes, a.name) < std::tie(a.bytes, b.name);
+  });
   return shares;
 }
 

@@ -28,7 +28,9 @@ def test_the_file_is_ended_at_exit(tenure, record):
     ]
     assert trace["peak_by_site"][0] == {"site": "my model.c:7", "blocks": 1, "bytes": 4096}
     text = tenure.run("replay", path)[1]
-    assert "weights" in text and "my model.c:7" in text and "unfinished" not in text
+    assert "weights" in text
+    assert "my model.c:7" in text
+    assert "unfinished" not in text
 
 
 def test_a_program_that_skips_its_exit_handlers_leaves_a_trace(tenure, record):
@@ -40,7 +42,8 @@ def test_a_program_that_skips_its_exit_handlers_leaves_a_trace(tenure, record):
     assert (trace["events"], trace["finished"]) == (199, False)
     assert (trace["refused_requests"], trace["largest_refused_bytes"]) == (1, 1 << 60)
     text = tenure.run("replay", path)[1]
-    assert "unfinished" in text and "refused" in text
+    assert "unfinished" in text
+    assert "refused" in text
 
 
 @pytest.mark.parametrize(("name", "counts"), [("out", [100, 10_000]), ("%p", [3, 100, 10_000])])

@@ -17,6 +17,7 @@ void expect_steps_to_settle(const trace::Trace& trace, std::size_t weights) {
   std::vector<Buffer> kept;
   trace::Trace step = trace;
   std::erase_if(step.events, [&](const trace::Event& event) { return event.block < weights; });
+  kept.reserve(weights);
   for (std::size_t block = 0; block < weights; ++block) {
     kept.emplace_back(pool, trace.sizes[block]);
   }

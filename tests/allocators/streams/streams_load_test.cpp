@@ -20,6 +20,7 @@ constexpr ScratchOptions as_it_is{.zeroed = false};
 template <typename Work>
 void on_threads(std::uint64_t count, Work work) {
   std::vector<std::jthread> threads;
+  threads.reserve(count);
   for (std::uint64_t number = 0; number < count; ++number) {
     threads.emplace_back(work, number);
   }

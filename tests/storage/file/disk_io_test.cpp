@@ -80,6 +80,7 @@ TEST_P(DiskIo, ThreadsWriteNeighbouringBytes) {
   const std::string bytes = noise(400 * cell, 3);
   const std::array<Storage, 2> disks{named(bytes.size()), named(bytes.size())};
   std::vector<std::jthread> writers;
+  writers.reserve(threads);
   for (std::size_t thread = 0; thread < threads; ++thread) {
     writers.emplace_back([&, thread] {
       for (std::size_t at = thread * cell; at < bytes.size(); at += threads * cell) {
@@ -95,6 +96,7 @@ TEST_P(DiskIo, ThreadsMoveLargeRangesAtOnce) {
   constexpr std::size_t share = 2 * MiB + 8191;
   const Storage disk = temporary(4 * share);
   std::vector<std::jthread> threads;
+  threads.reserve(4);
   for (std::size_t thread = 0; thread < 4; ++thread) {
     threads.emplace_back([&, thread] {
       for (std::size_t round = 0; round < 3; ++round) {
