@@ -1,12 +1,16 @@
 # Each dependency is the system's package if there is one, or else a pinned upstream release.
-# libtenure itself has none.
+# FETCHCONTENT_SOURCE_DIR_<NAME> replaces the download. libtenure itself has no dependency.
 include(FetchContent)
 
 option(TENURE_DOWNLOAD "Download dependencies that are not installed" ON)
 
 macro(tenure_require name version debian_package url sha256)
   find_package(${name} ${version} QUIET)
-  if(NOT ${name}_FOUND)
+  string(TOUPPER FETCHCONTENT_SOURCE_DIR_${name} unpacked)
+  if(NOT ${name}_FOUND AND ${unpacked})
+    FetchContent_Declare(${name} SOURCE_DIR ${${unpacked}} SYSTEM)
+    FetchContent_MakeAvailable(${name})
+  elseif(NOT ${name}_FOUND)
     set(archive ${PROJECT_BINARY_DIR}/downloads/${name}-${sha256}.tar)
     if(TENURE_DOWNLOAD AND NOT EXISTS ${archive})
       message(STATUS "${name} is not installed; downloading ${url}")

@@ -17,6 +17,8 @@ install(FILES ${PROJECT_BINARY_DIR}/tenure-config-version.cmake DESTINATION ${pa
 
 if(TARGET tenure_cli)
   file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(tenure_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+  # fmt or zlib may have come from outside the loader's path, as from a conda environment.
+  set_target_properties(tenure_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}"
+                                              INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS tenure_cli)
 endif()

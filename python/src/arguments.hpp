@@ -25,6 +25,7 @@ inline bool is_anything(PyObject* /*object*/) noexcept {
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
+TENURE_ARGUMENT(IndexArgument, "typing.SupportsIndex");
 TENURE_ARGUMENT(SizeArgument, "tenure._types.Size");
 TENURE_ARGUMENT(StreamArgument, "tenure._types.Stream");
 TENURE_ARGUMENT(ShapeArgument, "tenure._types.Shape");

@@ -32,7 +32,7 @@ void run_on(Stream stream, std::initializer_list<const Access*> accesses, Work w
   }
 }
 
-void fill_view(const ViewObject& view, const nb::int_& value, const StreamArgument& stream) {
+void fill_view(const ViewObject& view, const IndexArgument& value, const StreamArgument& stream) {
   const std::uint64_t byte = to_whole_number(value, "a byte");
   if (byte > 255) {
     refuse_argument("a byte must be from 0 to 255, not " + std::to_string(byte));

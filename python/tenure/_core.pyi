@@ -1,7 +1,7 @@
 # Written by tests/python/stubs.py.
 import enum
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, SupportsIndex
 
 from typing_extensions import CapsuleType, Self
 
@@ -60,7 +60,7 @@ class View:
     def cast(self, dtype: object, shape: _types.Shape | None = None) -> View:
         """The same bytes with another dtype, and by default one dimension."""
 
-    def fill(self, value: int, *, stream: _types.Stream | None = None) -> None:
+    def fill(self, value: SupportsIndex, *, stream: _types.Stream | None = None) -> None:
         """Sets each byte."""
 
     def tobytes(self) -> bytes:

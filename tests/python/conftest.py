@@ -20,20 +20,23 @@ class Cuda:
     def __init__(self):
         self.driver = driver = ctypes.CDLL(str(BUILD / "stand_in/libcuda.so.1"))
         driver.stand_in_take_violations.restype = ctypes.c_char_p
-        context = ctypes.c_void_p()
+        self.contexts = [ctypes.c_void_p(), ctypes.c_void_p()]
         self.call("cuInit", 0)
-        self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
-        self.call("cuCtxPushCurrent_v2", context)
+        for device, context in enumerate(self.contexts):
+            self.call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+        self.call("cuCtxPushCurrent_v2", self.contexts[0])
         self.streams = []
 
     def call(self, name, *arguments):
         wide = [ctypes.c_uint64(value) if type(value) is int else value for value in arguments]
         assert getattr(self.driver, name)(*wide) == 0, self.driver.stand_in_take_violations()
 
-    def stream(self):
+    def stream(self, device=0):
         """One that the default stream does not wait for."""
         handle = ctypes.c_void_p()
+        self.call("cuCtxPushCurrent_v2", self.contexts[device])
         self.call("cuStreamCreate", ctypes.byref(handle), 1)
+        self.call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
         self.streams.append(handle.value)
         return handle.value
 

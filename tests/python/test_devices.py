@@ -131,6 +131,18 @@ def test_device_memory_reaches_numpy_only_as_a_copy(cuda):
     assert twin.address != buffer.address
 
 
+@pytest.mark.parametrize("default", ["neither", "source", "target"])
+@pytest.mark.parametrize("place", ["cuda:0", "pinned", "unified:0"])
+def test_a_copy_to_another_device_joins_both_streams(cuda, place, default):
+    source = tenure.Pool(place).allocate(8, stream=0 if default == "source" else cuda.stream())
+    stream = 0 if default == "target" else cuda.stream(device=1)
+    target = tenure.Pool("cuda:1").allocate(8, stream=stream)
+    source.fill(1)
+    tenure.copy(target, source)
+    source.fill(2)
+    assert (source.tobytes(), target.tobytes()) == (b"\2" * 8, b"\1" * 8)
+
+
 def test_work_on_other_streams_keeps_its_order(cuda):
     first, second, third = cuda.stream(), cuda.stream(), cuda.stream()
     buffer = tenure.Pool("cuda:0").allocate(4, stream=first)

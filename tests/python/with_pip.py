@@ -110,8 +110,11 @@ def test_run_serves_numpy_in_any_python(venv, tmp_path, python):
     (tmp_path / "numpy.libs").symlink_to(Path(np.__file__).parents[1] / "numpy.libs")
     program = venv / "bin/python" if python == "its own" else sys.executable
     code = "import numpy; print(numpy.ones(3_000_000).sum())"
+    if python == "its own":  # the extension's tag reaches the adapter's recording
+        code = f"import tenure\nwith tenure.tag('activations'): {code}"
     trace = tmp_path / "out.trace"
     command = [venv / "bin/tenure", "run", "--record", trace, "--", program, "-c", code]
     assert "3000000.0" in run(*command, PYTHONPATH=str(tmp_path))
     peak = ask(venv, f"tenure.replay('{trace}', 'pool')['trace']['peak_live_bytes']")
     assert int(peak) >= 24_000_000
+    assert ("activations" in trace.read_text()) == (python == "its own")
