@@ -4,6 +4,9 @@ include(FetchContent)
 
 option(TENURE_DOWNLOAD "Download dependencies that are not installed" ON)
 
+set(missing_names "")
+set(missing_packages "")
+
 macro(tenure_require name version debian_package url sha256)
   find_package(${name} ${version} QUIET)
   string(TOUPPER FETCHCONTENT_SOURCE_DIR_${name} unpacked)
@@ -19,12 +22,13 @@ macro(tenure_require name version debian_package url sha256)
         file(RENAME ${archive}.part ${archive})
       endif()
     endif()
-    if(NOT EXISTS ${archive})
-      message(FATAL_ERROR "${name} ${version} or later is not installed, and was not downloaded. "
-                          "On Debian or Ubuntu: apt-get install ${debian_package}")
+    if(EXISTS ${archive})
+      FetchContent_Declare(${name} URL ${archive} URL_HASH SHA256=${sha256} SYSTEM)
+      FetchContent_MakeAvailable(${name})
+    else()
+      list(APPEND missing_names "${name} ${version} or later")
+      string(APPEND missing_packages " ${debian_package}")
     endif()
-    FetchContent_Declare(${name} URL ${archive} URL_HASH SHA256=${sha256} SYSTEM)
-    FetchContent_MakeAvailable(${name})
   endif()
 endmacro()
 
@@ -61,7 +65,7 @@ if(TENURE_TOOLS)
   tenure_require(ZLIB 1.2 zlib1g-dev
     https://github.com/madler/zlib/releases/download/v1.3.1/zlib-1.3.1.tar.gz
     9a93b2b7dfdac77ceba5a558a580e74667dd6fede4585b91eefb60f03b72df23)
-  if(NOT TARGET ZLIB::ZLIB)
+  if(TARGET zlibstatic AND NOT TARGET ZLIB::ZLIB)
     add_library(ZLIB::ZLIB ALIAS zlibstatic)
   endif()
 endif()
@@ -76,4 +80,10 @@ if(TENURE_BENCHMARKS)
   tenure_require(benchmark 1.7 libbenchmark-dev
     https://github.com/google/benchmark/archive/refs/tags/v1.8.3.tar.gz
     6bc180a57d23d4d9515519f92b0c83d61b05b5bab188961f36ac7b06b0d9e9ce)
+endif()
+
+if(missing_names)
+  list(JOIN missing_names ", " missing_names)
+  message(FATAL_ERROR "Not installed, and not downloaded: ${missing_names}. On Debian or Ubuntu:\n"
+                      " apt-get install${missing_packages}")
 endif()
