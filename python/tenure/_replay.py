@@ -14,6 +14,18 @@ from tenure._paths import get_command
 from tenure._types import Path, Size
 
 
+class TagShare(TypedDict):
+    tag: str
+    blocks: int
+    bytes: int
+
+
+class SiteShare(TypedDict):
+    site: str
+    blocks: int
+    bytes: int
+
+
 class TraceFacts(TypedDict):
     file: str
     format: str
@@ -24,6 +36,11 @@ class TraceFacts(TypedDict):
     live_at_start: int
     peak_live_bytes: int
     recorded_peak_reserved_bytes: int | None
+    finished: bool
+    refused_requests: int
+    largest_refused_bytes: int
+    peak_by_tag: list[TagShare]
+    peak_by_site: list[SiteShare]
 
 
 class Refusal(TypedDict):

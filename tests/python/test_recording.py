@@ -1,4 +1,3 @@
-import json
 import os
 import threading
 
@@ -24,9 +23,9 @@ def test_a_recording_ends_at_close_and_replays(tmp_path):
             kept = pool.allocate("3MiB")
         pool.allocate(1000).close()
     assert pool.record_path == str(tmp_path / f"odd, (name) {os.getpid()}.trace")
-    assert "weights" in next(tmp_path.iterdir()).read_text()
     trace = tenure.replay(pool.record_path, "pool")["trace"]
     assert (trace["allocations"], trace["peak_live_bytes"]) == (2, kept.size + 1000)
+    assert trace["peak_by_tag"][0] == {"tag": "weights", "blocks": 1, "bytes": kept.size}
     assert tenure.Pool().record_path is None
 
 
@@ -57,7 +56,6 @@ def test_replay_gives_what_the_command_prints(example):
         ("torch", False),
         ("pool", True),
     ]
-    assert json.loads(json.dumps(comparison)) == comparison
     types = tenure._replay
     for value, declared in [
         (comparison, types.Comparison),

@@ -4,7 +4,7 @@ endif()
 
 tenure_pytest(python.api python)
 tenure_pytest(python.pip python/with_pip.py)
-set_tests_properties(python.pip PROPERTIES LABELS install TIMEOUT 900)
+set_tests_properties(python.pip PROPERTIES LABELS install TIMEOUT 900 COST 100)
 
 if(TENURE_TORCH_PYTHON)
   add_test(NAME python.torch COMMAND ${TENURE_TORCH_PYTHON} -B -m pytest -q -rs -p no:cacheprovider
