@@ -31,6 +31,12 @@ def test_a_limit_counts_every_array_and_gives_memory_error(run, programs):
     cases(run, programs, "--allocator", "pool(limit=64MiB)", names=["limit"])
 
 
+def test_a_limit_on_addresses_leaves_the_program_its_share(run, programs):
+    limited = ["prlimit", f"--as={3 * 2**30}", run.python, programs / "arrays.py"]
+    result = run.command("--", *limited, "addresses", *EVERYWHERE)
+    assert run.allocations(result)[0] > 300
+
+
 def test_it_can_be_installed_from_code_after_arrays_were_made(run, build):
     code = """
         import numpy as np, tenure.adapters as adapters

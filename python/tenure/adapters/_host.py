@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import os
+import resource
 from ctypes import c_bool, c_void_p
 
 from . import _specs
 from ._library import function
 from ._memory import Memory, open_memory
 
+# A pool on `host` reserves addresses far ahead, which under `ulimit -v` would leave the program
+# none. On a cache that keeps nothing, it takes only those that it fills.
+_FRUGAL_SOURCE = "cache(host, limit=0)"
+
 _connected = False
-
-
-def is_plain(memory: Memory) -> bool:
-    """Whether the user has left every choice to Tenure."""
-    return memory.spec == "pool(host)"
 
 
 def open_host(framework: str, spec: str | None) -> Memory:
     global _connected
-    memory = open_memory("host", framework, spec)
+    limited = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
+    source = _FRUGAL_SOURCE if limited else "host"
+    memory = open_memory("host", framework, spec, source)
+    if _connected:
+        return memory
     anonymous = _specs.source_of(memory.spec) == "host"
+    trimmed = memory.spec == f"pool({source})"  # the user has left every choice to Tenure
     use_host = function("tenure_adapters_use_host", None, c_void_p, c_bool, c_bool)
-    use_host(memory.handle, anonymous, is_plain(memory))
-    if not _connected and is_plain(memory):
+    use_host(memory.handle, anonymous, trimmed)
+    if trimmed:
         # Else each child would keep a copy of the free pages as soon as the parent used them again,
         # and the copying would break them into small pages.
         os.register_at_fork(before=memory.trim)

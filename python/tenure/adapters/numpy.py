@@ -9,7 +9,7 @@ from ctypes import c_bool, c_char_p, c_int, c_uint, c_void_p, py_object
 from typing import Any
 
 from . import AdapterError
-from ._host import is_plain, open_host
+from ._host import open_host
 from ._library import function
 
 __all__ = ["install"]
@@ -43,7 +43,7 @@ def install(spec: str | None = None) -> None:
     # PyDataMem_SetHandler would reach only this thread's context. Every context starts with the
     # default capsule, and a handler that the program sets for itself still wins.
     capsule = py_object.from_address(table[_DEFAULT_HANDLER]).value
-    takes_all = memory.trace is not None or not is_plain(memory)
+    takes_all = memory.trace is not None or memory.spec != "pool(host)"
     handler = function("tenure_adapters_numpy_handler", c_void_p, c_void_p, c_bool)(
         pointer_in(capsule, b"mem_handler"), takes_all
     )

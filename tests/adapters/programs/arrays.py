@@ -3,6 +3,7 @@
 import atexit
 import concurrent.futures
 import contextvars
+import mmap
 import os
 import random
 import sys
@@ -123,6 +124,12 @@ def late_frees():
     sys.modules["os"].kept = np.ones(MiB)
     atexit.register(np.ones, MiB)
     threading.Thread(target=churn, daemon=True).start()
+
+
+def addresses():
+    kept = np.ones(MiB)
+    mmap.mmap(-1, 2048 * MiB).close()
+    assert stat("live_bytes") >= kept.nbytes
 
 
 def limit():
