@@ -26,7 +26,7 @@ std::string find_startup_folder() {
   const fs::path bin = fs::read_symlink("/proc/self/exe").parent_path();
   // In a wheel, a build tree and an install.
   for (const char* package : {"..", "../python/tenure", TENURE_INSTALLED_PACKAGE}) {
-    const std::string folder = (bin / package / "adapters/startup").lexically_normal();
+    std::string folder = (bin / package / "adapters/startup").lexically_normal();
     if (::access((folder + "/sitecustomize.py").c_str(), R_OK) != 0) {
       continue;
     }

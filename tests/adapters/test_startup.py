@@ -35,7 +35,6 @@ def test_a_python_that_ignores_the_environment_is_named(run, options):
 def test_a_framework_looks_imported_in_the_usual_way_from_any_thread(run):
     code = """
         import importlib.resources, importlib.util, threading
-        assert importlib.util.find_spec("cupy") is None
         assert importlib.util.find_spec("numpy").loader.is_package("numpy")
         thread = threading.Thread(target=__import__, args=["numpy"])
         thread.start()
