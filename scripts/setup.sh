@@ -49,13 +49,13 @@ need_torch() {
   [[ -z ${TENURE_TORCH_PYTHON:-} && ! -e $prefix/complete ]] || return 0
   rm -rf "$prefix"
   if command -v micromamba >/dev/null; then
-    echo "dev: installing into build/torch with micromamba: pytorch-cpu torchvision transformers" >&2
+    echo "dev: installing into build/torch with micromamba: pytorch-cpu and its companions" >&2
     # The same version of Python can load the same extension module.
     version=$("$python" -c 'import sys; print(*sys.version_info[:2], sep=".")')
     micromamba create -q -y -p "$prefix" -c conda-forge "python=$version" 'pytorch-cpu=2.10' \
       torchvision 'transformers=5' numpy pytest hypothesis >/dev/null
   else
-    echo "dev: installing into build/torch with pip: torch torchvision transformers" >&2
+    echo "dev: installing into build/torch with pip: torch and its companions" >&2
     python3 -m venv "$prefix"
     "$prefix/bin/pip" install -q --disable-pip-version-check torch torchvision 'transformers==5.*' \
       numpy pytest hypothesis

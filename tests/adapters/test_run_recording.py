@@ -160,3 +160,24 @@ def test_the_trace_of_a_killed_program_has_its_name_and_replays(run, tenure):
     status, output, _ = tenure.run("replay", "--json", run.folder / "out.trace")
     assert status == 0
     assert re.search(r'"peak_live_bytes": ?1000000\b', output)
+
+
+def test_a_gpus_trace_takes_the_name_before_the_hosts(run, tenure, build):
+    code = """
+        import atexit, ctypes, numpy
+        from tenure.adapters import _library, _memory
+        numpy.empty(10**7, "u1")
+        pointer = ctypes.c_void_p
+        allocate = _library.function("tenure_allocate", pointer, pointer, ctypes.c_size_t, pointer)
+        free = _library.function("tenure_free", ctypes.c_int, pointer, pointer, pointer)
+        # The stand-in driver wants everything back, after the figures have been taken.
+        atexit.register(lambda: _library.function("tenure_close", None, pointer)(gpu))
+        gpu = _memory.open_memory("cuda:0", "a framework").handle
+        assert free(gpu, allocate(gpu, 10**6, None), None) == 0
+    """
+    options = ["--allocator", "pool(cuda, limit=8m)", "--record", "out.trace"]
+    host, gpu, _ = run.said(run(code, *options, LD_LIBRARY_PATH=build / "stand_in"))
+    assert host.startswith("pool(host) served NumPy")
+    assert gpu.startswith("pool(cuda:0, limit=8m) served a framework")
+    assert [peak(tenure, run, name) for name in run.files()] == [10**7, 10**6]
+    assert re.fullmatch(r"out\.\d+\.host\.trace out\.trace", " ".join(run.files()))
