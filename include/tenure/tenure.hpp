@@ -12,6 +12,8 @@
 #include "tenure/descriptor.hpp"
 #include "tenure/error.hpp"
 #include "tenure/file.hpp"
+#include "tenure/graph_memory.hpp"
+#include "tenure/growing_buffer.hpp"
 #include "tenure/host.hpp"
 #include "tenure/memory_resource.hpp"
 #include "tenure/null.hpp"

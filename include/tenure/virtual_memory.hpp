@@ -24,6 +24,14 @@ struct PageRun {
   friend bool operator==(const PageRun&, const PageRun&) = default;
 };
 
+inline std::size_t count_pages(std::span<const PageRun> runs) noexcept {
+  std::size_t pages = 0;
+  for (const PageRun run : runs) {
+    pages += run.count;
+  }
+  return pages;
+}
+
 class TENURE_API VirtualMemory {
  public:
   VirtualMemory() = default;
@@ -40,10 +48,16 @@ class TENURE_API VirtualMemory {
   // All of the pages must be committed, and in no view.
   virtual void decommit(PageRun pages) noexcept = 0;
 
-  // Maps committed pages a second time, side by side at a fresh address. Only for a source whose
-  // `SourceTraits::can_stitch` is set.
-  virtual std::optional<Address> try_map_view(std::span<const PageRun> runs) = 0;
-  virtual void unmap_view(Address view, std::size_t pages) noexcept = 0;
+  // Maps committed pages a second time, side by side at a fresh address. These and the rest are
+  // only for a source whose `SourceTraits::can_stitch` is set.
+  std::optional<Address> try_map_view(std::span<const PageRun> runs);
+  void unmap_view(Address view, std::size_t pages) noexcept;
+
+  // The same in steps, for a view whose pages change while its addresses stay.
+  virtual std::optional<Address> try_reserve_view(std::size_t pages) = 0;
+  virtual bool try_map_pages(Address to, std::span<const PageRun> runs) = 0;
+  virtual void unmap_pages(Address from, std::size_t pages) noexcept = 0;
+  virtual void unreserve_view(Address view, std::size_t pages) noexcept = 0;
 };
 
 }  // namespace tenure

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "c_api/handle.hpp"
+#include "core/named_stats.hpp"
 #include "core/not_live.hpp"
 #include "tenure/spec.hpp"
 #include "tenure/tag.hpp"
@@ -108,6 +109,13 @@ int64_t tenure_stat(tenure_allocator* allocator, const char* name) {
   std::int64_t result = -1;
   guarded([&] {
     const std::string_view wanted = required(name, "the name");
+    // A policy's own figures may take a walk over its blocks.
+    for (const NamedStat& stat : name_common_stats(inner(allocator).stats())) {
+      if (stat.name == wanted) {
+        result = static_cast<std::int64_t>(stat.value);
+        return;
+      }
+    }
     std::vector<std::string_view> known;
     for (const NamedStat& stat : inner(allocator).named_stats()) {
       if (stat.name == wanted) {

@@ -26,13 +26,15 @@ void wait_out(const Fence& fence, Place place) noexcept {
   }
 }
 
+void wait_for_devices(Place place) {
+  if (Device* device = device_of(place)) {
+    place.host_accessible() || device->has_peers() ? device->synchronize_all()
+                                                   : device->synchronize();
+  }
+}
+
 void wait_out(Place place) noexcept {
-  const auto attempt = [&] {
-    if (Device* device = device_of(place)) {
-      place.host_accessible() || device->has_peers() ? device->synchronize_all()
-                                                     : device->synchronize();
-    }
-  };
+  const auto attempt = [&] { wait_for_devices(place); };
   if (!succeeds(attempt)) {
     succeeds(attempt);
   }

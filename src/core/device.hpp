@@ -30,6 +30,11 @@ class Device {
   virtual bool is_default(Stream stream) const noexcept = 0;
   virtual bool is_per_thread(Stream stream) const noexcept = 0;
 
+  virtual bool is_capturing(Stream stream) = 0;
+
+  // Whether all of its work is done. Nothing if it is capturing.
+  virtual std::optional<bool> is_idle(Stream stream) = 0;
+
   virtual Fence record(Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
   virtual void synchronize() = 0;
@@ -53,6 +58,9 @@ Device* device_of(Place place);
 
 // The back end calls this as the library loads, so that `core` need not know it.
 void provide_devices(Device& (*find)(int index)) noexcept;
+
+// The host waits for every device that can reach the place.
+void wait_for_devices(Place place);
 
 // For those who must not throw, before memory goes: waits by whatever means still work. A device
 // that cannot be waited for at all has failed, or is gone, and runs nothing more.

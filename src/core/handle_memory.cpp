@@ -61,33 +61,35 @@ class HandleMemory final : public VirtualMemory {
     charge_.subtract(pages.count * page_size_);
   }
 
-  std::optional<Address> try_map_view(std::span<const PageRun> runs) override {
-    std::size_t size = 0;
-    for (const PageRun run : runs) {
-      size += run.count * page_size_;
-    }
-    const std::optional<Address> view = driver_->try_reserve(size);
-    if (!view) {
-      return std::nullopt;
-    }
+  std::optional<Address> try_reserve_view(std::size_t pages) override {
+    return driver_->try_reserve(pages * page_size_);
+  }
+
+  bool try_map_pages(Address to, std::span<const PageRun> runs) override {
     std::size_t mapped = 0;
-    Undo undo([&] { remove_view(*view, mapped, size); });
+    Undo undo([&] { unmap_pages(to, mapped); });
     for (const PageRun run : runs) {
       for (std::size_t page = run.first; page < run.end(); ++page, ++mapped) {
-        if (!driver_->try_map(*view + mapped * page_size_, *handles_[page])) {
-          return std::nullopt;
+        if (!driver_->try_map(to + mapped * page_size_, *handles_[page])) {
+          return false;
         }
       }
     }
-    if (!driver_->try_grant(*view, size)) {
-      return std::nullopt;
+    if (!driver_->try_grant(to, mapped * page_size_)) {
+      return false;
     }
     undo.dismiss();
-    return view;
+    return true;
   }
 
-  void unmap_view(Address view, std::size_t pages) noexcept override {
-    remove_view(view, pages, pages * page_size_);
+  void unmap_pages(Address from, std::size_t pages) noexcept override {
+    for (std::size_t page = 0; page < pages; ++page) {
+      driver_->unmap(from + page * page_size_);
+    }
+  }
+
+  void unreserve_view(Address view, std::size_t pages) noexcept override {
+    driver_->unreserve(view, pages * page_size_);
   }
 
  private:
@@ -110,13 +112,6 @@ class HandleMemory final : public VirtualMemory {
   void remove(std::size_t page) noexcept {
     driver_->unmap(address_of(page));
     driver_->release(*std::exchange(handles_[page], std::nullopt));
-  }
-
-  void remove_view(Address view, std::size_t mapped_pages, std::size_t size) noexcept {
-    for (std::size_t page = 0; page < mapped_pages; ++page) {
-      driver_->unmap(view + page * page_size_);
-    }
-    driver_->unreserve(view, size);
   }
 
   std::shared_ptr<PageDriver> driver_;

@@ -62,14 +62,15 @@ Registration* Holding::find(std::string_view key) const {
   return nullptr;
 }
 
-bool Holding::try_add(const std::string& key, std::unique_ptr<Registration>& handle,
-                      bool is_agent) {
+bool Holding::try_add(const std::string& key, const Region& region,
+                      std::unique_ptr<Registration>& handle, bool is_agent) {
+  auto listed = std::make_unique<RegisteredRegion>(region);
   const std::lock_guard guard(lock());
   if (std::any_of(entries_.begin(), entries_.end(),
                   [&](const Entry& entry) { return entry.key == key; })) {
     return false;
   }
-  entries_.push_back({key, is_agent, nullptr});
+  entries_.push_back({key, is_agent, std::move(listed), nullptr});
   entries_.back().handle = std::move(handle);
   return true;
 }

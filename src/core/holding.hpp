@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/registered_regions.hpp"
 #include "os/lock.hpp"
 #include "tenure/storage.hpp"
 #include "tenure/stream.hpp"
@@ -33,7 +34,8 @@ class Holding {
   Registration* find(std::string_view key) const;
 
   // False, with `handle` left alone, if the key is there.
-  bool try_add(const std::string& key, std::unique_ptr<Registration>& handle, bool is_agent);
+  bool try_add(const std::string& key, const Region& region, std::unique_ptr<Registration>& handle,
+               bool is_agent);
 
   // The agent of that name, or the first if the name is empty, here or in the whole.
   std::optional<std::string> agent(std::string_view name) const;
@@ -45,6 +47,7 @@ class Holding {
   struct Entry {
     std::string key;
     bool is_agent = false;
+    std::unique_ptr<RegisteredRegion> region;
     std::unique_ptr<Registration> handle;
   };
 

@@ -37,7 +37,7 @@ Registration& add(Holding& holding, const Region& region, const std::string& key
       throw Error(ErrorCode::operation_failed, "registering " + quote(key) + " gave no handle");
     }
     Registration& kept = *handle;
-    if (holding.try_add(key, handle, is_agent)) {
+    if (holding.try_add(key, region, handle, is_agent)) {
       return kept;
     }
   }

@@ -33,6 +33,9 @@ class StreamOrder {
   void register_stream(Stream stream);
   void retire_stream(Stream stream);
 
+  // Whether the stream is sure to last, so that its fences can be recorded later. Only if `queued`.
+  bool is_lazy(Stream stream) const noexcept;
+
   // A number that no other stream ever has. Throws `operation_failed` if it finds the stream
   // capturing; the default stream and registered ones are not asked.
   std::uint64_t identify(Stream stream) const;
@@ -57,7 +60,6 @@ class StreamOrder {
     std::vector<std::uint64_t> waiters{};  // the streams that `fence` holds already
   };
 
-  bool is_lazy(Stream stream) const noexcept;
   Freer& freer(std::uint64_t id, Stream stream);
 
   Place place_;

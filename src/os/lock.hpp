@@ -18,10 +18,13 @@ class Lock {
   ~Lock();
 
   void lock() noexcept {
-    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
+    if (!try_lock_eagerly()) [[unlikely]] {
       wait();
     }
   }
+
+  // For a caller that will wait if this fails, and so need not spare the cache line.
+  bool try_lock_eagerly() noexcept { return !held_.exchange(true, std::memory_order_acquire); }
 
   bool try_lock() noexcept {
     return !held_.load(std::memory_order_relaxed) &&

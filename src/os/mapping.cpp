@@ -70,6 +70,11 @@ void Mapping::deny_access(std::size_t offset, std::size_t size) const noexcept {
   ::mprotect(at(offset), size, PROT_NONE);
 }
 
+void Mapping::populate(std::size_t offset, std::size_t size) const noexcept {
+  constexpr int populate_write = 23;  // older C libraries lack its name
+  ::madvise(at(offset), size, populate_write);
+}
+
 void Mapping::discard(std::size_t offset, std::size_t size) const noexcept {
   ::madvise(at(offset), size, MADV_DONTNEED);
 }

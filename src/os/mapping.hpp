@@ -28,6 +28,9 @@ class Mapping {
   // Takes over what `release` gave up.
   Mapping(Address address, std::size_t size) noexcept : address_(address), size_(size) {}
 
+  // For working on addresses that another owns.
+  static Mapping unowned(Address address) noexcept { return {address, 0}; }
+
   Mapping(Mapping&& other) noexcept
       : address_(other.address_), size_(std::exchange(other.size_, 0)) {}
   Mapping& operator=(Mapping&&) = delete;
@@ -51,6 +54,9 @@ class Mapping {
 
   // May fail when the process has no mappings to spare, which only loses the fault on a stray use.
   void deny_access(std::size_t offset, std::size_t size) const noexcept;
+
+  // Takes the page faults now. Kernels before 5.14 ignore it.
+  void populate(std::size_t offset, std::size_t size) const noexcept;
 
   // Frees private pages. They read as zero afterwards.
   void discard(std::size_t offset, std::size_t size) const noexcept;

@@ -91,6 +91,14 @@ RangeId RangeAllocator::take(RangeId hole, Range part, std::uint32_t tag) noexce
   return take_front(hole, part.size, tag);
 }
 
+RangeId RangeAllocator::split(RangeId taken_id, std::uint64_t front_size,
+                              std::uint32_t tag) noexcept {
+  const RangeId front = split_front(taken_id, front_size);
+  nodes_[front].list_previous = taken;
+  nodes_[front].list_next = tag;
+  return front;
+}
+
 void RangeAllocator::check_neighbours(RangeId id) const {
   const Node& node = nodes_[id];
   invariant(id == tail || node.size != 0, "no range is empty");

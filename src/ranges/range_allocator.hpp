@@ -35,10 +35,16 @@ struct Range {
 // Names a taken range until it is freed, or a hole until the next change.
 using RangeId = std::uint32_t;
 
+// A part of a hole, or of the tail.
+struct Piece {
+  RangeId hole = 0;
+  Range range;
+};
+
 class RangeAllocator {
  public:
   static constexpr RangeId tail = 1;
-  static constexpr RangeId max_id = (RangeId{1} << 31) - 1;
+  static constexpr RangeId max_id = (RangeId{1} << 30) - 1;
 
   // `open` is the open span. Holes smaller than `sorted_from` are listed newest first instead of
   // sorted, which spares a cache miss for each step in a list, and makes their fit approximate.
@@ -66,11 +72,16 @@ class RangeAllocator {
   // What is left above `part` keeps the id `hole`, so several parts can be taken in rising order.
   RangeId take(RangeId hole, Range part, std::uint32_t tag) noexcept;
 
+  // Cuts a taken range in two, and returns the id of its front. It needs one id prepared.
+  RangeId split(RangeId taken_id, std::uint64_t front_size, std::uint32_t tag) noexcept;
+
   bool is_taken(RangeId id, std::uint32_t tag) const noexcept {
     return id < node_count_ && nodes_[id].list_previous == taken && nodes_[id].list_next == tag &&
            id > tail;
   }
 
+  std::uint32_t tag(RangeId taken_id) const noexcept { return nodes_[taken_id].list_next; }
+  std::size_t id_count() const noexcept { return node_count_; }
   void retag(RangeId taken_id, std::uint32_t tag) noexcept { nodes_[taken_id].list_next = tag; }
 
   Range range(RangeId id) const noexcept { return {nodes_[id].offset, nodes_[id].size}; }
@@ -85,6 +96,19 @@ class RangeAllocator {
     const std::uint32_t lowest = SizeBins::bin_of(min_size);
     for (std::uint32_t bin = bins_.last_below(SizeBins::none);
          bin != SizeBins::none && bin >= lowest; bin = bins_.last_below(bin)) {
+      for (RangeId id = heads_[bin]; id != edge; id = nodes_[id].list_next) {
+        if (nodes_[id].size >= min_size && !visit(id, range(id))) {
+          return;
+        }
+      }
+    }
+  }
+
+  // The same from the smallest bin up.
+  template <typename Visitor>
+  void visit_holes_upwards(std::uint64_t min_size, Visitor visit) const {
+    for (std::uint32_t bin = bins_.first_from(SizeBins::bin_of(min_size)); bin != SizeBins::none;
+         bin = bins_.first_from(bin + 1)) {
       for (RangeId id = heads_[bin]; id != edge; id = nodes_[id].list_next) {
         if (nodes_[id].size >= min_size && !visit(id, range(id))) {
           return;

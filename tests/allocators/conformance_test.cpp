@@ -29,6 +29,8 @@ std::vector<std::string> all_specs() {
                                  "pool(sim(views=off), limit=512m)",
                                  "pool(sim(virtual_memory=off), limit=512m)",
                                  "pool(shm, limit=512m)",
+                                 "pool(cuda:0, limit=512m, lanes=on)",
+                                 "pool(host, limit=512m, lanes=on)",
                                  "arena(pool(host), size=512m)",
                                  "cache(arena(host, size=512m))"};
   for (const std::string source :

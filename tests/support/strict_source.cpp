@@ -41,7 +41,7 @@ std::vector<Range> StrictDriver::translate(Address address, std::size_t size) co
 
 std::optional<Address> StrictDriver::try_reserve(std::size_t size) {
   EXPECT_TRUE(size != 0 && size % page == 0);
-  if (!proceed()) {
+  if (!proceed() || size > largest_reservation_) {
     return std::nullopt;
   }
   reserved_[next_address_] = size;

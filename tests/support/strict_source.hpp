@@ -22,6 +22,7 @@ class StrictDriver final : public PageDriver {
   ~StrictDriver() override;
 
   void fail_after(std::size_t calls_that_succeed, Fault fault);
+  void refuse_reservations_above(std::size_t size) { largest_reservation_ = size; }
   bool fired() const { return calls_until_fault_ == 0; }
   std::size_t physical_bytes() const { return mappings_of_.size() * page; }
 
@@ -46,6 +47,7 @@ class StrictDriver final : public PageDriver {
   bool proceed();
 
   std::size_t calls_until_fault_ = 0;
+  std::size_t largest_reservation_ = unlimited;
   Fault fault_ = Fault::refusal;
   Address next_address_ = TiB;
   Handle next_handle_ = 1;

@@ -3,62 +3,28 @@
 #include <algorithm>
 #include <utility>
 
+#include "allocators/pool/page_runs.hpp"
+#include "allocators/pool/token.hpp"
 #include "base/arithmetic.hpp"
 #include "base/invariant.hpp"
+#include "os/mapping.hpp"
 
 namespace tenure::pool {
 namespace {
 
 constexpr std::size_t largest_pool = 16 * TiB;
 
-// Sorts the runs, and joins those that overlap or touch.
-void normalise(std::vector<PageRun>& runs) noexcept {
-  std::sort(runs.begin(), runs.end(), [](PageRun a, PageRun b) { return a.first < b.first; });
-  std::size_t kept = 0;
-  for (const PageRun run : runs) {
-    if (kept != 0 && run.first <= runs[kept - 1].end()) {
-      PageRun& last = runs[kept - 1];
-      last.count = std::max(last.end(), run.end()) - last.first;
-    } else {
-      runs[kept++] = run;
-    }
-  }
-  runs.erase(runs.begin() + static_cast<std::ptrdiff_t>(kept), runs.end());
-}
-
-// Both lists are normalised, and so is the result.
-std::vector<PageRun> subtract(const std::vector<PageRun>& runs, const std::vector<PageRun>& cuts) {
-  std::vector<PageRun> rest;
-  auto cut = cuts.begin();
-  for (const PageRun run : runs) {
-    std::size_t page = run.first;
-    for (; cut != cuts.end() && cut->first < run.end(); ++cut) {
-      if (cut->first > page) {
-        rest.push_back({page, cut->first - page});
-      }
-      page = std::max(page, cut->end());
-      if (cut->end() > run.end()) {
-        break;
-      }
-    }
-    if (page < run.end()) {
-      rest.push_back({page, run.end() - page});
-    }
-  }
-  return rest;
-}
-
 }  // namespace
 
 std::unique_ptr<PageSupply> PageSupply::try_open(const Parts& parts, std::size_t min_size) {
   Source& source = parts.source;
   const std::size_t page_size = source.traits().page_size;
-  const std::size_t most = std::min({parts.limit, source.meter().capacity(), largest_pool});
-  if (align_up(min_size, page_size) > most) {
+  const std::size_t most = std::min(source.meter().capacity(), largest_pool);
+  if (align_up(min_size, page_size) > std::min(most, parts.rules.limit) || parts.rules.freeze) {
     return nullptr;
   }
-  // Without stitching, holes waste addresses even after their pages have gone back.
-  std::size_t pages = (source.traits().can_stitch ? most : 2 * most + 16 * GiB) / page_size;
+  // The limit may rise. Paused blocks keep their addresses, and so do holes that are not stitched.
+  std::size_t pages = (2 * most + 16 * GiB) / page_size;
   for (; pages * page_size >= min_size; pages /= 2) {
     if (std::unique_ptr<VirtualMemory> memory = source.try_reserve(pages)) {
       auto supply = std::make_unique<PageSupply>(parts, std::move(memory), pages);
@@ -72,14 +38,17 @@ std::unique_ptr<PageSupply> PageSupply::try_open(const Parts& parts, std::size_t
 PageSupply::PageSupply(const Parts& parts, std::unique_ptr<VirtualMemory> memory, std::size_t pages)
     : source_(parts.source),
       ranges_(parts.ranges),
-      order_(parts.order),
-      limit_pages_(parts.limit / source_.traits().page_size),
+      pending_(parts.pending),
+      rules_(parts.rules),
       table_(std::move(memory), pages, source_.traits()) {}
 
 bool PageSupply::try_supply(std::span<const PageRun> needed, bool reclaim) {
   find_missing(needed);
   if (missing_.empty()) {
     return true;
+  }
+  if (rules_.freeze) {
+    return false;
   }
   const std::size_t pages = count_pages(missing_);
   const std::size_t shortfall = saturating_subtract(pages, room());
@@ -91,6 +60,9 @@ bool PageSupply::try_supply(std::span<const PageRun> needed, bool reclaim) {
   }
   // With no shortfall, the source had less than it said, and there is no telling how much less.
   std::vector<PageRun> spare = free_runs(needed);
+  if (count_pages(spare) >= shortfall) {
+    spare = without_busy(spare);
+  }
   if (spare.empty() || count_pages(spare) < shortfall) {
     return false;
   }
@@ -104,12 +76,79 @@ void PageSupply::undo_supply() noexcept {
   }
 }
 
-void PageSupply::release(std::size_t pages) {
-  release_from(free_runs({}), pages);
+bool PageSupply::try_grow_to(std::size_t size) {
+  std::size_t lack = saturating_subtract(divide_up(size, table_.page_size()), table_.committed());
+  std::vector<PageRun> runs;
+  table_.find_missing(table_.pages_inside(table_.addresses()), runs);
+  for (PageRun& run : runs) {
+    run.count = std::min(run.count, lack);
+    lack -= run.count;
+  }
+  std::erase_if(runs, [](PageRun run) { return run.count == 0; });
+  if (lack != 0 || !try_supply(runs, false)) {
+    return false;
+  }
+  for (const PageRun run : runs) {
+    if (source_.place().host_accessible()) {
+      Mapping::unowned(table_.range_of(run).offset).populate(0, table_.bytes(run.count));
+    }
+  }
+  return true;
+}
+
+bool PageSupply::try_take(std::size_t pages, std::vector<RangeId>& taken) {
+  std::vector<Piece> pieces;
+  std::vector<PageRun> runs;
+  for (const auto find : {&PageTable::find_committed, &PageTable::find_missing}) {
+    const auto gather = [&](RangeId id, Range free) {
+      runs.clear();
+      (table_.*find)(table_.pages_inside(free), runs);
+      for (const PageRun run : runs) {
+        for (std::size_t page = run.first; page < run.end() && pieces.size() < pages; ++page) {
+          pieces.push_back({id, table_.range_of({page, 1})});
+        }
+      }
+      return pieces.size() < pages;
+    };
+    ranges_.visit_holes_upwards(table_.page_size(), gather);
+    gather(RangeAllocator::tail, ranges_.range(RangeAllocator::tail));
+  }
+  std::sort(pieces.begin(), pieces.end(),
+            [](const Piece& a, const Piece& b) { return a.range.offset < b.range.offset; });
+  runs.clear();
+  for (const Piece& piece : pieces) {
+    runs.push_back(table_.pages_touching(piece.range));
+  }
+  ranges_.prepare(pages);
+  taken.reserve(pages);
+  if (pieces.size() < pages || !try_supply(runs, true)) {
+    return false;
+  }
+  for (const Piece& piece : pieces) {
+    taken.push_back(ranges_.take(piece.hole, piece.range, piece_tag));
+  }
+  return true;
+}
+
+void PageSupply::release(std::size_t pages, std::span<const PageRun> except) {
+  if (pages != 0) {
+    release_from(without_busy(free_runs(except)), pages);
+  }
+}
+
+void PageSupply::release_among(std::vector<PageRun> runs) {
+  normalise(runs);
+  release(unlimited, subtract({table_.pages_inside(table_.addresses())}, runs));
+}
+
+std::size_t PageSupply::count_missing(std::span<const PageRun> runs) {
+  find_missing(runs);
+  return count_pages(missing_);
 }
 
 std::size_t PageSupply::room() const {
-  return std::min(limit_pages_ - table_.committed(), source_.available() / table_.page_size());
+  const std::size_t allowed = saturating_subtract(rules_.limit, table_.bytes(table_.committed()));
+  return std::min(allowed, source_.available()) / table_.page_size();
 }
 
 void PageSupply::find_missing(std::span<const PageRun> needed) {
@@ -120,18 +159,52 @@ void PageSupply::find_missing(std::span<const PageRun> needed) {
   normalise(missing_);
 }
 
-// The committed pages that hold no part of a block.
-std::vector<PageRun> PageSupply::free_runs(std::span<const PageRun> except) const {
-  std::vector<PageRun> runs;
-  table_.find_committed(table_.pages_inside(ranges_.range(RangeAllocator::tail)), runs);
-  ranges_.visit_holes(table_.page_size(), [&](RangeId, Range hole) {
-    table_.find_committed(table_.pages_inside(hole), runs);
+// Those that may hold a whole page, with the vacant ones, joined where they touch.
+std::vector<Range> PageSupply::free_ranges() const {
+  std::vector<Range> all{ranges_.range(RangeAllocator::tail)};
+  ranges_.visit_holes(vacant_.empty() ? table_.page_size() : 1, [&](RangeId, Range hole) {
+    all.push_back(hole);
     return true;
   });
+  for (const auto& [address, size] : vacant_) {
+    all.push_back({address, size});
+  }
+  std::sort(all.begin(), all.end(), [](Range a, Range b) { return a.offset < b.offset; });
+  std::vector<Range> joined;
+  for (const Range range : all) {
+    if (!joined.empty() && joined.back().end() == range.offset) {
+      joined.back().size += range.size;
+    } else {
+      joined.push_back(range);
+    }
+  }
+  return joined;
+}
+
+// The committed pages that hold no part of a block that needs them.
+std::vector<PageRun> PageSupply::free_runs(std::span<const PageRun> except) const {
+  std::vector<PageRun> runs;
+  for (const Range range : free_ranges()) {
+    table_.find_committed(table_.pages_inside(range), runs);
+  }
   std::vector<PageRun> cuts(except.begin(), except.end());
   normalise(runs);
   normalise(cuts);
   return subtract(runs, cuts);
+}
+
+std::vector<PageRun> PageSupply::without_busy(const std::vector<PageRun>& runs) {
+  std::vector<Range> unfinished;
+  for (const PageRun run : runs) {
+    pending_.require(table_.range_of(run), unfinished);
+  }
+  std::vector<PageRun> busy;
+  views_.find_busy(busy);
+  for (const Range range : unfinished) {
+    busy.push_back(table_.pages_touching(range));
+  }
+  normalise(busy);
+  return subtract(runs, busy);
 }
 
 void PageSupply::release_from(std::vector<PageRun> runs, std::size_t pages) {
@@ -143,9 +216,6 @@ void PageSupply::release_from(std::vector<PageRun> runs, std::size_t pages) {
     pages -= count;
   }
   const std::span<const PageRun> chosen(first, runs.end());
-  if (!chosen.empty()) {
-    order_.finish_frees();
-  }
   views_.drop_touching(chosen);
   for (const PageRun run : chosen) {
     table_.decommit(run);
@@ -154,13 +224,14 @@ void PageSupply::release_from(std::vector<PageRun> runs, std::size_t pages) {
 
 void PageSupply::check() const {
   table_.check();
-  invariant(table_.committed() <= limit_pages_, "the pool is within its limit");
   std::vector<PageRun> missing;
   ranges_.visit_taken([&](Range range, std::uint32_t) {
-    table_.find_missing(table_.pages_touching(range), missing);
+    if (!vacant_.contains(range.offset)) {
+      table_.find_missing(table_.pages_touching(range), missing);
+    }
   });
   views_.visit([&](const KeptView& view) {
-    for (const PageRun run : view.runs) {
+    for (const PageRun run : view.mapped ? std::span(view.runs) : std::span<const PageRun>()) {
       table_.find_missing(run, missing);
     }
   });

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -23,6 +24,7 @@ class PageSupply {
 
   PageSupply(const Parts& parts, std::unique_ptr<VirtualMemory> memory, std::size_t pages);
 
+  PageTable& table() noexcept { return table_; }
   const PageTable& table() const noexcept { return table_; }
   ViewCache& views() noexcept { return views_; }
   const ViewCache& views() const noexcept { return views_; }
@@ -34,25 +36,44 @@ class PageSupply {
   // Takes back what the last `try_supply` added.
   void undo_supply() noexcept;
 
+  // Commits the lowest pages that lack memory, until the pool has this many bytes.
+  bool try_grow_to(std::size_t size);
+
+  // Takes whole free pages, one range each, those with memory first. All of them or none.
+  bool try_take(std::size_t pages, std::vector<RangeId>& taken);
+
   // Gives back up to this many free pages, from the top down.
-  void release(std::size_t pages);
+  void release(std::size_t pages, std::span<const PageRun> except = {});
+
+  // Gives back those of these pages that are free.
+  void release_among(std::vector<PageRun> runs);
+
+  // A vacant range is taken, but needs no memory: its pages count as free when any are given back.
+  void vacate(Range range) { vacant_.emplace(range.offset, range.size); }
+  void unvacate(Range range) noexcept { vacant_.erase(range.offset); }
+
+  // How many of these pages lack memory, and how many more the pool could get.
+  std::size_t count_missing(std::span<const PageRun> runs);
+  std::size_t room() const;
 
   std::size_t releasable_pages() const { return count_pages(free_runs({})); }
 
   void check() const;
 
  private:
-  std::size_t room() const;
   void find_missing(std::span<const PageRun> needed);
+  std::vector<Range> free_ranges() const;
   std::vector<PageRun> free_runs(std::span<const PageRun> except) const;
+  std::vector<PageRun> without_busy(const std::vector<PageRun>& runs);
   void release_from(std::vector<PageRun> runs, std::size_t pages);
 
   Source& source_;
-  const RangeAllocator& ranges_;
-  StreamOrder& order_;
-  std::size_t limit_pages_;
+  RangeAllocator& ranges_;
+  Pending& pending_;
+  const PoolOptions& rules_;
   PageTable table_;
-  ViewCache views_{table_, order_};
+  ViewCache views_{table_, pending_};
+  std::map<Address, std::size_t> vacant_;
   std::vector<PageRun> missing_;
 };
 

@@ -77,8 +77,13 @@ bool PageTable::try_commit(std::span<const PageRun> missing) {
     ++done;
   }
   undo.dismiss();
-  peak_committed_ = std::max(peak_committed_, committed_);
+  peak_committed_ = std::max(peak_committed_, committed());
   return true;
+}
+
+void PageTable::add_elsewhere(std::size_t pages) noexcept {
+  elsewhere_ += pages;
+  peak_committed_ = std::max(peak_committed_, committed());
 }
 
 void PageTable::decommit(PageRun pages) noexcept {

@@ -25,11 +25,18 @@ class PageTable {
   Range addresses() const noexcept { return {base_, bytes(pages_)}; }
   std::size_t bytes(std::size_t pages) const noexcept { return pages << page_shift_; }
 
+  Range range_of(PageRun run) const noexcept {
+    return {base_ + bytes(run.first), bytes(run.count)};
+  }
   PageRun pages_touching(Range range) const noexcept;
   PageRun pages_inside(Range range) const noexcept;
 
-  std::size_t committed() const noexcept { return committed_; }
+  // Pages that were committed elsewhere on the pool's behalf count too.
+  std::size_t committed() const noexcept { return committed_ + elsewhere_; }
   std::size_t peak_committed() const noexcept { return peak_committed_; }
+  void reset_peak() noexcept { peak_committed_ = committed(); }
+  void add_elsewhere(std::size_t pages) noexcept;
+  void subtract_elsewhere(std::size_t pages) noexcept { elsewhere_ -= pages; }
 
   // The address of the first page that has no memory.
   Address first_gap() const noexcept { return base_ + bytes(first_gap_); }
@@ -56,15 +63,8 @@ class PageTable {
   std::vector<bool> has_memory_;  // by page, as far as any has ever had it
   std::size_t first_gap_ = 0;
   std::size_t committed_ = 0;
+  std::size_t elsewhere_ = 0;
   std::size_t peak_committed_ = 0;
 };
-
-inline std::size_t count_pages(std::span<const PageRun> runs) noexcept {
-  std::size_t pages = 0;
-  for (const PageRun run : runs) {
-    pages += run.count;
-  }
-  return pages;
-}
 
 }  // namespace tenure::pool

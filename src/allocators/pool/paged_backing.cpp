@@ -11,6 +11,7 @@
 #include "allocators/pool/placement.hpp"
 #include "allocators/pool/stitch_budget.hpp"
 #include "allocators/pool/stitch_planner.hpp"
+#include "allocators/pool/token.hpp"
 #include "base/invariant.hpp"
 #include "base/undo.hpp"
 
@@ -22,15 +23,6 @@ constexpr RangeId tail = RangeAllocator::tail;
 // Up to this size a view would save less than it costs, so there is none except at the limit.
 constexpr std::size_t unstitched_size = MiB;
 
-constexpr std::size_t with_slack(std::size_t peak_live) noexcept {
-  return peak_live + std::max(peak_live / 200, 8 * MiB);
-}
-
-// Past this, the pool stitches whatever the budget says.
-constexpr std::size_t with_most_waste(std::size_t peak_live) noexcept {
-  return peak_live + std::max(peak_live / 100 * 23, 32 * MiB);
-}
-
 class PagedBacking final : public Backing {
  public:
   explicit PagedBacking(const Parts& parts)
@@ -38,27 +30,33 @@ class PagedBacking final : public Backing {
 
   Bounds bounds() const noexcept override {
     const Address backed = supply_ ? table().first_gap() : 0;
-    return {.in_hole = backed, .in_tail = std::min(backed, ceiling_)};
+    return {.in_hole = backed, .in_tail = can_stitch() ? std::min(backed, ceiling_) : backed};
+  }
+
+  Address backed_tail() const noexcept override { return supply_ ? table().first_gap() : 0; }
+
+  Address spare_tail(const Request& request) const noexcept override {
+    return supply_ ? std::max({backed_tail(), ceiling_, tight_ceiling(request)}) : 0;
   }
 
   Block try_place(const Request& request) override {
-    if (!supply_) {
-      supply_ = PageSupply::try_open(parts_, request.size);
-      if (!supply_) {
-        return {};
-      }
+    if (try_open_supply(request.size) == nullptr) {
+      return {};
     }
-    const bool can_stitch = parts_.source.traits().can_stitch;
-    const Address ceiling = can_stitch ? std::max(ceiling_, tight_ceiling(request)) : unlimited;
     const RangeId hole = ranges_.find(request.size);
     const Range spot = spot_in(ranges_, hole, request.size);
-
+    if (request.plain_within != 0) {
+      const bool allowed = hole != tail || spot.end() <= spare_tail(request);
+      return allowed ? try_place_at(request, {hole, spot}) : Block{};
+    }
+    const Address ceiling = std::max(ceiling_, tight_ceiling(request));
     Block block;
-    const bool plain = hole != tail || spot.end() <= ceiling || request.size <= unstitched_size;
+    const bool plain =
+        hole != tail || spot.end() <= ceiling || request.size <= unstitched_size || !can_stitch();
     if (plain) {
       block = try_plain(request, hole, spot, false);
     }
-    if (!block && can_stitch && hole == tail) {
+    if (!block && can_stitch() && hole == tail) {
       block = try_stitching(request, spot, plain);
     }
     if (!block) {
@@ -73,17 +71,20 @@ class PagedBacking final : public Backing {
     return block;
   }
 
-  std::size_t free_stitched(Block block) noexcept override {
-    KeptView* view = supply_ ? supply_->views().at(id_of(block) ^ stitched_bit) : nullptr;
-    if (view == nullptr || view->idle() || view->tag != tag_of(block) ||
-        view->block.offset != block.address) {
-      return 0;
+  Block try_place_at(const Request& request, Piece spot) override {
+    const Block block = try_plain(request, spot.hole, spot.range, false);
+    if (block && request.plain_within != 0) {
+      ceiling_ = std::max(ceiling_, align_up(spot.range.end(), table().page_size()));
     }
-    for (const RangeId piece : view->pieces) {
-      ranges_.free(piece);
+    return block;
+  }
+
+  bool try_reserve(std::size_t size) override {
+    if (try_open_supply(size) == nullptr || !supply_->try_grow_to(size)) {
+      return false;
     }
-    view->pieces.clear();
-    return view->block.size;
+    ceiling_ = std::max(ceiling_, table().first_gap());
+    return true;
   }
 
   void trim(std::size_t keep) override {
@@ -91,10 +92,11 @@ class PagedBacking final : public Backing {
     if (before > keep) {
       supply_->release(divide_up(before - keep, table().page_size()));
     }
-    if (reserved() < before) {
-      ceiling_ = 0;
-      budget_ = {};
-    }
+  }
+
+  void start_afresh() noexcept override {
+    ceiling_ = 0;
+    budget_ = {};
   }
 
   std::size_t reserved() const noexcept override {
@@ -105,8 +107,26 @@ class PagedBacking final : public Backing {
     return supply_ ? table().bytes(supply_->releasable_pages()) : 0;
   }
 
-  std::size_t address_space() const noexcept override {
-    return supply_ ? table().addresses().size : unlimited;
+  void reset_peak() noexcept override {
+    if (supply_) {
+      supply_->table().reset_peak();
+    }
+  }
+
+  PageSupply* supply() const noexcept override { return supply_.get(); }
+
+  PageSupply* try_open_supply(std::size_t min_size) override {
+    if (!supply_) {
+      supply_ = PageSupply::try_open(parts_, min_size);
+    }
+    return supply_.get();
+  }
+
+  BlockBacking describe(Range block) const override {
+    const std::size_t page_size = table().page_size();
+    const Address first = align_down(block.offset, page_size);
+    const std::size_t size = align_up(block.end(), page_size) - first;
+    return {BlockBacking::Kind::pages, size / page_size, {parts_.source.place(), first, size}};
   }
 
   void report(PoolStats& stats) const noexcept override {
@@ -119,21 +139,25 @@ class PagedBacking final : public Backing {
     }
   }
 
-  std::size_t check() const override {
-    std::size_t live = 0;
+  void check() const override {
     if (supply_) {
       supply_->check();
-      supply_->views().visit([&](const KeptView& view) { live += view.idle() ? 0 : check(view); });
+      supply_->views().visit([&](const KeptView& view) { check(view); });
     }
-    return live;
   }
 
  private:
   const PageTable& table() const noexcept { return supply_->table(); }
 
+  bool can_stitch() const noexcept {
+    return parts_.source.traits().can_stitch && parts_.rules.stitching;
+  }
+
   Address tight_ceiling(const Request& request) const noexcept {
-    return table().addresses().offset +
-           align_up(with_slack(request.peak_live), table().page_size());
+    const Range all = table().addresses();
+    const std::size_t slack = parts_.rules.slack.value_or(std::max(request.peak / 200, 8 * MiB));
+    const std::size_t size = std::max(saturating_add(request.peak, slack), request.plain_within);
+    return all.offset + align_up(std::min(size, all.size), table().page_size());
   }
 
   Block try_plain(const Request& request, RangeId hole, Range spot, bool reclaim) {
@@ -202,17 +226,17 @@ class PagedBacking final : public Backing {
       return true;
     }
     const std::size_t page_size = table().page_size();
-    const std::size_t pool_pages = std::max(table().committed(), request.peak_live / page_size);
+    const std::size_t pool_pages = std::max(table().committed(), request.peak / page_size);
     const std::size_t grown = align_up(spot.end(), page_size) - table().addresses().offset;
     return budget_.allows({request.size, count_pages(runs_), pool_pages, request.serial}) ||
-           grown > with_most_waste(request.peak_live);
+           grown > with_most_waste(request.peak);
   }
 
   Block try_stitched(const Request& request, std::span<Piece> pieces, bool reclaim) {
     ranges_.prepare(pieces.size());
     KeptView* view = supply_->views().find(runs_);
     if (view == nullptr) {
-      if (!supply_->try_supply(runs_, reclaim)) {
+      if (parts_.rules.freeze || !supply_->try_supply(runs_, reclaim)) {
         return {};
       }
       Undo undo([&] { supply_->undo_supply(); });
@@ -231,10 +255,10 @@ class PagedBacking final : public Backing {
       view->pieces.push_back(ranges_.take(piece.hole, piece.range, piece_tag));
     }
     ++stitched_;
-    return make_block(view->block.offset, stitched_bit | view->slot, request.tag);
+    return make_block(view->block.offset, make_id(IdKind::stitched, view->slot), request.tag);
   }
 
-  std::size_t check(const KeptView& view) const {
+  void check(const KeptView& view) const {
     std::size_t size = 0;
     for (const RangeId piece : view.pieces) {
       invariant(ranges_.is_taken(piece, piece_tag), "a stitched block owns its pieces");
@@ -243,8 +267,8 @@ class PagedBacking final : public Backing {
                 "a view maps the pages of its pieces");
       size += ranges_.range(piece).size;
     }
-    invariant(size == view.block.size, "the pieces add up to their block");
-    return size - padding_of(view.tag);
+    invariant(view.idle() ? view.mapped : size == view.block.size,
+              "the pieces add up to their block");
   }
 
   Parts parts_;

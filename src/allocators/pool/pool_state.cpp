@@ -1,184 +1,219 @@
 #include "allocators/pool/pool_state.hpp"
 
-#include <sstream>
+#include <algorithm>
 #include <utility>
 
-#include "base/invariant.hpp"
 #include "base/undo.hpp"
+#include "core/not_live.hpp"
 
 namespace tenure {
 
 using namespace pool;
 
-namespace {
-
-constexpr std::size_t busy_allowance = 64 * MiB;
-static_assert(BusyRanges::tag == piece_tag);
-
-}  // namespace
-
-Pool::State::State(std::shared_ptr<Source> source, PoolOptions options)
+Pool::State::State(Pool& owner, std::shared_ptr<Source> source, const PoolOptions& options)
     : fork_(source->place().survives_fork()),
-      poison_(source->place().host_accessible()),
-      order_(source->place()),
+      owner_(owner),
       source_(std::move(source)),
-      limit_(options.limit),
-      backing_((source_->traits().page_size != 0 ? make_paged_backing : make_storage_backing)(
-          {*source_, ranges_, order_, limit_})) {}
+      space_(*source_, options) {
+  space_.rules.freeze = false;
+}
 
 Pool::State::~State() {
-  busy_.wait_for_all();
-  order_.wait_for_frees();
-  if (live_ != 0) {
-    wait_out(source_->place());
-  }
-}
-
-std::size_t Pool::State::trim(std::size_t keep) {
-  if (fork_.inherited()) {
-    return 0;  // the memory is the parent's
-  }
-  const std::lock_guard guard(lock_);
-  const std::size_t before = backing_->reserved();
-  if (before > keep) {
-    busy_.wait_for_all();
-  }
-  backing_->trim(keep);
-  bounds_ = backing_->bounds();
-  if (keep == 0) {
-    source_->flush();
-  }
-  if (backing_->reserved() < before) {
-    // What comes next is sized by its own peak, not by the one whose memory just went back.
-    earlier_peak_live_ = std::max(earlier_peak_live_, std::exchange(peak_live_, live_));
-  }
-  return before - backing_->reserved();
-}
-
-void Pool::State::register_stream(Stream stream) {
-  const std::lock_guard guard(lock_);
-  order_.register_stream(stream);
-}
-
-void Pool::State::retire_stream(Stream stream) {
-  const std::lock_guard guard(lock_);
-  order_.retire_stream(stream);
-}
-
-PoolStats Pool::State::stats() const {
-  const std::lock_guard guard(lock_);
-  PoolStats stats;
-  stats.live_bytes = live_;
-  stats.peak_live_bytes = std::max(peak_live_, earlier_peak_live_);
-  stats.driver_calls = source_->driver_calls();
-  stats.allocations = allocations_;
-  stats.failed_allocations = failed_allocations_;
-  stats.invalid_frees = invalid_frees_;
-  backing_->report(stats);
-  return stats;
-}
-
-void Pool::State::check() const {
-  const std::lock_guard guard(lock_);
-  ranges_.check();
-  std::size_t live = backing_->check();
-  ranges_.visit_taken([&](Range range, std::uint32_t tag) {
-    invariant(range.offset % alignment == 0, "blocks are aligned");
-    live += tag != piece_tag ? range.size - padding_of(tag) : 0;
-  });
-  invariant(live == live_, "the live bytes are those of the live blocks");
-  invariant(live_ <= backing_->reserved(), "live bytes are reserved");
-}
-
-OutOfMemory Pool::State::out_of_memory(std::size_t size) const {
-  const std::lock_guard guard(lock_);
-  const std::size_t step = std::max(source_->traits().page_size, alignment);
-  std::pair<std::size_t, const char*> most{limit_, "limit"};
-  for (const auto& bound : {std::pair(source_->meter().capacity(), "source's capacity"),
-                            std::pair(backing_->address_space(), "address space")}) {
-    most = align_down(bound.first, step) < align_down(most.first, step) ? bound : most;
-  }
-  const std::size_t reserved = backing_->reserved();
-  const bool never = size > align_down(most.first, step) || size > max_request;
-  const ErrorCode code = never ? ErrorCode::too_large : ErrorCode::out_of_memory;
-  std::ostringstream text;
-  text << code << ": pool(" << source_->name() << ") cannot allocate " << format_size(size)
-       << ". Its " << most.second << " is " << format_size(most.first) << ", taken in steps of "
-       << format_size(step) << "; " << format_size(live_) << " are live, "
-       << format_size(reserved - backing_->releasable() - live_)
-       << " are free but share pages with live blocks, and " << format_size(reserved)
-       << " are reserved in all";
-  if (!never && reserved + align_up(size, step) <= most.first) {
-    text << ". The source had no more to give";
-  }
-  return {code, text.str()};
-}
-
-Block Pool::State::allocate_in_order(std::size_t size, Stream stream) {
-  if (order_.host_writes()) {
-    busy_.collect();
+  if (space_.heap.live != 0 || space_.set_aside != 0 || lanes_.open()) {
+    wait_out(space_.place());
   } else {
-    order_.before_use(stream);
+    space_.timelines.wait_for_all();
   }
-  return allocate(size);
 }
 
-bool Pool::State::free_in_order(RangeId id, Stream stream) noexcept {
-  if (order_.host_writes()) {
-    busy_.add(id, order_.fence_at_free(stream));
-    return false;
-  }
-  order_.note_free(stream);
-  return true;
+void Pool::State::unlock() noexcept {
+  quick_frees_ = !space_.timelines.queued() && !tenants_.any_capture();
+  const bool quick = quick_frees_ && !lanes_.open() && !over_limit_ && space_.rules.lanes != true;
+  quick_bounds_ = quick ? space_.backing().bounds() : Bounds{};
+  space_.heap.lock.unlock();
 }
 
-Block Pool::State::refuse(std::size_t size) {
+void Pool::State::refuse_child() const {
+  if (fork_.inherited()) {
+    throw ForkGuard::refusal(owner_.name());
+  }
+}
+
+[[gnu::flatten]] void* Pool::State::try_allocate(std::size_t size, Stream stream) {
+  return try_allocate<Key::pointer>(size, stream).pointer();
+}
+
+[[gnu::flatten]] std::size_t Pool::State::free(void* pointer, Stream stream) noexcept {
+  const auto address = reinterpret_cast<Address>(pointer);
+  if (lanes_.open()) [[unlikely]] {
+    return free_in_lane(address, stream);
+  }
+  return free_here({address}, stream, Key::pointer, [&] { return space_.heap.try_free(address); });
+}
+
+Block Pool::State::allocate_with_care(std::size_t size, Stream stream, Key key) {
   if (size == 0) {
     return {};
   }
-  if (fork_.inherited()) {
-    throw ForkGuard::refusal("pool(" + source_->name() + ")");
-  }
-  const std::lock_guard guard(lock_);
-  ++failed_allocations_;
-  return {};
-}
-
-Block Pool::State::allocate_slowly(std::size_t size) {
-  const std::size_t rounded = align_up(size, alignment);
-  const Undo refresh([&] { bounds_ = backing_->bounds(); });  // on every way out
-  const Request request{.size = rounded,
-                        .tag = make_tag(allocations_, rounded - size),
-                        .peak_live = std::max(peak_live_, live_ + size),
-                        .serial = allocations_};
-  // Memory that is merely busy is worth a wait once the pool holds twice its live peak.
-  if (backing_->reserved() / 2 > request.peak_live + busy_allowance) {
-    busy_.wait_for_all();
-  }
-  Block block = backing_->try_place(request);
-  if (!block && busy_.wait_for_all()) {
-    block = backing_->try_place(request);
-  }
-  if (!block) {
+  refuse_child();
+  if (size > max_request) {
+    const Guard guard(*this);
     ++failed_allocations_;
     return {};
   }
-  return hand_out(block, size);
+  if (const std::string_view tag = current_tag(); !tag.empty()) {
+    lock();
+    return allocate_locked(size, stream, key, tag);
+  }
+  return key == Key::token ? allocate_untagged<Key::token>(size, stream)
+                           : allocate_untagged<Key::pointer>(size, stream);
 }
 
-bool Pool::State::free_slowly(Block block, Stream stream) noexcept {
-  if (block == Block{}) {
-    return true;
+[[gnu::flatten]] Block Pool::State::allocate_in_lane(std::size_t size, Stream stream, Key key) {
+  if (const Block block = lanes_.try_allocate(size, stream, key)) [[likely]] {
+    return block;
   }
-  const std::size_t rounded = backing_->free_stitched(block);
-  if (rounded == 0) {
-    ++invalid_frees_;
-    return false;
+  lock();
+  return allocate_locked(size, stream, key, {});
+}
+
+Block Pool::State::allocate_after_collision(std::size_t size, Stream stream, Key key) {
+  lock();
+  lanes_.note_contention();
+  return allocate_locked(size, stream, key, {});
+}
+
+Block Pool::State::allocate_locked(std::size_t size, Stream stream, Key key, std::string_view tag) {
+  Guard guard(*this, std::adopt_lock);
+  Block block;
+  const bool served = persist(guard, size, [&] {
+    block = try_once(size, stream, key, tag);
+    return static_cast<bool>(block);
+  });
+  failed_allocations_ += served ? 0 : 1;
+  return block;
+}
+
+Block Pool::State::try_once(std::size_t size, Stream stream, Key key, std::string_view tag) {
+  Heap& heap = space_.heap;
+  Request request = space_.request(size, heap.next_tag(size));
+  heap.index.prepare(key == Key::pointer ? 1 : 0);
+  if (tenants_.any_surplus() &&
+      space_.find_quickly(request.size, space_.backing().bounds()) == Space::none) {
+    tenants_.tidy();
+    request = space_.request(size, request.tag);
   }
-  live_ -= rounded - padding_of(tag_of(block));
-  poison_.apply(block.address, rounded);
-  order_.note_free(stream);
-  return true;
+  std::optional<Lot> lot;
+  if (Graph* graph = tenants_.capture_of(stream)) {
+    lot = graph->try_allocate(request.size, stream);
+  } else if (try_meet_limit()) {
+    lanes_.open_if_forced();
+    if (lanes_.open() && !lanes_.in_demand()) {
+      return {};
+    }
+    const Taker taker = space_.timelines.taker(stream);
+    if (lanes_.open()) {
+      if (const Block block = tag.empty() ? lanes_.try_serve(size, taker, key) : Block{}) {
+        return block;
+      }
+      request.plain_within = lanes_.growth_bound();
+    }
+    lot = space_.try_place(request, taker);
+  }
+  if (!lot) {
+    return {};
+  }
+  ledger_.add({*lot, request.tag}, key, tag);
+  note_live();
+  return make_block(lot->range.offset, lot->id, request.tag);
+}
+
+void Pool::State::note_live() noexcept {
+  lanes_.open() ? lanes_.note_live() : space_.note_live(space_.heap.live);
+}
+
+[[gnu::flatten]] std::size_t Pool::State::free_in_lane(Block block, Stream stream) noexcept {
+  const std::size_t size = lanes_.try_free(block, stream);
+  return size != 0 ? size : free_slowly(block, stream, Key::token);
+}
+
+[[gnu::flatten]] std::size_t Pool::State::free_in_lane(Address address, Stream stream) noexcept {
+  const std::size_t size = lanes_.try_free(address, stream);
+  return size != 0 ? size : free_slowly({address}, stream, Key::pointer);
+}
+
+std::size_t Pool::State::free_slowly(Block block, Stream stream, Key key) noexcept {
+  lock();
+  return free_locked(block, stream, key);
+}
+
+std::size_t Pool::State::free_locked(Block block, Stream stream, Key key) noexcept {
+  const Guard guard(*this, std::adopt_lock);
+  std::optional<LiveBlock> found = find(block, key);
+  if (!found && in_a_lane(block, key)) {
+    // On a device, that lane's stream is not the one that used the block last.
+    if (!space_.timelines.queued() || !succeeds([&] { lanes_.dissolve(); })) {
+      wait_out(space_.place());
+      if (const std::size_t size = lanes_.free_anywhere(block)) {
+        return size;
+      }
+    }
+    found = find(block, key);
+  }
+  if (!found) {
+    invalid_frees_ += block != Block{} ? 1 : 0;
+    return 0;
+  }
+  ledger_.free(*found, stream);
+  return found->size();
+}
+
+std::optional<LiveBlock> Pool::State::find(Block block, Key key) const noexcept {
+  return key == Key::token ? ledger_.find(block) : ledger_.find(block.address);
+}
+
+bool Pool::State::in_a_lane(Block block, Key key) const noexcept {
+  return lanes_.open() && (block || key == Key::pointer) && lanes_.size_of(block) != 0;
+}
+
+std::size_t Pool::State::size_of(const void* pointer) const noexcept {
+  const auto address = reinterpret_cast<Address>(pointer);
+  const std::lock_guard guard(space_.heap.lock);
+  const std::optional<LiveBlock> found = ledger_.find(address);
+  return found ? found->size() : lanes_.size_of({address});
+}
+
+void Pool::State::mark_used(const void* pointer, Stream stream) {
+  mark_used({reinterpret_cast<Address>(pointer)}, stream, Key::pointer);
+}
+
+void Pool::State::mark_used(Block block, Stream stream, Key key) {
+  const Guard guard(*this);
+  if (in_a_lane(block, key)) {
+    if (!space_.timelines.queued()) {
+      return;
+    }
+    lanes_.dissolve();
+  }
+  if (const std::optional<LiveBlock> found = find(block, key)) {
+    ledger_.mark_used(*found, stream);
+  } else if (block != Block{}) {
+    throw not_live(owner_, block.address);
+  }
+}
+
+void Pool::State::register_stream(Stream stream) {
+  const Guard guard(*this);
+  space_.timelines.register_stream(stream);
+}
+
+void Pool::State::retire_stream(Stream stream) {
+  const Guard guard(*this);
+  if (space_.timelines.queued()) {
+    lanes_.dissolve();
+    ledger_.forget_stream(stream);
+  }
+  space_.timelines.retire_stream(stream);
 }
 
 }  // namespace tenure

@@ -1,121 +1,197 @@
-// The pool's fast path and its accounts. A request that a free range with memory behind it can
-// serve is served here; all others go to the backing.
+// The pool's fast paths, and the order in which everything else is tried.
 //
-// All streams share the free ranges. Where a device queues work, `StreamOrder` makes that safe; if
-// the host can write to that memory too, a freed range is held back until its work is done.
+// A request that a free range with memory behind it can serve is served here, or in a lane, where
+// no device queues work. All others go to `persist`, which alone waits and calls back, unlocked.
 #pragma once
 
-#include <algorithm>
+#include <memory>
 #include <mutex>
+#include <thread>
+#include <vector>
 
-#include "allocators/pool/backing.hpp"
-#include "allocators/pool/placement.hpp"
-#include "base/poison.hpp"
-#include "core/busy_ranges.hpp"
+#include "allocators/pool/lanes.hpp"
+#include "allocators/pool/ledger.hpp"
 #include "core/fork_guard.hpp"
-#include "core/stream_order.hpp"
-#include "os/lock.hpp"
-#include "tenure/pool.hpp"
+#include "core/tags.hpp"
+#include "tenure/pointer_allocator.hpp"
 
 namespace tenure {
 
-class Pool::State {
+class Pool::State final : public PointerAllocator {
  public:
-  State(std::shared_ptr<Source> source, PoolOptions options);
-  ~State();
+  using Key = pool::Key;
 
+  State(Pool& owner, std::shared_ptr<Source> source, const PoolOptions& options);
+  ~State() override;
+
+  template <Key key>
   Block try_allocate(std::size_t size, Stream stream) {
-    if (size - 1 >= max_request || fork_.inherited()) [[unlikely]] {
-      return refuse(size);
+    if (size - 1 >= max_request || fork_.inherited() || any_thread_has_tag()) [[unlikely]] {
+      return allocate_with_care(size, stream, key);
     }
-    const std::lock_guard guard(lock_);
-    return order_.queued() ? allocate_in_order(size, stream) : allocate(size);
+    return allocate_untagged<key>(size, stream);
   }
 
-  bool free(Block block, Stream stream) noexcept {
-    const RangeId id = pool::id_of(block);
-    const std::lock_guard guard(lock_);
-    if (!ranges_.is_taken(id, pool::tag_of(block)) || ranges_.range(id).offset != block.address)
-        [[unlikely]] {
-      return free_slowly(block, stream);
+  // These return the size that was requested, or 0.
+  std::size_t free(Block block, Stream stream) noexcept {
+    if (pool::kind_of(pool::id_of(block)) == pool::IdKind::lane) [[unlikely]] {
+      return free_in_lane(block, stream);
     }
-    const std::size_t rounded = ranges_.range(id).size;
-    live_ -= rounded - pool::padding_of(pool::tag_of(block));
-    if (order_.queued() && !free_in_order(id, stream)) {
-      return true;
-    }
-    poison_.apply(block.address, rounded);
-    ranges_.free(id);
-    return true;
+    return free_here(block, stream, Key::token,
+                     [&] { return space_.heap.try_free(pool::id_of(block), block); });
   }
 
-  std::size_t trim(std::size_t keep);
+  std::size_t free(void* pointer, Stream stream) noexcept override;
+
+  void* try_allocate(std::size_t size, Stream stream) override;
+  std::size_t size_of(const void* pointer) const noexcept override;
+  void mark_used(const void* pointer, Stream stream) override;
+  Allocator& allocator() const noexcept override { return owner_; }
+
+  void mark_used(Block block, Stream stream, Key key);
   void register_stream(Stream stream);
   void retire_stream(Stream stream);
 
+  // In state_control.cpp.
+  std::size_t trim(std::size_t keep);
+  void set_limit(std::size_t limit);
+  void on_pressure(PressureCallback callback);
+  void reserve(std::size_t size);
+  void set_frozen(bool frozen);
+  std::size_t pause(std::string_view tag, PauseMode mode);
+  std::size_t resume(std::string_view tag);
+  void reset_peaks();
+
+  // In state_tenants.cpp.
+  std::uint64_t open_graph();
+  void release_graph(std::uint64_t id, Stream stream);
+  void close_graph(std::uint64_t id) noexcept;
+  std::size_t graph_bytes(std::uint64_t id);
+  void begin_capture(std::uint64_t id);
+  void add_stream(std::uint64_t id, Stream stream);
+  void end_capture(std::uint64_t id, bool keep) noexcept;
+  std::pair<std::uint64_t, Address> open_grower(std::size_t max_size);
+  bool try_resize(std::uint64_t id, std::size_t size, Stream stream);
+  void close_grower(std::uint64_t id) noexcept;
+
+  // In state_report.cpp.
+  std::size_t capacity() const noexcept;
+  Stats stats() const;
+  PoolStats pool_stats();
+  std::vector<TagStat> tag_stats();
+  BlockBacking backing_of(Address address);
+  OutOfMemory out_of_memory(std::size_t size);
+  void check();
+
   const Source& source() const noexcept { return *source_; }
 
-  std::size_t capacity() const noexcept {
-    return std::min({limit_, source_->meter().capacity(), max_request});
-  }
-
-  PoolStats stats() const;
-  void check() const;
-  OutOfMemory out_of_memory(std::size_t size) const;
+  // For all but the fast paths, which learn from `unlock` what they may do.
+  void lock() noexcept { space_.heap.lock.lock(); }
+  void unlock() noexcept;
 
  private:
+  using Guard = std::unique_lock<State>;
+
   // No larger request can be served, and no sum of an address and a smaller one wraps.
   static constexpr std::size_t max_request = std::size_t{1} << 56;
 
-  // Smaller holes are many, and which of them a block takes hardly changes which pages are free.
-  static constexpr std::size_t sorted_from = 256 * KiB;
-
-  Block hand_out(Block block, std::size_t size) noexcept {
-    ++allocations_;
-    live_ += size;
-    peak_live_ = std::max(peak_live_, live_);
-    poison_.lift(block.address, size);
+  template <Key key>
+  Block allocate_untagged(std::size_t size, Stream stream) {
+    pool::Heap& heap = space_.heap;
+    if (lanes_.open()) [[unlikely]] {
+      return allocate_in_lane(size, stream, key);
+    }
+    if (!heap.lock.try_lock_eagerly()) [[unlikely]] {
+      return allocate_after_collision(size, stream, key);
+    }
+    const RangeId hole = space_.find_quickly(align_up(size, alignment), quick_bounds_);
+    if (hole == pool::Space::none || !heap.prepared(key)) [[unlikely]] {
+      return allocate_locked(size, stream, key, {});
+    }
+    const Block block = heap.allocate(hole, size, key);
+    space_.note_live(heap.live);
+    heap.lock.unlock();
     return block;
   }
 
-  Block allocate(std::size_t size) {
-    const std::size_t rounded = align_up(size, alignment);
-    const RangeId hole = ranges_.find(rounded);
-    const Address address = ranges_.range(hole).offset;
-    const Address bound = hole == RangeAllocator::tail ? bounds_.in_tail : bounds_.in_hole;
-    if (address + rounded > bound || !ranges_.prepared() ||
-        pool::goes_to_far_end(ranges_, hole, rounded)) [[unlikely]] {
-      return allocate_slowly(size);
+  template <typename Attempt>
+  std::size_t free_here(Block block, Stream stream, Key key, Attempt quickly) noexcept {
+    if (!space_.heap.lock.try_lock_eagerly()) [[unlikely]] {
+      return free_slowly(block, stream, key);
     }
-    const std::uint32_t tag = pool::make_tag(allocations_, rounded - size);
-    const RangeId id = ranges_.take_front(hole, rounded, tag);
-    return hand_out(pool::make_block(address, id, tag), size);
+    const std::size_t size = quick_frees_ ? quickly() : 0;
+    if (size == 0) [[unlikely]] {
+      return free_locked(block, stream, key);
+    }
+    space_.heap.lock.unlock();
+    return size;
   }
 
-  [[gnu::noinline]] Block allocate_in_order(std::size_t size, Stream stream);
+  // Those named `locked` take over the lock.
+  [[gnu::noinline]] Block allocate_with_care(std::size_t size, Stream stream, Key key);
+  [[gnu::noinline]] Block allocate_in_lane(std::size_t size, Stream stream, Key key);
+  [[gnu::noinline]] Block allocate_after_collision(std::size_t size, Stream stream, Key key);
+  [[gnu::noinline]] Block allocate_locked(std::size_t size, Stream stream, Key key,
+                                          std::string_view tag);
+  [[gnu::noinline]] std::size_t free_in_lane(Block block, Stream stream) noexcept;
+  [[gnu::noinline]] std::size_t free_in_lane(Address address, Stream stream) noexcept;
+  [[gnu::noinline]] std::size_t free_slowly(Block block, Stream stream, Key key) noexcept;
+  [[gnu::noinline]] std::size_t free_locked(Block block, Stream stream, Key key) noexcept;
 
-  // False if the range has to be held back.
-  [[gnu::noinline]] bool free_in_order(RangeId id, Stream stream) noexcept;
-  [[gnu::noinline]] Block refuse(std::size_t size);
-  [[gnu::noinline]] Block allocate_slowly(std::size_t size);
-  [[gnu::noinline]] bool free_slowly(Block block, Stream stream) noexcept;
+  Block try_once(std::size_t size, Stream stream, Key key, std::string_view tag);
+  std::optional<pool::LiveBlock> find(Block block, Key key) const noexcept;
+  bool in_a_lane(Block block, Key key) const noexcept;
+  bool try_meet_limit();
+  void note_live() noexcept;
 
-  // What the fast path touches comes first.
-  mutable Lock lock_;
+  // Repeats an attempt for as long as anything can be done about its failure.
+  template <typename Attempt>
+  bool persist(Guard& guard, std::size_t size, Attempt attempt) {
+    for (int fruitless = 0;;) {
+      space_.timelines.begin_round();
+      if (attempt()) {
+        return true;
+      }
+      if (!lanes_.dissolve() && !try_wait(guard, unlimited) &&
+          !try_relieve(guard, size, fruitless)) {
+        return false;
+      }
+    }
+  }
+
+  bool try_wait(Guard& guard, std::uint64_t latest_time);
+  void wait(Guard& guard, const pool::HostWait& what);
+  bool try_relieve(Guard& guard, std::size_t size, int& fruitless);
+  std::size_t trim(Guard& guard, std::size_t keep);
+  void prepare_to_move_pages(Guard& guard, std::string_view tag);
+  void refuse_child() const;
+  void refuse_frozen(const char* action) const;
+  void refuse_busy() const;
+  void release(pool::Graph& graph, pool::Mark last_launch) noexcept;
+  void wait_for_device_if_possible(Guard& guard) noexcept;
+  void tidy_if_possible() noexcept;
+  PoolStats count() const;
+  void describe_memory(std::ostream& text);
+  PoolStats gather(std::map<pool::LineId, std::size_t>& pending);
+  std::vector<TagStat> gather_tags();
+
+  template <typename Visitor>
+  void visit_blocks(bool in_lanes_too, Visitor visit);
+
+  // What the fast paths touch comes first.
   ForkGuard fork_;
-  Poison poison_;
-  pool::Bounds bounds_;
-  std::size_t live_ = 0;
-  std::size_t peak_live_ = 0;  // since the last trim
-  std::uint64_t allocations_ = 0;
-  RangeAllocator ranges_{{}, sorted_from};
-  StreamOrder order_;
-
+  Pool& owner_;
   std::shared_ptr<Source> source_;
-  std::size_t limit_;
-  std::unique_ptr<pool::Backing> backing_;
-  BusyRanges busy_{ranges_, source_->place()};
-  std::size_t earlier_peak_live_ = 0;
+  alignas(128) pool::Bounds quick_bounds_;
+  bool quick_frees_ = false;
+  pool::Space space_;
+  pool::Lanes lanes_{space_};
+  pool::Tenants tenants_{space_};
+  pool::Ledger ledger_{space_, tenants_};
+
+  bool over_limit_ = false;
+  std::shared_ptr<const PressureCallback> on_pressure_;
+  std::vector<std::thread::id> relieving_;  // the threads that are in it
   std::uint64_t failed_allocations_ = 0;
   std::uint64_t invalid_frees_ = 0;
 };

@@ -18,11 +18,6 @@
 
 namespace tenure::pool {
 
-struct Piece {
-  RangeId hole = 0;  // or the tail
-  Range range;
-};
-
 class StitchPlanner {
  public:
   StitchPlanner(const RangeAllocator& ranges, std::size_t page_size) noexcept

@@ -6,8 +6,10 @@
 
 #include "allocators/pool/backing.hpp"
 #include "allocators/pool/placement.hpp"
+#include "allocators/pool/token.hpp"
 #include "base/invariant.hpp"
 #include "base/poison.hpp"
+#include "os/mapping.hpp"
 
 namespace tenure::pool {
 namespace {
@@ -19,8 +21,9 @@ class StorageBacking final : public Backing {
   explicit StorageBacking(const Parts& parts)
       : source_(parts.source),
         ranges_(parts.ranges),
-        order_(parts.order),
-        limit_(parts.limit),
+        timelines_(parts.timelines),
+        pending_(parts.pending),
+        rules_(parts.rules),
         poison_(source_.place().host_accessible()) {}
 
   ~StorageBacking() override {
@@ -38,27 +41,56 @@ class StorageBacking final : public Backing {
       grow(request);
       hole = ranges_.find_exactly(request.size);
     }
-    if (hole == RangeAllocator::tail) {
-      return {};
-    }
-    const Range spot = spot_in(ranges_, hole, request.size);
-    return make_block(spot.offset, ranges_.take(hole, spot, request.tag), request.tag);
+    return hole != RangeAllocator::tail
+               ? try_place_at(request, {hole, spot_in(ranges_, hole, request.size)})
+               : Block{};
   }
 
-  std::size_t free_stitched(Block /*block*/) noexcept override { return 0; }
+  Block try_place_at(const Request& request, Piece spot) override {
+    ranges_.prepare(1);
+    const RangeId id = ranges_.take(spot.hole, spot.range, request.tag);
+    return make_block(spot.range.offset, id, request.tag);
+  }
 
+  bool try_reserve(std::size_t size) override {
+    if (size > reserved_) {
+      const std::size_t lack = align_up(size - reserved_, Pool::alignment);
+      ranges_.prepare(1);
+      if (lack > room() || !try_add(lack)) {
+        return false;
+      }
+    }
+    for (const auto& [address, storage] : storages_) {
+      if (storage.place().host_accessible() && !storage.place().device_accessible()) {
+        Mapping::unowned(align_down(address, system_page_size())).populate(0, storage.size());
+      }
+    }
+    floor_ = std::max(floor_, size);
+    return true;
+  }
+
+  // Giving a storage back waits for the device, which would end a capture.
   void trim(std::size_t keep) override {
     for (const RangeId span : free_spans()) {
-      if (reserved_ <= keep) {
+      const Range range = ranges_.range(span);
+      if (reserved_ <= keep || timelines_.any_capture()) {
         break;
       }
-      const Range range = ranges_.range(span);
-      order_.finish_frees();
-      ranges_.remove_span(span);
-      poison_.lift(range.offset, range.size);
-      storages_.erase(range.offset);
-      reserved_ -= range.size;
+      if (pending_.require(range)) {
+        ranges_.remove_span(span);
+        poison_.lift(range.offset, range.size);
+        storages_.erase(range.offset);
+        reserved_ -= range.size;
+        floor_ = std::min(floor_, reserved_);
+      }
     }
+  }
+
+  void reset_peak() noexcept override { peak_reserved_ = reserved_; }
+
+  BlockBacking describe(Range block) const override {
+    return {BlockBacking::Kind::storage, 1,
+            std::prev(storages_.upper_bound(block.offset))->second.region()};
   }
 
   std::size_t reserved() const noexcept override { return reserved_; }
@@ -76,19 +108,20 @@ class StorageBacking final : public Backing {
     stats.peak_reserved_bytes = peak_reserved_;
   }
 
-  std::size_t check() const override {
+  void check() const override {
     std::size_t covered = 0;
     ranges_.visit_taken([&](Range range, std::uint32_t) { covered += range.size; });
     ranges_.visit_holes(1, [&](RangeId, Range range) {
       covered += range.size;
       return true;
     });
-    invariant(covered == reserved_ && reserved_ <= limit_, "the ranges cover the storages");
-    return 0;
+    invariant(covered == reserved_, "the ranges cover the storages");
   }
 
  private:
-  std::size_t room() const { return std::min(limit_ - reserved_, source_.available()); }
+  std::size_t room() const {
+    return std::min(saturating_subtract(rules_.limit, reserved_), source_.available());
+  }
 
   std::vector<RangeId> free_spans() const {
     std::vector<RangeId> spans;
@@ -104,18 +137,27 @@ class StorageBacking final : public Backing {
   // Adds a storage that holds the request, if it can.
   void grow(const Request& request) {
     const std::size_t size = align_up(request.size, storage_step);
+    const bool plain = request.plain_within != 0;
+    if (rules_.freeze || (plain && reserved_ + size > request.plain_within)) {
+      return;
+    }
+    const auto make_room = [&](std::size_t keep) {
+      if (!plain && (rules_.wait || !timelines_.queued())) {
+        trim(keep);
+      }
+    };
     if (size > room()) {
       if (request.size > saturating_add(room(), releasable())) {
         return;
       }
-      trim(0);
-    } else if (reserved_ / 2 > request.peak_live + storage_step) {
-      trim(request.peak_live);  // sizes that keep growing would leave a trail of useless storages
+      make_room(0);
+    } else if (reserved_ / 2 > std::max(request.peak, floor_) + storage_step) {
+      make_room(std::max(request.peak, floor_));  // growing sizes leave a trail of useless storages
     }
     if (size <= room() && try_add(size)) {
       return;
     }
-    trim(0);
+    make_room(0);
     if (request.size <= room()) {
       try_add(request.size);
     }
@@ -133,7 +175,7 @@ class StorageBacking final : public Backing {
                       to_string(storage->region()));
     }
     storages_.emplace(address, std::move(*storage));
-    ranges_.add_span({address, size});  // cannot throw: `try_place` prepared its node
+    ranges_.add_span({address, size});  // cannot throw: its node was prepared
     reserved_ += size;
     peak_reserved_ = std::max(peak_reserved_, reserved_);
     return true;
@@ -141,12 +183,14 @@ class StorageBacking final : public Backing {
 
   Source& source_;
   RangeAllocator& ranges_;
-  StreamOrder& order_;
-  std::size_t limit_;
+  const Timelines& timelines_;
+  Pending& pending_;
+  const PoolOptions& rules_;
   Poison poison_;
   std::map<Address, Storage> storages_;
   std::size_t reserved_ = 0;
   std::size_t peak_reserved_ = 0;
+  std::size_t floor_ = 0;  // what was reserved on request
 };
 
 }  // namespace

@@ -70,9 +70,7 @@ KeptView* ViewCache::try_make(std::span<const PageRun> runs) {
   Undo undo([&] { by_hash_.erase(entry); });
 
   std::optional<Address> address = pages_.memory().try_map_view(runs);
-  if (!address && drop_coldest()) {
-    const PageRun all{0, unlimited};
-    drop_touching({&all, 1});
+  if (!address && drop_all()) {
     address = pages_.memory().try_map_view(runs);
   }
   if (!address) {
@@ -100,25 +98,58 @@ void ViewCache::drop_touching(std::span<const PageRun> sorted) noexcept {
   }
 }
 
+void ViewCache::find_busy(std::vector<PageRun>& runs) {
+  for (const std::unique_ptr<KeptView>& view : slots_) {
+    if (view && view->idle() && !can_drop(*view)) {
+      runs.insert(runs.end(), view->runs.begin(), view->runs.end());
+    }
+  }
+}
+
+bool ViewCache::can_drop(const KeptView& view) {
+  return view.idle() && pending_.require({view.address, pages_.bytes(count_pages(view.runs))});
+}
+
 // A scan, which costs less than the driver calls that follow it.
 bool ViewCache::drop_coldest() {
   KeptView* coldest = nullptr;
   for (const std::unique_ptr<KeptView>& view : slots_) {
-    if (view && view->idle() && (coldest == nullptr || view->last_use < coldest->last_use)) {
+    if (view && (coldest == nullptr || view->last_use < coldest->last_use) && can_drop(*view)) {
       coldest = view.get();
     }
   }
   if (coldest != nullptr) {
-    order_.finish_frees();  // queued work may still use its address
     drop(*coldest);
   }
   return coldest != nullptr;
 }
 
+bool ViewCache::drop_all() {
+  const std::size_t before = size();
+  for (const std::unique_ptr<KeptView>& view : slots_) {
+    if (view && can_drop(*view)) {
+      drop(*view);
+    }
+  }
+  return size() < before;
+}
+
+void ViewCache::unmap(KeptView& view) noexcept {
+  if (std::exchange(view.mapped, false)) {
+    pages_.memory().unmap_pages(view.address, count_pages(view.runs));
+  }
+}
+
+bool ViewCache::try_remap(KeptView& view) {
+  view.mapped = view.mapped || pages_.memory().try_map_pages(view.address, view.runs);
+  return view.mapped;
+}
+
 void ViewCache::drop(KeptView& view) noexcept {
   const std::size_t pages = count_pages(view.runs);
   pages_.poison().lift(view.address, pages_.bytes(pages));
-  pages_.memory().unmap_view(view.address, pages);
+  unmap(view);
+  pages_.memory().unreserve_view(view.address, pages);
   mapped_pages_ -= pages;
   mapped_runs_ -= view.runs.size();
   auto entry = by_hash_.equal_range(hash_of(view.runs)).first;

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "allocators/pool/page_table.hpp"
-#include "core/stream_order.hpp"
+#include "allocators/pool/pending.hpp"
 #include "ranges/range_allocator.hpp"
 
 namespace tenure::pool {
@@ -28,6 +28,7 @@ struct KeptView {
   std::vector<RangeId> pieces;
   Range block;
   std::uint32_t tag = 0;
+  bool mapped = true;  // but not while its block is paused
 
   bool idle() const noexcept { return pieces.empty(); }
 };
@@ -38,7 +39,7 @@ class ViewCache {
   static constexpr std::size_t max_runs = 16384;
   static constexpr std::size_t max_pages_per_page = 32;
 
-  ViewCache(const PageTable& pages, StreamOrder& order) noexcept : pages_(pages), order_(order) {}
+  ViewCache(const PageTable& pages, Pending& pending) noexcept : pages_(pages), pending_(pending) {}
   ViewCache(const ViewCache&) = delete;
   ViewCache& operator=(const ViewCache&) = delete;
   ~ViewCache();
@@ -49,9 +50,17 @@ class ViewCache {
   // The pages must be committed. Null if the source has no addresses or mappings left.
   KeptView* try_make(std::span<const PageRun> runs);
 
-  // Drops the idle views that map any of these runs, which are sorted and do not overlap. Here
-  // and in the destructor, the caller has waited for the work on freed blocks.
+  // Appends the runs of the idle views that queued work may still use.
+  void find_busy(std::vector<PageRun>& runs);
+
+  // Drops the idle views that map any of these runs, which are sorted, do not overlap, and are not
+  // busy. The destructor drops all.
   void drop_touching(std::span<const PageRun> sorted) noexcept;
+
+  // A view that is not mapped keeps its addresses for its block, and must be dropped with that.
+  void unmap(KeptView& view) noexcept;
+  bool try_remap(KeptView& view);
+  void drop(KeptView& view) noexcept;
 
   std::size_t size() const noexcept { return by_hash_.size(); }
   std::size_t mapped_pages() const noexcept { return mapped_pages_; }
@@ -64,11 +73,12 @@ class ViewCache {
   }
 
  private:
+  bool can_drop(const KeptView& view);
   bool drop_coldest();
-  void drop(KeptView& view) noexcept;
+  bool drop_all();
 
   const PageTable& pages_;
-  StreamOrder& order_;
+  Pending& pending_;
   std::vector<std::unique_ptr<KeptView>> slots_;
   std::vector<std::uint32_t> empty_slots_;  // has room for every slot, so dropping cannot throw
   std::unordered_multimap<std::uint64_t, KeptView*> by_hash_;

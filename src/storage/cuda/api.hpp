@@ -107,6 +107,7 @@ struct Access {
   X(cuStreamIsCapturing, (RawStream, int*))                                                       \
   X(cuStreamGetId, (RawStream, unsigned long long*))                                              \
   X(cuStreamGetCtx, (RawStream, Context*))                                                        \
+  X(cuStreamQuery, (RawStream))                                                                   \
   X(cuStreamSynchronize, (RawStream))                                                             \
   X(cuStreamWaitEvent, (RawStream, RawEvent, unsigned))                                           \
   X(cuEventCreate, (RawEvent*, unsigned))                                                         \

@@ -144,7 +144,7 @@ std::size_t Gpu::free_memory() const {
 }
 
 // This and the next two need a current context.
-bool Gpu::is_capturing(Stream stream) const {
+bool Gpu::in_capture(Stream stream) const {
   int status = capture_status_none;
   return !driver_->call_unless(error_capture_implicit, driver_->cuStreamIsCapturing, raw(stream),
                                &status) ||
@@ -152,7 +152,7 @@ bool Gpu::is_capturing(Stream stream) const {
 }
 
 void Gpu::refuse_capture(Stream stream, const char* action) const {
-  if (is_capturing(stream)) {
+  if (in_capture(stream)) {
     throw Error(ErrorCode::operation_failed, std::string("cannot ") + action + " stream " +
                                                  to_hex(stream.handle) +
                                                  " while a graph is being captured");
@@ -168,12 +168,25 @@ Context Gpu::context_of(Stream stream) const {
 
 std::optional<std::uint64_t> Gpu::identify(Stream stream) {
   const Scope scope = enter();
-  if (is_capturing(stream)) {  // asking for its id would end the capture
+  if (in_capture(stream)) {  // asking for its id would end the capture
     return std::nullopt;
   }
   unsigned long long id = 0;
   driver_->call(driver_->cuStreamGetId, raw(stream), &id);
   return id;
+}
+
+bool Gpu::is_capturing(Stream stream) {
+  const Scope scope = enter();
+  return in_capture(stream);
+}
+
+std::optional<bool> Gpu::is_idle(Stream stream) {
+  const Scope scope = enter();
+  if (in_capture(stream)) {
+    return std::nullopt;
+  }
+  return driver_->call_unless(error_not_ready, driver_->cuStreamQuery, raw(stream));
 }
 
 Fence Gpu::record(Stream stream) {

@@ -55,6 +55,8 @@ class Gpu final : public Device {
   bool is_per_thread(Stream stream) const noexcept override {
     return stream.handle == stream_per_thread;
   }
+  bool is_capturing(Stream stream) override;
+  std::optional<bool> is_idle(Stream stream) override;
   Fence record(Stream stream) override;
   void synchronize(Stream stream) override;
   void synchronize() override;
@@ -66,7 +68,7 @@ class Gpu final : public Device {
 
  private:
   int handle() const;
-  bool is_capturing(Stream stream) const;
+  bool in_capture(Stream stream) const;
   void refuse_capture(Stream stream, const char* action) const;
   Context context_of(Stream stream) const;
 

@@ -41,11 +41,13 @@ class HostMemory final : public VirtualMemory {
     charge_.subtract(pages.count * page_size_);
   }
 
-  std::optional<Address> try_map_view(std::span<const PageRun> /*runs*/) override {
+  std::optional<Address> try_reserve_view(std::size_t /*pages*/) override {
     throw Error(ErrorCode::operation_failed, "host memory cannot be mapped twice; use shm");
   }
 
-  void unmap_view(Address /*view*/, std::size_t /*pages*/) noexcept override {}
+  bool try_map_pages(Address /*to*/, std::span<const PageRun> /*runs*/) override { return false; }
+  void unmap_pages(Address /*from*/, std::size_t /*pages*/) noexcept override {}
+  void unreserve_view(Address /*view*/, std::size_t /*pages*/) noexcept override {}
 
  private:
   Mapping mapping_;

@@ -82,30 +82,34 @@ class ShmMemory final : public VirtualMemory {
     charge_.subtract(size);
   }
 
-  std::optional<Address> try_map_view(std::span<const PageRun> runs) override {
+  std::optional<Address> try_reserve_view(std::size_t pages) override {
     refuse_forked_child(maker_depth_);
-    std::size_t size = 0;
-    for (const PageRun run : runs) {
-      size += run.count * page_size_;
-    }
-    std::optional<Mapping> view = [&] {
-      const DriverCall call(charge_.meter());
-      return Mapping::try_reserve(size, page_size_);
-    }();
-    if (!view) {
-      return std::nullopt;
-    }
-    std::size_t offset = 0;
-    for (const PageRun run : runs) {
-      if (!try_map(*view, offset, run)) {
-        return std::nullopt;
-      }
-      offset += run.count * page_size_;
-    }
-    return view->release();
+    const DriverCall call(charge_.meter());
+    std::optional<Mapping> view = Mapping::try_reserve(pages * page_size_, page_size_);
+    return view ? std::optional(view->release()) : std::nullopt;
   }
 
-  void unmap_view(Address view, std::size_t pages) noexcept override {
+  bool try_map_pages(Address to, std::span<const PageRun> runs) override {
+    refuse_forked_child(maker_depth_);
+    std::size_t mapped = 0;
+    Undo undo([&] { unmap_pages(to, mapped); });
+    for (const PageRun run : runs) {
+      if (!try_map(Mapping::unowned(to), mapped * page_size_, run)) {
+        return false;
+      }
+      mapped += run.count;
+    }
+    undo.dismiss();
+    return true;
+  }
+
+  // The file's pages go when they are decommitted, whoever maps them, so denying access is enough.
+  void unmap_pages(Address from, std::size_t pages) noexcept override {
+    const DriverCall call(charge_.meter());
+    Mapping::unowned(from).deny_access(0, pages * page_size_);
+  }
+
+  void unreserve_view(Address view, std::size_t pages) noexcept override {
     const DriverCall call(charge_.meter());
     const Mapping unmapped(view, pages * page_size_);
   }

@@ -54,9 +54,6 @@ TEST(PoolFaults, EveryDriverCallMayFail) {
         for (bool fired = true; fired; ++calls) {
           const auto source = std::make_shared<StrictSource>(can_stitch);
           Pool pool(source, {.limit = limit});
-          if (limit != unlimited) {  // half of that many addresses would not do; see below
-            pool.free(pool.allocate(1));
-          }
           source->driver().fail_after(calls, fault);
           run_workload(pool);
           fired = source->driver().fired();
@@ -84,8 +81,8 @@ TEST(PoolFaults, AFailureInTheMiddleOfGrowingTakesBackEveryPage) {
 
 TEST(PoolFaults, MakesDoWithFewerAddressesAndSaysSo) {
   const auto source = std::make_shared<StrictSource>();
-  Pool pool(source, {.limit = 64 * MiB});
-  source->driver().fail_after(0, Fault::refusal);
+  source->driver().refuse_reservations_above(40 * MiB);
+  Pool pool(source);
   const Buffer held(pool, 30 * MiB);
   EXPECT_THAT([&] { Buffer(pool, 4 * MiB); },
               fails_with<OutOfMemory>(ErrorCode::out_of_memory, "address space is 32.00 MiB"));

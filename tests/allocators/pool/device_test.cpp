@@ -2,8 +2,8 @@
 // accesses have no order between them, so each of these fails if a wait is missing.
 #include <cstring>
 
-#include "support/cuda.hpp"
 #include "support/errors.hpp"
+#include "support/graphs.hpp"
 #include "support/pools.hpp"
 #include "support/random.hpp"
 
@@ -29,18 +29,18 @@ INSTANTIATE_TEST_SUITE_P(Registered, PoolOnStreams, testing::Bool());
 
 TEST_P(PoolOnStreams, MakesAnotherStreamWaitOnTheDevice) {
   const Storage saved = cuda_source()->allocate(4096);
-  Buffer old(pool, 4096, first);
+  Buffer old(pool, 16 * MiB, first);
   const Address address = old.address();
   fill(old.region(), 'a', first);
-  copy(saved, old.region(), first);
+  copy(saved, old.region().subregion(0, 4096), first);
   old = {};
-  const Buffer next(pool, 4096, second);
+  const Buffer next(pool, 16 * MiB, second);
   EXPECT_EQ(next.address(), address);
   if (on_stand_in()) {
     EXPECT_EQ(STAND_IN(pending_work)(first.raw()), 2U) << "the host waited";
   }
   fill(next.region(), 'b', second);
-  EXPECT_EQ(contents(next.region(), second), std::string(4096, 'b'));
+  EXPECT_EQ(first_byte(next.region(), second), 'b');
   EXPECT_EQ(contents(saved, first), std::string(4096, 'a'));
 }
 
@@ -76,6 +76,16 @@ TEST_P(PoolOnStreams, WaitsForLiveBlocksWhenDestroyed) {
   EXPECT_EQ(STAND_IN(pending_work)(first.raw()), 0U);
 }
 
+TEST_P(PoolOnStreams, WaitsForFreedBlocksWhenDestroyed) {
+  NEEDS_STAND_IN();
+  {
+    Pool brief(cuda_source());
+    use_and_free(brief, MiB, GetParam() ? Stream{} : first);
+    use_and_free(brief, MiB, second);
+  }
+  EXPECT_EQ(STAND_IN(pending_work)(second.raw()), 0U);
+}
+
 TEST(PoolOnCuda, CallsNoDriverOnceWarmOnOneRegisteredStream) {
   NEEDS_STAND_IN();
   const TestStream stream;
@@ -90,22 +100,27 @@ TEST(PoolOnCuda, CallsNoDriverOnceWarmOnOneRegisteredStream) {
 }
 
 TEST(PoolOnCuda, TellsANewStreamFromADestroyedOneWithItsHandle) {
+  NEEDS_STAND_IN();
   for (const bool registered : {false, true}) {
     Pool pool(cuda_source());
-    for (const char mark : {'a', 'b'}) {
+    std::vector<Stream> handles;
+    std::vector<Address> addresses;
+    for (const std::size_t size : {MiB, MiB, 32 * MiB}) {
       const TestStream stream;
       if (registered) {
         pool.register_stream(stream);
       }
-      {
-        const Buffer buffer(pool, 100, stream);
-        fill(buffer.region(), mark, stream);
-      }
+      handles.push_back(stream);
+      addresses.push_back(use_and_free(pool, size, stream));
       if (registered) {
         pool.retire_stream(stream);
       }
     }
-    EXPECT_EQ(contents(Buffer(pool, 100).region()), std::string(100, 'b'));
+    ASSERT_EQ(handles[0], handles[1]);
+    EXPECT_NE(addresses[0], addresses[1]);
+    EXPECT_EQ(pool.pool_stats().stream_waits, 0U);
+    use_and_free(pool, 34 * MiB, {});
+    EXPECT_EQ(pool.pool_stats().stream_waits, 3U);
   }
 }
 
@@ -141,30 +156,33 @@ TEST(PoolOnCuda, LeavesACaptureWhole) {
   const TestStream capturing;
   const TestStream other;
   Pool pool(cuda_source());
-  Buffer early(pool, MiB, capturing);
+  Buffer early(pool, 2 * MiB, capturing);
   const CurrentDevice device(0);
   ASSERT_EQ(CU(cuStreamBeginCapture_v2)(capturing.raw(), {}), 0);
   EXPECT_THAT([&] { Buffer(pool, 1, capturing); },
               fails_with(ErrorCode::operation_failed, "capturing a graph"));
   const Buffer grown(pool, 10 * MiB, other);
   early = {};
+  EXPECT_EQ(pool.trim(), 0U);
   stand_in::CUgraph graph = nullptr;
   ASSERT_EQ(CU(cuStreamEndCapture)(capturing.raw(), &graph), 0);
   EXPECT_EQ(CU(cuGraphDestroy)(graph), 0);
 }
 
-TEST(PoolOnCuda, RefusesToTrimWhatItCannotWaitForDuringACapture) {
+TEST(PoolOnCuda, KeepsWhatItCannotWaitForDuringACapture) {
   const TestStream stream;
+  const TestStream other;
   Pool pool(cuda_source());
   pool.register_stream(stream);
-  fill(Buffer(pool, MiB, stream).region(), 1, stream);
+  use_and_free(pool, 32 * MiB, stream);
   const CurrentDevice device(0);
   ASSERT_EQ(CU(cuStreamBeginCapture_v2)(stream.raw(), {}), 0);
-  EXPECT_THAT([&] { pool.trim(); }, fails_with(ErrorCode::operation_failed, "being captured"));
+  EXPECT_EQ(pool.trim(), 0U);
+  use_and_free(pool, 32 * MiB, other);
   stand_in::CUgraph graph = nullptr;
   ASSERT_EQ(CU(cuStreamEndCapture)(stream.raw(), &graph), 0);
   EXPECT_EQ(CU(cuGraphDestroy)(graph), 0);
-  EXPECT_EQ(pool.trim(), 2 * MiB);
+  EXPECT_EQ(pool.trim(), 64 * MiB);
 }
 
 TEST(PoolOnPinned, KeepsABlockFromTheHostWhileACopyReadsIt) {

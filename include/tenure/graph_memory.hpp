@@ -1,0 +1,71 @@
+// Memory for CUDA graphs. A graph replays the addresses that it captured, so whatever was allocated
+// or freed during a capture has to stay put, and out of other hands, for as long as the graph
+// lives.
+//
+//   GraphMemory memory(pool);
+//   { GraphCapture capture(memory, stream);  /* begin capture, allocate, launch, free, end it */ }
+//
+// Graphs that never run at the same time can be captured into one `GraphMemory`. It then holds as
+// much as the largest of them needs, plus the blocks that are still live. Thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "tenure/pool.hpp"
+
+namespace tenure {
+
+class TENURE_API GraphMemory {
+ public:
+  explicit GraphMemory(std::shared_ptr<Pool> pool);
+  GraphMemory(const GraphMemory&) = delete;
+  GraphMemory& operator=(const GraphMemory&) = delete;
+
+  // Says that its graphs will not be launched again. The pool waits for the whole device before it
+  // uses that memory. Blocks that are still live stay so.
+  ~GraphMemory();
+
+  // The same, where `stream` comes after the last launch of each graph, so only that is waited for.
+  // New graphs may be captured into it afterwards.
+  void release(Stream stream);
+
+  // What it holds, live blocks included.
+  std::size_t bytes() const;
+
+ private:
+  friend class GraphCapture;
+
+  std::shared_ptr<Pool> pool_;
+  std::uint64_t id_;
+};
+
+// Make it before the driver's capture begins, and end it afterwards. In between, allocations on its
+// streams come from the graph's memory. One `GraphMemory` has one capture at a time.
+class TENURE_API GraphCapture {
+ public:
+  explicit GraphCapture(GraphMemory& memory);
+  GraphCapture(GraphMemory& memory, Stream stream);
+  GraphCapture(const GraphCapture&) = delete;
+  GraphCapture& operator=(const GraphCapture&) = delete;
+
+  // Ends it, or abandons it if an exception is passing.
+  ~GraphCapture();
+
+  // The stream may be capturing already. While only one capture is open, a capturing stream that is
+  // not registered joins it without this.
+  void add_stream(Stream stream);
+
+  void end() noexcept;
+
+  // For a capture that gave no graph: the memory that it took goes back to the pool.
+  void abandon() noexcept;
+
+ private:
+  std::shared_ptr<Pool> pool_;  // null once it is over
+  std::uint64_t id_;
+  int exceptions_;
+};
+
+}  // namespace tenure

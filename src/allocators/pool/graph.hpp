@@ -1,0 +1,80 @@
+// The memory of the graphs that were captured into one `GraphMemory`. Needs the pool's lock.
+//
+// Where pages can be mapped twice it is one run of offsets in an annex, which grows at its end, so
+// each capture lays its blocks over those of the ones before. Elsewhere it is a set of leases, each
+// a block of the pool's. A graph may be launched on any stream, so it takes only finished memory.
+//
+// During a capture, bytes freed on one of its streams go to that stream alone: its branches are not
+// ordered.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "allocators/pool/tenant.hpp"
+#include "ranges/interval_map.hpp"
+
+namespace tenure::pool {
+
+class Graph final : public Tenant {
+ public:
+  Graph(Space& space, std::string_view tag);
+  ~Graph() override;
+
+  bool capturing() const noexcept { return capturing_; }
+  std::uint64_t capture_number() const noexcept { return captures_; }
+  void begin_capture() noexcept;
+  void end_capture(bool keep) noexcept;
+
+  void add_stream(Stream stream);
+  bool has_stream(Stream stream) const noexcept { return find(stream) != nullptr; }
+
+  // Covers the work on one of its streams that is no part of the capture.
+  Mark mark_outside(Stream stream) noexcept;
+
+  // No graph needs anything any more.
+  void release() noexcept;
+
+  // Neither counts live bytes. `last_user` is the one stream whose work may still use the bytes.
+  std::optional<Lot> try_allocate(std::size_t rounded, Stream stream);
+  void free(const Lot& lot, std::optional<Stream> last_user) noexcept;
+
+  bool empty() const noexcept override { return lots_ == 0 && held_bytes() == 0; }
+  std::size_t held_bytes() const noexcept override;
+  std::size_t surplus_bytes() const override;
+  void drop_surplus() override;
+  void check() const override { ranges_.check(); }
+
+ private:
+  struct Member {
+    Stream stream;
+    std::optional<Mark> joined_at;  // nothing if it was capturing by then
+  };
+
+  struct Lease {
+    Lot lot;
+    bool needed = false;
+  };
+
+  const Member* find(Stream stream) const noexcept;
+  bool in_annex() const noexcept { return space().source.traits().can_stitch; }
+  std::optional<Piece> find_spot(std::size_t rounded, Stream stream) const;
+  bool try_back(Range offsets);
+  bool try_lease(std::size_t rounded);
+  std::vector<PageRun> surplus_runs() const;
+  std::vector<RangeId> surplus_leases() const;
+
+  RangeAllocator ranges_;
+  std::vector<Lease> leases_;
+  std::size_t needed_pages_ = 0;   // by the graphs that exist
+  std::size_t reached_pages_ = 0;  // by those, and by this capture
+  std::size_t lots_ = 0;
+  std::uint64_t captures_ = 0;
+  bool capturing_ = false;
+  bool lost_track_ = false;  // of a free in this capture
+  std::vector<Member> members_;
+  IntervalMap<std::optional<Stream>> freed_;
+};
+
+}  // namespace tenure::pool

@@ -1,0 +1,65 @@
+// The memory of a `GrowingBuffer`: the pages of its annex from the first up to its size.
+#pragma once
+
+#include <cstddef>
+
+#include "allocators/pool/tenant.hpp"
+#include "base/invariant.hpp"
+#include "base/text.hpp"
+
+namespace tenure::pool {
+
+class Grower final : public Tenant {
+ public:
+  using Tenant::Tenant;
+
+  bool try_resize(std::size_t size, Stream stream) {
+    if (paused()) {
+      throw Error(ErrorCode::invalid_configuration,
+                  "a buffer cannot be resized while its tag, " + quote(tag) + ", is paused");
+    }
+    Timelines& timelines = space().timelines;
+    if (size < live()) {
+      timelines.join(marks, timelines.mark(stream));
+    } else if (size > live()) {
+      // Earlier work may still use the bytes that come back.
+      const Taker taker = timelines.taker(stream);
+      const std::size_t pages = divide_up(size, page_size());
+      if (!marks.all([&](Mark mark) { return timelines.try_order(mark, taker); }) ||
+          !annex->try_fill({needed_pages(), pages - needed_pages()}, taker)) {
+        return false;
+      }
+    }
+    set_live(size);
+    blocks = size != 0 ? 1 : 0;
+    has_surplus = surplus_bytes() != 0;
+    return true;
+  }
+
+  bool needs_pages_for(std::size_t size) const noexcept { return !paused() && size > held_bytes(); }
+
+  void close(Mark last_use) noexcept {
+    space().timelines.join(marks, last_use);
+    set_live(0);
+    blocks = 0;
+    has_surplus = true;
+    closed = true;
+  }
+
+  void check() const override {
+    invariant(paused() || held_bytes() >= live(), "a buffer has its pages");
+  }
+
+  std::size_t surplus_bytes() const override {
+    return saturating_subtract(held_bytes(), needed_pages() * page_size());
+  }
+
+  void drop_surplus() override {
+    annex->drop({needed_pages(), saturating_subtract(annex->page_count(), needed_pages())});
+  }
+
+ private:
+  std::size_t needed_pages() const noexcept { return divide_up(live(), page_size()); }
+};
+
+}  // namespace tenure::pool

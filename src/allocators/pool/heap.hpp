@@ -1,0 +1,85 @@
+// Ranges under a lock, with all that the fast paths touch. The pool has one, and so has each lane.
+// Its methods need the lock, and know nothing of streams or of memory behind the ranges.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "allocators/pool/pointer_index.hpp"
+#include "allocators/pool/token.hpp"
+#include "base/arithmetic.hpp"
+#include "base/poison.hpp"
+#include "os/lock.hpp"
+#include "tenure/pool.hpp"
+
+namespace tenure::pool {
+
+// What the caller will bring back to free a block.
+enum class Key { token, pointer };
+
+struct Heap {
+  // Smaller holes are many, and which of them a block takes hardly changes which pages are free.
+  static constexpr std::size_t sorted_from = 256 * KiB;
+
+  explicit Heap(Place place) : poison(place.host_accessible()) {}
+
+  bool prepared(Key key) const noexcept {
+    return ranges.prepared() && (key == Key::token || index.prepared());
+  }
+
+  std::uint32_t next_tag(std::size_t size) const noexcept {
+    return make_tag(allocations, align_up(size, Pool::alignment) - size);
+  }
+
+  // From the front of a hole that fits. It must be `prepared`.
+  Block allocate(RangeId hole, std::size_t size, Key key) noexcept {
+    const Address address = ranges.range(hole).offset;
+    const std::uint32_t tag = next_tag(size);
+    const RangeId id = ranges.take_front(hole, align_up(size, Pool::alignment), tag);
+    if (key == Key::pointer) {
+      index.insert(address, id);
+    }
+    ++allocations;
+    live += size;
+    poison.lift(address, size);
+    return make_block(address, id, tag);
+  }
+
+  // These two return the size that was requested; 0 unless it is a block here that has no note.
+  std::size_t try_free(RangeId id, Block block) noexcept {
+    const bool known =
+        ranges.is_taken(id, tag_of(block)) && ranges.range(id).offset == block.address;
+    return known ? free(id) : 0;
+  }
+
+  std::size_t try_free(Address address) noexcept {
+    const std::size_t at = index.find(address, ranges);
+    const RangeId id = index.id_at(at);
+    if (id == PointerIndex::none || (ranges.tag(id) & noted_bit) != 0) [[unlikely]] {
+      return 0;
+    }
+    index.erase_at(at);
+    return free(id);
+  }
+
+  std::size_t size_of(RangeId id) const noexcept {
+    return ranges.range(id).size - padding_of(ranges.tag(id));
+  }
+
+  std::size_t free(RangeId id) noexcept {
+    const std::size_t size = size_of(id);
+    live -= size;
+    poison.apply(ranges.range(id).offset, ranges.range(id).size);
+    ranges.free(id);
+    return size;
+  }
+
+  mutable Lock lock;
+  Poison poison;
+  std::size_t live = 0;
+  std::uint64_t allocations = 0;
+  PointerIndex index;
+  RangeAllocator ranges{{}, sorted_from};
+};
+
+}  // namespace tenure::pool

@@ -1,0 +1,188 @@
+#include "allocators/pool/ledger.hpp"
+
+#include <algorithm>
+
+#include "base/undo.hpp"
+
+namespace tenure::pool {
+
+void Ledger::add(const LiveBlock& block, Key key, std::string_view tag) {
+  const Lot& lot = block.lot;
+  const bool plain = kind_of(lot.id) == IdKind::plain;
+  if (!tag.empty() || lot.graph != nullptr || (key == Key::pointer && !plain)) {
+    Undo undo(
+        [&] { lot.graph != nullptr ? lot.graph->free(lot, std::nullopt) : space_.give_back(lot); });
+    note_of(block).tag = lot.graph == nullptr ? tag : "";
+    undo.dismiss();
+  } else if (key == Key::pointer) {
+    space_.heap.index.insert(lot.range.offset, lot.id);
+  }
+  count(block, false, false, true);
+  ++space_.heap.allocations;
+  space_.heap.poison.lift(lot.range.offset, block.size());
+}
+
+Note& Ledger::note_of(const LiveBlock& block) {
+  const auto [entry, added] = notes_.try_emplace(block.lot.range.offset);
+  if (added) {
+    entry->second.block = block;
+    space_.retag(block.lot, block.tag | noted_bit);
+  }
+  return entry->second;
+}
+
+// Enters a block in the accounts of that state, or takes it out of them.
+void Ledger::count(const LiveBlock& block, bool freed, bool paused, bool adding) noexcept {
+  const auto signed_by = [&](std::size_t bytes) { return adding ? bytes : 0 - bytes; };
+  if (Graph* graph = block.lot.graph) {
+    graph->set_live(graph->live() + signed_by(freed ? 0 : block.size()));
+    graph->blocks += signed_by(freed ? 0 : 1);
+  } else if (freed || paused) {
+    space_.set_aside += signed_by(block.lot.range.size);
+  } else {
+    space_.heap.live += signed_by(block.size());
+  }
+}
+
+void Ledger::set_paused(Note& note, bool paused) noexcept {
+  count(note.block, note.freed, note.paused, false);
+  note.paused = paused;
+  count(note.block, note.freed, note.paused, true);
+}
+
+std::optional<LiveBlock> Ledger::find(Address address) const noexcept {
+  if (const auto entry = notes_.find(address); entry != notes_.end()) {
+    return entry->second.freed ? std::nullopt : std::optional(entry->second.block);
+  }
+  const Heap& heap = space_.heap;
+  const RangeId id = heap.index.id_at(heap.index.find(address, heap.ranges));
+  if (id == PointerIndex::none) {
+    return std::nullopt;
+  }
+  return LiveBlock{{id, heap.ranges.range(id)}, heap.ranges.tag(id)};
+}
+
+std::optional<LiveBlock> Ledger::find(Block block) const noexcept {
+  if (const std::optional<Lot> lot = space_.find(block)) {
+    return LiveBlock{*lot, tag_of(block)};
+  }
+  // A block that came from a lane has another id by now.
+  const std::optional<LiveBlock> found = find(block.address);
+  const bool same = found && found->tag == tag_of(block) &&
+                    (found->lot.id == id_of(block) || kind_of(id_of(block)) == IdKind::lane);
+  return same ? found : std::nullopt;
+}
+
+void Ledger::add_need(Note& note, Graph& graph, Stream stream) {
+  if (note.block.lot.graph == &graph) {
+    // The graph may never be launched, but the stream may have run work before its capture began.
+    space_.timelines.join(note.marks, space_.timelines.try_mark(stream).value_or(Mark{}));
+    return;
+  }
+  space_.timelines.join(note.marks, graph.mark_outside(stream));
+  if (std::none_of(note.needs.begin(), note.needs.end(),
+                   [&](const Note::Need& need) { return need.graph == &graph; })) {
+    note.needs.push_back({&graph, graph.capture_number()});
+  }
+}
+
+void Ledger::mark_used(const LiveBlock& block, Stream stream) {
+  if (Graph* graph = tenants_.capture_of(stream)) {
+    Note& note = note_of(block);
+    add_need(note, *graph, stream);
+    note.shared_in_capture = true;
+  } else if (space_.timelines.queued()) {
+    std::vector<Stream>& users = note_of(block).users;
+    if (std::find(users.begin(), users.end(), stream) == users.end()) {
+      users.push_back(stream);
+    }
+  }
+}
+
+void Ledger::add_user(Note& note, Stream stream) noexcept {
+  Graph* graph = nullptr;
+  const bool known = succeeds([&] {
+    graph = tenants_.capture_of(stream);
+    if (graph != nullptr) {
+      add_need(note, *graph, stream);
+    }
+  });
+  if (!known) {
+    note.stranded = true;
+  } else if (graph == nullptr) {
+    space_.timelines.join(note.marks, space_.timelines.mark(stream));
+  }
+}
+
+void Ledger::free(const LiveBlock& block, Stream stream) noexcept {
+  const Address address = block.lot.range.offset;
+  space_.heap.index.erase(address, space_.heap.ranges);
+  if (!tenants_.any_capture() && !notes_.contains(address)) {
+    count(block, false, false, false);
+    space_.release(block.lot, Marks(space_.timelines.mark(stream)));
+    return;
+  }
+  Note* note = nullptr;
+  succeeds([&] { note = &note_of(block); });
+  const bool paused = note != nullptr && note->paused;
+  count(block, false, paused, false);
+  count(block, true, paused, true);
+  if (note == nullptr) {
+    space_.retag(block.lot, piece_tag);  // a graph may need it, and the heap cannot remember which
+    return;
+  }
+  note->freed = true;
+  add_user(*note, stream);
+  const bool alone = !note->shared_in_capture && note->users.empty();
+  for (const Stream user : std::exchange(note->users, {})) {
+    add_user(*note, user);
+  }
+  if (note->needs.empty() && !note->stranded) {
+    release(*note, alone ? std::optional(stream) : std::nullopt);
+    notes_.erase(address);
+  }
+}
+
+void Ledger::release(Note& note, std::optional<Stream> last_user) noexcept {
+  const Lot& lot = note.block.lot;
+  count(note.block, true, note.paused, false);
+  if (lot.graph != nullptr) {
+    space_.timelines.join(lot.graph->marks, note.marks);
+    lot.graph->free(lot, last_user);
+    tenants_.note_surplus();
+    return;
+  }
+  if (note.paused) {
+    space_.visit_ranges(lot, [&](Range range) { space_.backing().supply()->unvacate(range); });
+  }
+  // Nothing uses a paused block, and marks belong only on pages that have memory.
+  space_.release(lot, note.paused ? Marks() : note.marks);
+}
+
+void Ledger::forget_stream(Stream stream) noexcept {
+  visit([&](Note& note) {
+    if (std::erase(note.users, stream) != 0) {
+      add_user(note, stream);
+      note.shared_in_capture = true;
+    }
+  });
+}
+
+void Ledger::drop_needs(Graph& graph, bool of_latest_capture, Mark last_launch) noexcept {
+  const auto dropped = [&](const Note::Need& need) {
+    return need.graph == &graph && (!of_latest_capture || need.capture == graph.capture_number());
+  };
+  for (auto entry = notes_.begin(); entry != notes_.end();) {
+    Note& note = entry->second;
+    if (std::erase_if(note.needs, dropped) != 0) {
+      space_.timelines.join(note.marks, last_launch);
+    }
+    const bool done = note.freed && note.needs.empty() && !note.stranded;
+    if (done) {
+      release(note, std::nullopt);
+    }
+    entry = done ? notes_.erase(entry) : std::next(entry);
+  }
+}
+
+}  // namespace tenure::pool

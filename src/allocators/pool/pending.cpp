@@ -1,0 +1,103 @@
+#include "allocators/pool/pending.hpp"
+
+#include "allocators/pool/token.hpp"
+#include "base/undo.hpp"
+
+namespace tenure::pool {
+
+void Pending::note(Range range, const Marks& marks) noexcept {
+  if (marks_.size() >= prune_at_) {
+    marks_.erase_if([&](const Marks& old) {
+      return old.all([&](Mark mark) { return timelines_.known_finished(mark); });
+    });
+    prune_at_ = 2 * marks_.size() + 64;
+  }
+  if (!succeeds([&] { marks_.assign(range, marks); })) {
+    wait_out(place_);  // the heap has no room to remember it
+  }
+}
+
+bool Pending::require(Range range) {
+  return marks_.visit(range, [&](Range, const Marks& marks) { return timelines_.require(marks); });
+}
+
+void Pending::require(Range range, std::vector<Range>& unfinished) {
+  marks_.visit(range, [&](Range part, const Marks& marks) {
+    if (!timelines_.require(marks)) {
+      unfinished.push_back(part);
+    }
+    return true;
+  });
+}
+
+std::optional<Piece> Pending::find_ready(const RangeAllocator& ranges, std::optional<Piece> usual,
+                                         std::size_t size, TailBounds tail, const Taker& taker) {
+  for (const bool poll : {false, true}) {
+    const auto blocked = [&](const Marks& marks) {
+      return !marks.all([&](Mark mark) {
+        return timelines_.known_before(mark, taker) || (poll && timelines_.finished(mark));
+      });
+    };
+    if (usual && marks_.first_gap(usual->range, size, blocked)) {
+      return usual;
+    }
+    if (const auto piece =
+            find_gap(ranges, marks_, size, poll ? tail.spare : tail.backed, blocked)) {
+      return piece;
+    }
+  }
+  return std::nullopt;
+}
+
+bool Pending::try_order(Range range, const Taker& taker) {
+  return marks_.visit(range, [&](Range, const Marks& marks) {
+    return marks.all([&](Mark mark) { return timelines_.try_order(mark, taker); });
+  });
+}
+
+template <typename Visitor>
+void Pending::visit_free(const RangeAllocator& ranges, Visitor visit) const {
+  const auto search = [&](RangeId id, Range free) {
+    return marks_.visit(free, [&](Range part, const Marks& marks) {
+      visit(Piece{id, part}, marks);
+      return true;
+    });
+  };
+  if (!timelines_.all_known_before({})) {
+    ranges.visit_holes(1, search);
+    search(RangeAllocator::tail, ranges.range(RangeAllocator::tail));
+  }
+}
+
+std::vector<Piece> Pending::find_unusable(const RangeAllocator& ranges, const Taker& taker) {
+  std::vector<Piece> pieces;
+  visit_free(ranges, [&](Piece piece, const Marks& marks) {
+    if (!marks.all([&](Mark mark) { return timelines_.can_order(mark, taker); })) {
+      pieces.push_back(piece);
+    }
+  });
+  return pieces;
+}
+
+void Pending::count(const RangeAllocator& ranges, std::map<LineId, std::size_t>& bytes) const {
+  visit_free(ranges, [&](Piece piece, const Marks& marks) {
+    timelines_.count(marks, piece.range.size, bytes);
+  });
+}
+
+Mask::Mask(RangeAllocator& ranges, Pending& pending, const Taker& taker) : ranges_(ranges) {
+  const std::vector<Piece> pieces = pending.find_unusable(ranges, taker);
+  ranges.prepare(pieces.size());
+  taken_.reserve(pieces.size());
+  for (const Piece& piece : pieces) {
+    taken_.push_back(ranges.take(piece.hole, piece.range, piece_tag));
+  }
+}
+
+Mask::~Mask() {
+  for (const RangeId id : taken_) {
+    ranges_.free(id);
+  }
+}
+
+}  // namespace tenure::pool

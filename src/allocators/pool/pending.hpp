@@ -1,0 +1,71 @@
+// Which queued work may still use which free addresses.
+//
+// A free replaces the marks of its bytes: whoever had them was ordered after the earlier ones.
+// Marks under live blocks are left where they are, and never read. Not thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "allocators/pool/timelines.hpp"
+#include "ranges/interval_map.hpp"
+
+namespace tenure::pool {
+
+// How far a search may go into the tail before streams are polled, and after.
+struct TailBounds {
+  Address backed = 0;
+  Address spare = 0;
+};
+
+class Pending {
+ public:
+  Pending(Timelines& timelines, Place place) noexcept : timelines_(timelines), place_(place) {}
+
+  void note(Range range, const Marks& marks) noexcept;
+
+  // Whether nothing uses the range any more. What does is `require`d.
+  bool require(Range range);
+
+  // The same, appending the parts that are still in use.
+  void require(Range range, std::vector<Range>& unfinished);
+
+  // Free bytes that the taker can use with no wait: `usual` if it can. Streams are polled only if
+  // what is known of them does not do.
+  std::optional<Piece> find_ready(const RangeAllocator& ranges, std::optional<Piece> usual,
+                                  std::size_t size, TailBounds tail, const Taker& taker);
+
+  bool try_order(Range range, const Taker& taker);
+
+  // The free bytes that the taker cannot be ordered after, by address within each hole.
+  std::vector<Piece> find_unusable(const RangeAllocator& ranges, const Taker& taker);
+
+  // Adds the free bytes that are not known to have finished, each under one of its lines.
+  void count(const RangeAllocator& ranges, std::map<LineId, std::size_t>& bytes) const;
+
+ private:
+  template <typename Visitor>
+  void visit_free(const RangeAllocator& ranges, Visitor visit) const;
+
+  Timelines& timelines_;
+  Place place_;
+  IntervalMap<Marks> marks_;
+  std::size_t prune_at_ = 64;
+};
+
+// Keeps the free bytes that a taker cannot use out of every search, for as long as it lives.
+class Mask {
+ public:
+  Mask(RangeAllocator& ranges, Pending& pending, const Taker& taker);
+  Mask(const Mask&) = delete;
+  Mask& operator=(const Mask&) = delete;
+  ~Mask();
+
+ private:
+  RangeAllocator& ranges_;
+  std::vector<RangeId> taken_;
+};
+
+}  // namespace tenure::pool

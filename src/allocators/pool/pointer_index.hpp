@@ -1,0 +1,112 @@
+// Finds a taken range by its address, for callers that keep no token.
+//
+// A slot is 8 bytes, since with many blocks the cost is its cache miss: it holds only some bits of
+// the address, and the range itself has the last word. Linear probing, at most a quarter full while
+// it is small and half after that. Erasing shifts entries back. Not thread-safe.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "ranges/range_allocator.hpp"
+#include "tenure/size.hpp"
+
+namespace tenure::pool {
+
+class PointerIndex {
+ public:
+  static constexpr RangeId none = 0;
+
+  bool prepared() const noexcept { return room_ != 0; }  // for one `insert`
+
+  void prepare(std::size_t inserts) {
+    while (room_ < inserts) {
+      grow();
+    }
+  }
+
+  void insert(Address address, RangeId id) noexcept {
+    place({key_of(address), id});
+    --room_;
+  }
+
+  // A position for `id_at` and `erase_at`.
+  std::size_t find(Address address, const RangeAllocator& ranges) const noexcept {
+    const std::uint32_t key = key_of(address);
+    std::size_t at = home_of(key);
+    while (slots_[at].id != none &&
+           (slots_[at].key != key || ranges.range(slots_[at].id).offset != address)) {
+      at = (at + 1) & mask_;
+    }
+    return at;
+  }
+
+  RangeId id_at(std::size_t at) const noexcept { return slots_[at].id; }
+
+  void erase_at(std::size_t gap) noexcept {
+    for (std::size_t at = (gap + 1) & mask_; slots_[at].id != none; at = (at + 1) & mask_) {
+      if (((at - home_of(slots_[at].key)) & mask_) >= ((at - gap) & mask_)) {
+        slots_[gap] = slots_[at];
+        gap = at;
+      }
+    }
+    slots_[gap] = {};
+    ++room_;
+  }
+
+  void erase(Address address, const RangeAllocator& ranges) noexcept {
+    if (const std::size_t at = find(address, ranges); id_at(at) != none) {
+      erase_at(at);
+    }
+  }
+
+  std::size_t size() const noexcept { return capacity_of(slots_.size()) - room_; }
+
+ private:
+  struct Slot {
+    std::uint32_t key = 0;
+    RangeId id = none;
+  };
+
+  static constexpr std::size_t first_size = 64;
+
+  static constexpr std::size_t capacity_of(std::size_t slots) noexcept {
+    return slots <= 32768 ? slots / 4 : slots / 2;
+  }
+
+  static std::uint32_t key_of(Address address) noexcept {
+    return static_cast<std::uint32_t>((address >> 8) * 0x9e3779b97f4a7c15 >> 32);
+  }
+
+  std::size_t home_of(std::uint32_t key) const noexcept { return key >> shift_; }
+
+  void place(Slot slot) noexcept {
+    std::size_t at = home_of(slot.key);
+    while (slots_[at].id != none) {
+      at = (at + 1) & mask_;
+    }
+    slots_[at] = slot;
+  }
+
+  void grow() {
+    const std::vector<Slot> old = std::exchange(slots_, std::vector<Slot>(2 * slots_.size()));
+    mask_ = slots_.size() - 1;
+    room_ += capacity_of(slots_.size()) - capacity_of(old.size());
+    --shift_;
+    for (const Slot slot : old) {
+      if (slot.id != none) {
+        place(slot);
+      }
+    }
+  }
+
+  std::vector<Slot> slots_ = std::vector<Slot>(first_size);
+  std::size_t mask_ = first_size - 1;
+  std::size_t room_ = capacity_of(first_size);
+  int shift_ = 32 - std::countr_zero(first_size);
+};
+
+}  // namespace tenure::pool

@@ -1,0 +1,217 @@
+#include "allocators/pool/space.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/undo.hpp"
+
+namespace tenure::pool {
+namespace {
+
+// Memory that is merely held back is worth a wait once the pool has twice its peak and this much.
+constexpr std::size_t held_back_allowance = 128 * MiB;
+
+std::optional<Lot> lot_of(Block block, std::size_t size) noexcept {
+  return block ? std::optional(Lot{id_of(block), {block.address, size}}) : std::nullopt;
+}
+
+}  // namespace
+
+Space::Space(Source& from, const PoolOptions& options)
+    : heap(from.place()),
+      source(from),
+      rules(options),
+      timelines(from.place()),
+      pending(timelines, from.place()),
+      held_back_(heap, timelines, from.place()),
+      backing_((from.traits().page_size != 0 ? make_paged_backing : make_storage_backing)(
+          {from, heap.ranges, timelines, pending, rules})) {}
+
+Request Space::request(std::size_t size, std::uint32_t tag) const noexcept {
+  const std::size_t in_use = heap.live - live_aside + set_aside + size;
+  return {.size = align_up(size, Pool::alignment),
+          .tag = tag,
+          .peak = std::max({peak_live, peak_in_use_, in_use}),
+          .serial = heap.allocations};
+}
+
+void Space::start_afresh() noexcept {
+  earlier_peak_live = std::max(earlier_peak_live, std::exchange(peak_live, heap.live));
+  peak_in_use_ = 0;
+  backing_->start_afresh();
+}
+
+void Space::reset_peak() noexcept {
+  peak_in_use_ = std::max(peak_in_use_, std::exchange(peak_live, heap.live));
+  earlier_peak_live = 0;
+  backing_->reset_peak();
+}
+
+std::optional<Lot> Space::place(const Request& request) {
+  const RangeId hole = find_quickly(request.size, backing_->bounds());
+  if (hole != none && heap.ranges.prepared()) {
+    const Range range{heap.ranges.range(hole).offset, request.size};
+    return Lot{heap.ranges.take_front(hole, request.size, request.tag), range};
+  }
+  const std::optional<Lot> lot = lot_of(backing_->try_place(request), request.size);
+  peak_in_use_ = lot && request.plain_within == 0 ? request.peak : peak_in_use_;
+  return lot;
+}
+
+std::optional<Lot> Space::place_for_host(const Request& request) {
+  held_back_.collect_some();
+  if (heap.ranges.find(request.size) == RangeAllocator::tail) {
+    held_back_.collect_all();
+  }
+  const bool bloated = backing_->reserved() > 2 * request.peak + held_back_allowance;
+  if (bloated && rules.wait && heap.ranges.find(request.size) == RangeAllocator::tail &&
+      timelines.obstacle()) {
+    return std::nullopt;
+  }
+  return place(request);
+}
+
+std::optional<Lot> Space::place_without_waiting(const Request& request, const Taker& taker) {
+  const TailBounds tail{backing_->backed_tail(), backing_->spare_tail(request)};
+  const RangeId hole = heap.ranges.find(request.size);
+  const Piece usual{hole, spot_in(heap.ranges, hole, request.size)};
+  const bool plain = hole != RangeAllocator::tail || usual.range.end() <= tail.spare;
+  const std::optional<Piece> spot = pending.find_ready(
+      heap.ranges, plain ? std::optional(usual) : std::nullopt, request.size, tail, taker);
+  return spot ? lot_of(backing_->try_place_at(request, *spot), request.size) : std::nullopt;
+}
+
+// Bytes that cannot be waited for are rare and costly to find, so it first tries as if none were.
+template <typename Attempt>
+auto Space::with_mask_if_needed(const Taker& taker, Attempt attempt) {
+  bool ordered = true;
+  if (auto result = attempt(ordered); ordered) {
+    return result;
+  }
+  const Mask mask(heap.ranges, pending, taker);
+  return attempt(ordered);
+}
+
+std::optional<Lot> Space::try_place(const Request& request, const Taker& taker) {
+  if (timelines.host_writes()) {
+    return place_for_host(request);
+  }
+  if (timelines.all_known_before(taker)) {
+    return place(request);
+  }
+  if (const std::optional<Lot> lot = place_without_waiting(request, taker)) {
+    return lot;
+  }
+  return with_mask_if_needed(taker, [&](bool& ordered) -> std::optional<Lot> {
+    const std::optional<Lot> lot = place(request);
+    ordered = true;
+    if (lot) {
+      Undo undo([&] { give_back(*lot); });
+      visit_ranges(*lot,
+                   [&](Range range) { ordered = ordered && pending.try_order(range, taker); });
+      if (ordered) {
+        undo.dismiss();
+      }
+    }
+    return ordered ? lot : std::nullopt;
+  });
+}
+
+bool Space::try_take_pages(std::size_t pages, const Taker& taker, std::vector<RangeId>& taken) {
+  return with_mask_if_needed(taker, [&](bool& ordered) {
+    if (!backing_->supply()->try_take(pages, taken)) {
+      return false;
+    }
+    Undo undo([&] {
+      for (; !taken.empty(); taken.pop_back()) {
+        heap.ranges.free(taken.back());
+      }
+    });
+    ordered = std::all_of(taken.begin(), taken.end(), [&](RangeId page) {
+      return pending.try_order(heap.ranges.range(page), taker);
+    });
+    if (ordered) {
+      undo.dismiss();
+    }
+    return ordered;
+  });
+}
+
+KeptView* Space::view_of(const Lot& lot) const noexcept {
+  PageSupply* supply = kind_of(lot.id) == IdKind::stitched ? backing_->supply() : nullptr;
+  return supply != nullptr ? supply->views().at(index_of(lot.id)) : nullptr;
+}
+
+std::optional<Lot> Space::find(Block block) const noexcept {
+  Lot lot{id_of(block), {}};
+  if (const KeptView* view = view_of(lot); view != nullptr && !view->idle()) {
+    lot.range = view->tag == tag_of(block) ? view->block : Range{};
+  } else if (heap.ranges.is_taken(lot.id, tag_of(block))) {
+    lot.range = heap.ranges.range(lot.id);
+  }
+  return lot.range.size != 0 && lot.range.offset == block.address ? std::optional(lot)
+                                                                  : std::nullopt;
+}
+
+void Space::retag(const Lot& lot, std::uint32_t tag) noexcept {
+  if (KeptView* view = view_of(lot)) {
+    view->tag = tag;
+  } else if (kind_of(lot.id) == IdKind::plain) {
+    heap.ranges.retag(lot.id, tag);
+  }
+}
+
+void Space::give_back(const Lot& lot) noexcept {
+  KeptView* view = view_of(lot);
+  if (view == nullptr) {
+    heap.ranges.free(lot.id);
+    return;
+  }
+  for (const RangeId piece : view->pieces) {
+    heap.ranges.free(piece);
+  }
+  view->pieces.clear();
+  if (!view->mapped) {
+    backing_->supply()->views().drop(*view);
+  }
+}
+
+void Space::release(const Lot& lot, const Marks& marks) noexcept {
+  if (timelines.host_writes()) {
+    held_back_.add(lot.id, marks);
+    return;
+  }
+  if (timelines.queued()) {
+    visit_ranges(lot, [&](Range range) { pending.note(range, marks); });
+    if (kind_of(lot.id) == IdKind::stitched) {
+      pending.note(lot.range, marks);  // the view must not be unmapped before then
+    }
+  }
+  heap.poison.apply(lot.range.offset, lot.range.size);
+  give_back(lot);
+}
+
+std::size_t Space::trim(std::size_t keep) {
+  const std::size_t before = backing_->reserved();
+  if (before > keep) {
+    held_back_.collect_all();
+    backing_->trim(keep);
+  }
+  if (backing_->reserved() < before) {
+    start_afresh();
+  }
+  return before - backing_->reserved();
+}
+
+std::map<LineId, std::size_t> Space::count_pending() {
+  std::map<LineId, std::size_t> bytes;
+  timelines.begin_round();
+  if (!rules.freeze) {
+    succeeds([&] { timelines.poll_all(); });
+  }
+  held_back_.count(bytes);
+  pending.count(heap.ranges, bytes);
+  return bytes;
+}
+
+}  // namespace tenure::pool

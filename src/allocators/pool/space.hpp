@@ -1,0 +1,109 @@
+// The pool's own memory: it places and releases bytes in stream order, whatever they are for.
+//
+// It never waits. When it fails, `Timelines::obstacle` says whether a wait might help. Everything
+// needs the heap's lock.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "allocators/pool/backing.hpp"
+#include "allocators/pool/heap.hpp"
+#include "allocators/pool/held_back.hpp"
+#include "allocators/pool/page_supply.hpp"
+#include "allocators/pool/placement.hpp"
+
+namespace tenure::pool {
+
+class Graph;
+
+// Bytes that have an owner, live or not.
+struct Lot {
+  std::uint32_t id = 0;    // as in a token
+  Range range;             // its addresses, rounded
+  Graph* graph = nullptr;  // if that is the kind of its id
+};
+
+class Space {
+ public:
+  Space(Source& source, const PoolOptions& options);
+  Space(const Space&) = delete;
+  Space& operator=(const Space&) = delete;
+
+  // The hole or tail whose front is the right place for the block, and has memory; or else none.
+  static constexpr RangeId none = 0;
+  RangeId find_quickly(std::size_t rounded, Bounds bounds) const noexcept {
+    const RangeId hole = heap.ranges.find(rounded);
+    const Address bound = hole == RangeAllocator::tail ? bounds.in_tail : bounds.in_hole;
+    const bool fits = heap.ranges.range(hole).offset + rounded <= bound;
+    return fits && !goes_to_far_end(heap.ranges, hole, rounded) ? hole : none;
+  }
+
+  // For `size` bytes that will be live, or set aside.
+  Request request(std::size_t size, std::uint32_t tag) const noexcept;
+
+  // The taker may use the bytes at once. Neither counts them as live.
+  std::optional<Lot> try_place(const Request& request, const Taker& taker);
+  bool try_take_pages(std::size_t pages, const Taker& taker, std::vector<RangeId>& taken);
+
+  // For plain and stitched lots.
+  std::optional<Lot> find(Block block) const noexcept;
+  void retag(const Lot& lot, std::uint32_t tag) noexcept;
+  void release(const Lot& lot, const Marks& marks) noexcept;
+  void give_back(const Lot& lot) noexcept;  // that nothing has used
+  KeptView* view_of(const Lot& lot) const noexcept;
+
+  // Calls `visit(range)` for each part of the pool's addresses that the lot owns.
+  template <typename Visitor>
+  void visit_ranges(const Lot& lot, Visitor visit) const {
+    if (const KeptView* view = view_of(lot)) {
+      for (const RangeId piece : view->pieces) {
+        visit(heap.ranges.range(piece));
+      }
+    } else {
+      visit(lot.range);
+    }
+  }
+
+  // Gives back what it can without waiting, and returns how much.
+  std::size_t trim(std::size_t keep);
+
+  std::map<LineId, std::size_t> count_pending();
+  std::size_t held_back_bytes() const noexcept { return held_back_.bytes(); }
+
+  // What comes next is sized by its own peak, not by that of memory which has just gone.
+  void start_afresh() noexcept;
+
+  // Only for the statistics.
+  void reset_peak() noexcept;
+
+  void note_live(std::size_t total) noexcept { peak_live = std::max(peak_live, total); }
+  Backing& backing() const noexcept { return *backing_; }
+  Place place() const noexcept { return source.place(); }
+
+  Heap heap;                          // its live bytes are all but those in lanes
+  std::size_t peak_live = 0;          // since the last trim or reset
+  std::size_t earlier_peak_live = 0;  // from the last reset to the last trim
+  std::size_t set_aside = 0;          // taken for tenants, held for graphs, or paused
+  std::size_t live_aside = 0;         // the live bytes among those
+  Source& source;
+  PoolOptions rules;
+  Timelines timelines;
+  Pending pending;
+
+ private:
+  std::optional<Lot> place(const Request& request);
+  std::optional<Lot> place_for_host(const Request& request);
+  std::optional<Lot> place_without_waiting(const Request& request, const Taker& taker);
+
+  template <typename Attempt>
+  auto with_mask_if_needed(const Taker& taker, Attempt attempt);
+
+  std::size_t peak_in_use_ = 0;  // since the last trim, with what was set aside
+  HeldBack held_back_;
+  std::unique_ptr<Backing> backing_;
+};
+
+}  // namespace tenure::pool

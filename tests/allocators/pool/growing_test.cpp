@@ -1,0 +1,91 @@
+#include <optional>
+
+#include "support/errors.hpp"
+#include "support/graphs.hpp"
+#include "support/pools.hpp"
+
+namespace tenure::test {
+namespace {
+
+class Growing : public testing::TestWithParam<std::string> {
+ protected:
+  void TearDown() override { pool->check(); }
+
+  std::shared_ptr<Source> source = open_source(GetParam());
+  TestStream stream{source->place()};
+  TestStream other{source->place()};
+  std::shared_ptr<Pool> pool = std::make_shared<Pool>(source, PoolOptions{.limit = 64 * MiB});
+};
+
+INSTANTIATE_TEST_SUITE_P(Sources, Growing, testing::Values("cuda", "shm", "host"),
+                         [](const auto& param) { return param.param; });
+
+TEST_P(Growing, KeepsItsAddressAndBytesAsItGrowsAndShrinks) {
+  GrowingBuffer buffer(pool, 8 * GiB);
+  const Address address = buffer.address();
+  EXPECT_EQ(pool->stats().reserved_bytes, 0U);
+  std::vector<Buffer> between;
+  for (std::size_t step = 0; step < 10; ++step) {
+    buffer.resize((step + 1) * 3 * MiB, stream);
+    fill(buffer.region().subregion(step * 3 * MiB, 3 * MiB), static_cast<char>('a' + step), stream);
+    between.emplace_back(*pool, 2 * MiB);
+  }
+  EXPECT_EQ(pool->stats().live_bytes, 50 * MiB);
+  EXPECT_EQ(pool->stats().reserved_bytes, 50 * MiB);
+  buffer.resize(7 * MiB, stream);
+  pool->trim();
+  EXPECT_EQ(source->meter().used(), 28 * MiB);
+  EXPECT_EQ(buffer.address(), address);
+  EXPECT_EQ(first_byte(buffer.region(), stream), 'a');
+  EXPECT_EQ(last_byte(buffer.region(), stream), 'c');
+}
+
+TEST_P(Growing, TradesPagesWithThePoolsBlocksInStreamOrder) {
+  GrowingBuffer buffer(pool, GiB);
+  use_and_free(*pool, 40 * MiB, other);
+  buffer.resize(40 * MiB, stream);
+  fill(buffer.region(), 'g', stream);
+  EXPECT_EQ(pool->stats().peak_reserved_bytes, 40 * MiB);
+  buffer.resize(MiB, stream);
+  buffer.resize(20 * MiB, other);
+  fill(buffer.region().subregion(MiB, 19 * MiB), 'h', other);
+  buffer.resize(0, other);
+  use_and_free(*pool, 64 * MiB, stream);
+  EXPECT_EQ(source->meter().used(), 64 * MiB);
+}
+
+TEST_P(Growing, ARefusalChangesNothing) {
+  GrowingBuffer buffer(pool, GiB);
+  buffer.resize(10 * MiB, stream);
+  const Buffer block(*pool, 30 * MiB);
+  const Stats before = pool->stats();
+  EXPECT_THAT([&] { buffer.resize(40 * MiB); }, fails_with<OutOfMemory>(ErrorCode::out_of_memory));
+  EXPECT_THAT([&] { buffer.resize(GiB + 1); }, fails_with(ErrorCode::out_of_bounds));
+  EXPECT_EQ(buffer.size(), 10 * MiB);
+  EXPECT_EQ(pool->stats(), before);
+  EXPECT_TRUE(buffer.try_resize(34 * MiB));
+}
+
+TEST_P(Growing, GivesEverythingBackWhenDestroyedWithWorkQueued) {
+  std::optional<GrowingBuffer> buffer(std::in_place, pool, GiB);
+  buffer->resize(10 * MiB, stream);
+  fill(buffer->region(), 1, stream);
+  buffer.reset();
+  EXPECT_EQ(pool->stats().live_bytes, 0U);
+  use_and_free(*pool, 10 * MiB, other);
+  EXPECT_EQ(pool->stats().peak_reserved_bytes, 10 * MiB);
+}
+
+TEST(GrowingSetUp, SaysWhatItNeeds) {
+  const auto open = [](const char* spec, std::size_t size) {
+    return [=] { GrowingBuffer(as_pool(open_allocator(spec)), size); };
+  };
+  EXPECT_THAT(open("pool(null)", GiB), fails_with(ErrorCode::invalid_configuration, "virtual"));
+  EXPECT_THAT(open("pool(host)", 0), fails_with(ErrorCode::invalid_argument));
+  EXPECT_THAT(open("pool(host)", unlimited),
+              fails_with<OutOfMemory>(ErrorCode::out_of_memory, "addresses"));
+  EXPECT_THAT([] { GrowingBuffer(nullptr, 1); }, fails_with(ErrorCode::invalid_argument));
+}
+
+}  // namespace
+}  // namespace tenure::test
