@@ -57,6 +57,9 @@ const DataType& to_data_type(nb::handle type) {
   if (name.starts_with("torch.")) {
     name.erase(0, name.find('.') + 1);
   }
+  if (type.is_type()) {  // Python's own, as NumPy and PyTorch read them
+    name += name == "int" || name == "float" ? "64" : name == "complex" ? "128" : "";
+  }
   if (const DataType* found = find_type([&](const DataType& row) { return name == row.name; })) {
     return *found;
   }

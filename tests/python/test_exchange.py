@@ -168,6 +168,11 @@ def test_types_with_no_name_are_borrowed_as_bytes():
         tenure.borrow(b"1", place="gpu")
 
 
+@pytest.mark.parametrize("dtype", [bool, int, float, complex, np.longlong(0).dtype, np.float16])
+def test_a_type_means_what_it_does_to_numpy(dtype):
+    assert tenure.Pool().empty(1, dtype).dtype == np.dtype(dtype).name
+
+
 def test_plain_consumers_of_bytes_take_any_shape():
     buffer = tenure.Pool().empty((2, 3), np.int16)
     assert io.BytesIO(b"abcdefghijkl").readinto(buffer) == 12
