@@ -5,7 +5,6 @@
 
 #include "tenure/record.hpp"
 #include "tenure/spec.hpp"
-#include "tenure/tag.hpp"
 
 namespace tenure::python {
 namespace {
@@ -15,8 +14,7 @@ class BlockMemory final : public BufferMemory {
   BlockMemory(std::shared_ptr<Core> core, View bytes, const OwnedStream& stream)
       : BufferMemory(std::move(bytes), stream),
         core_(std::move(core)),
-        tag_(current_tag()),
-        serial_(core_->buffers++) {}
+        stamp_(core_->pauses.stamp()) {}
 
   ~BlockMemory() override {
     const Unlocked guard(may_take_long(place(), size()));
@@ -24,16 +22,11 @@ class BlockMemory final : public BufferMemory {
   }
 
   View bytes() const override {
-    if (!mapped()) {
-      throw Error(ErrorCode::not_accessible, "the tag '" + std::string(tag_) + "' is paused");
-    }
+    core_->pauses.refuse_if_paused(stamp_);
     return Memory::bytes();
   }
 
-  bool mapped() const override {
-    const auto pause = core_->paused.find(tag_);
-    return pause == core_->paused.end() || serial_ >= pause->second;
-  }
+  bool mapped() const override { return !core_->pauses.paused(stamp_); }
 
   Block block;
 
@@ -45,8 +38,7 @@ class BlockMemory final : public BufferMemory {
   }
 
   std::shared_ptr<Core> core_;
-  std::string_view tag_;
-  std::uint64_t serial_;
+  Pauses::Stamp stamp_;
 };
 
 nb::typed<nb::object, AllocatorObject> open_by_spec(const std::string& spec) {
@@ -139,6 +131,17 @@ void bind_buffer(nb::module_& module) {
 }
 
 }  // namespace
+
+bool Pauses::paused(const Stamp& stamp) const {
+  const auto pause = paused_.find(stamp.tag);
+  return pause != paused_.end() && stamp.serial < pause->second;
+}
+
+void Pauses::refuse_if_paused(const Stamp& stamp) const {
+  if (paused(stamp)) {
+    throw Error(ErrorCode::not_accessible, "the tag '" + std::string(stamp.tag) + "' is paused");
+  }
+}
 
 std::shared_ptr<BufferMemory> Core::take(std::size_t size, const OwnedStream& stream,
                                          OnNoRoom on_no_room) {

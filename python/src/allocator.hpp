@@ -9,17 +9,41 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <string>
 #include <string_view>
 
 #include "bindings.hpp"
 #include "memory.hpp"
 #include "tenure/allocator.hpp"
+#include "tenure/tag.hpp"
 
 namespace tenure::python {
 
 class BufferMemory;
 
 enum class OnNoRoom { raise, give_nothing };
+
+// Which of a pool's buffers are paused, so that using one raises an error and does not crash.
+class Pauses {
+ public:
+  struct Stamp {
+    std::string_view tag;
+    std::uint64_t serial = 0;
+  };
+
+  // For a buffer that this thread has just allocated.
+  Stamp stamp() noexcept { return {current_tag(), stamps_++}; }
+
+  void pause(const std::string& tag) { paused_[tag] = stamps_; }
+  void resume(const std::string& tag) { paused_.erase(tag); }
+
+  bool paused(const Stamp& stamp) const;
+  void refuse_if_paused(const Stamp& stamp) const;  // with `not_accessible`
+
+ private:
+  std::uint64_t stamps_ = 0;
+  std::map<std::string, std::uint64_t, std::less<>> paused_;  // later stamps are not paused
+};
 
 class Core : public std::enable_shared_from_this<Core> {
  public:
@@ -37,8 +61,7 @@ class Core : public std::enable_shared_from_this<Core> {
   StreamOwners streams;  // they outlast the allocator
   const std::shared_ptr<Allocator> allocator;
 
-  std::uint64_t buffers = 0;                         // handed out so far
-  std::map<std::string_view, std::uint64_t> paused;  // by tag: `buffers` when it was paused
+  Pauses pauses;
 
  protected:
   virtual View bytes_at(const Region& region) const { return region; }

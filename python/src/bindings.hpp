@@ -21,6 +21,8 @@ void bind_storage(nb::module_& module);
 void bind_registrations(nb::module_& module);
 void bind_allocator(nb::module_& module);
 void bind_pool(nb::module_& module);
+void bind_graph_memory(nb::module_& module);
+void bind_growing_buffer(nb::module_& module);
 void bind_arena(nb::module_& module);
 void bind_cache(nb::module_& module);
 void bind_persistent(nb::module_& module);

@@ -258,8 +258,99 @@ class Pool(Allocator):
         source: str | Source = "host",
         *,
         limit: _types.Size | None = None,
+        reserve: _types.Size | None = None,
+        freeze: bool = False,
+        slack: _types.Size | None = None,
+        stitching: bool = True,
+        wait: bool = True,
+        lanes: bool | None = None,
         record: _types.Path | None = None,
     ) -> None: ...
+    def set_limit(self, limit: _types.Size | None) -> None:
+        """On reserved bytes. Live buffers stay."""
+
+    def reserve(self, size: _types.Size) -> None:
+        """Grows to at least so many reserved bytes."""
+
+    def freeze(self) -> None:
+        """From now on it neither takes nor gives back."""
+
+    def thaw(self) -> None: ...
+    def reset_peaks(self) -> None: ...
+    def on_pressure(self, callback: Callable[[int], object] | None) -> None:
+        """It gets the size of a request that is about to fail, and returns true to retry."""
+
+    def pause(self, tag: str, *, save: bool = False) -> int:
+        """Gives back the memory of a tag's buffers, and keeps their addresses."""
+
+    def resume(self, tag: str) -> int:
+        """Both return the bytes of the buffers that they changed."""
+
+    def backing_of(self, view: View | int) -> dict[str, Any]:
+        """What lies behind a buffer: RDMA wants a single allocation of the driver's."""
+
+class GraphCapture:
+    """While it lasts, its streams allocate from a graph memory."""
+
+    def add_stream(self, stream: _types.Stream) -> None: ...
+    def end(self) -> None:
+        """As leaving its `with` block does."""
+
+    def abandon(self) -> None:
+        """Gives its memory back, as an exception does."""
+
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+class GraphMemory:
+    """Keeps what CUDA graphs captured out of other hands."""
+
+    def __init__(self, pool: Pool) -> None: ...
+    def close(self) -> None:
+        """Says that its graphs will not be launched again."""
+
+    @property
+    def closed(self) -> bool: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def capture(self, stream: _types.Stream | None = None) -> GraphCapture:
+        """Call it before the driver's capture, and end it after that."""
+
+    def release(self, stream: _types.Stream) -> None:
+        """As `close`, where the stream comes after every launch. It can then be used again."""
+
+    @property
+    def size(self) -> int:
+        """The bytes that it holds, live buffers included."""
+
+class GrowingBuffer:
+    """Grows and shrinks in place: its address never changes."""
+
+    def __init__(self, pool: Pool, max_size: _types.Size, *, stream: _types.Stream = 0) -> None:
+        """It is empty at first."""
+
+    def close(self) -> None:
+        """Lets go. Live views stay valid."""
+
+    @property
+    def closed(self) -> bool: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def resize(self, size: _types.Size) -> None:
+        """Closes the views that reach beyond it. Raises InUseError while one is exported."""
+
+    def try_resize(self, size: _types.Size) -> bool:
+        """The same, but False if there is no room."""
+
+    def view(self, offset: _types.Size = 0, size: _types.Size | None = None) -> View:
+        """Of the present bytes."""
+
+    @property
+    def address(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def max_size(self) -> int: ...
 
 class Arena(Allocator):
     """Runs of pages from one fixed storage."""

@@ -1,0 +1,107 @@
+// `tenure.GraphMemory` and its captures.
+#include "tenure/graph_memory.hpp"
+
+#include "pool.hpp"
+
+namespace tenure::python {
+namespace {
+
+struct Graphs {
+  explicit Graphs(std::shared_ptr<Pool> pool) : memory(std::move(pool)) {}
+
+  StreamOwners streams;
+  GraphMemory memory;
+};
+
+class GraphMemoryObject {
+ public:
+  explicit GraphMemoryObject(const PoolObject& pool) : graphs_(make_slow<Graphs>(pool.pool())) {}
+
+  std::shared_ptr<Graphs> graphs() const {
+    if (closed()) {
+      refuse_argument("the graph memory is closed");
+    }
+    return graphs_;
+  }
+
+  void close() { const auto dropped = std::exchange(graphs_, nullptr); }
+  bool closed() const noexcept { return !graphs_; }
+
+ private:
+  std::shared_ptr<Graphs> graphs_;
+};
+
+class GraphCaptureObject {
+ public:
+  GraphCaptureObject(const GraphMemoryObject& memory, const StreamArgument& stream)
+      : graphs_(memory.graphs()),
+        capture_(unlocked([&] { return make_slow<GraphCapture>(graphs_->memory); })) {
+    if (!stream.is_none()) {
+      add_stream(stream);
+    }
+  }
+
+  void add_stream(const StreamArgument& stream) {
+    const OwnedStream given = to_stream(stream);
+    if (!capture_) {
+      refuse_argument("the capture is over");
+    }
+    remember(graphs_->streams, given);
+    capture_->add_stream(given.stream);
+  }
+
+  void end() { finish(&GraphCapture::end); }
+  void abandon() { finish(&GraphCapture::abandon); }
+
+ private:
+  void finish(void (GraphCapture::*way)() noexcept) {
+    const std::shared_ptr<Graphs> graphs = std::exchange(graphs_, nullptr);
+    if (const std::shared_ptr<GraphCapture> capture = std::exchange(capture_, nullptr)) {
+      unlocked([&] { ((*capture).*way)(); });
+    }
+  }
+
+  std::shared_ptr<Graphs> graphs_;
+  std::shared_ptr<GraphCapture> capture_;
+};
+
+void release_graphs(const GraphMemoryObject& self, const StreamArgument& stream) {
+  const std::shared_ptr<Graphs> graphs = self.graphs();
+  const Stream given = to_stream(stream).stream;
+  unlocked([&] { graphs->memory.release(given); });
+}
+
+}  // namespace
+
+void bind_graph_memory(nb::module_& module) {
+  using Self = const GraphMemoryObject&;
+  nb::class_<GraphCaptureObject>(module, "GraphCapture",
+                                 "While it lasts, its streams allocate from a graph memory.")
+      .def("add_stream", &GraphCaptureObject::add_stream, "stream"_a)
+      .def("end", &GraphCaptureObject::end, "As leaving its `with` block does.")
+      .def("abandon", &GraphCaptureObject::abandon, "Gives its memory back, as an exception does.")
+      .def(
+          "__enter__", [](nb::object self) { return self; }, nb::sig(enter_signature))
+      .def(
+          "__exit__",
+          [](GraphCaptureObject& self, const nb::args& exception) {
+            is_leaving_normally(exception) ? self.end() : self.abandon();
+          },
+          nb::sig(exit_signature));
+
+  nb::class_<GraphMemoryObject> type(module, "GraphMemory",
+                                     "Keeps what CUDA graphs captured out of other hands.");
+  bind_closing(type, "Says that its graphs will not be launched again.");
+  type.def(nb::init<const PoolObject&>(), "pool"_a)
+      .def(
+          "capture",
+          [](Self self, const StreamArgument& stream) { return GraphCaptureObject(self, stream); },
+          "stream"_a = nb::none(), "Call it before the driver's capture, and end it after that.")
+      .def("release", release_graphs, "stream"_a,
+           "As `close`, where the stream comes after every launch. It can then be used again.")
+      .def_prop_ro(
+          "size", [](Self self) { return self.graphs()->memory.bytes(); },
+          "The bytes that it holds, live buffers included.");
+}
+
+}  // namespace tenure::python
