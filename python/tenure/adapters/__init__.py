@@ -19,7 +19,9 @@ __all__ = ["AdapterError", "statistics", "trim"]
 # When a module has been imported, `tenure run` installs these adapters.
 _ADAPTERS = {
     "numpy": ["numpy"],
-    "torch": ["torch_cpu"],
+    "torch": ["torch_cpu", "torch_cuda"],
+    "cupy": ["cupy"],
+    "rmm": ["rmm"],
 }
 
 

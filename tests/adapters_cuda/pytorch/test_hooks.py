@@ -1,0 +1,218 @@
+"""Allocating, streams and limits. The stand-in runs work as late as it may, and fails a test in
+which two accesses have no order between them."""
+
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import cuda_torch
+import gpu_driver as gpu
+import pytest
+import tenure.adapters
+import torch
+from cuda_torch import Tensor, on_stream
+from gpu_driver import MiB, cuda, pool_stat
+from tenure.adapters import AdapterError
+from tenure.adapters.torch_cuda import install
+
+
+def test_installing_does_not_start_cuda():
+    install()
+    install()
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_allocated() == 0
+    assert (cuda.stand_in_calls(), torch.cuda.is_initialized()) == (0, False)
+    assert Tensor(100, 7).item() == 7
+    assert list(tenure.adapters.statistics()) == ["cuda:0"]
+
+
+def test_a_torch_without_cuda_is_left_alone():
+    torch.version.cuda = None
+    install()
+    torch.backends.cudnn.benchmark = True
+    assert cuda_torch.current_allocator() is None
+    assert torch.backends.cudnn.benchmark
+
+
+def test_it_says_when_it_comes_too_late():
+    torch.cuda.init()
+    with pytest.raises(AdapterError, match="has started CUDA already"):
+        install()
+
+
+def test_bad_specs_are_named():
+    with pytest.raises(AdapterError, match="needs cuda memory"):
+        install("pool(host)")
+    install("pool(limt=1g)")
+    with pytest.raises(RuntimeError, match="limt"):
+        Tensor(1)
+    install("pool(limit=1g)")
+    assert Tensor(1, 3).item() == 3
+    with pytest.raises(AdapterError, match="memory comes from pool"):
+        install("pool(limit=2g)")
+
+
+def test_size_zero_is_null():
+    install()
+    assert [Tensor(0).pointer, Tensor(0).pointer] == [None, None]
+
+
+@pytest.mark.parametrize("side", [False, True])
+def test_a_warm_step_on_torchs_own_streams_calls_no_driver(side):
+    install()
+    with on_stream(gpu.new_stream() if side else 0):
+        for _ in range(4):
+            cuda.stand_in_reset_counts()
+            tensors = [Tensor(size) for size in (3 * MiB, 100, 9 * MiB)]
+            del tensors
+        assert cuda.stand_in_calls() == 0
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_record_stream_keeps_a_block_for_the_other_stream(recorded):
+    install("pool(limit=4MiB)")
+    side, source, target = gpu.new_stream(), Tensor(2 * MiB, 1), Tensor(2 * MiB)
+    gpu.wait(side, 0)
+    gpu.copy(target.pointer, source.pointer, source.size, side)
+    if recorded:
+        source.record_stream(side)
+    del source
+    assert Tensor(2 * MiB, 2).item() == 2
+    arrived = gpu.first_byte(target.pointer, side)
+    if recorded:
+        assert arrived == 1
+    else:
+        assert b"[race]" in cuda.stand_in_take_violations()
+
+
+def test_record_stream_finds_the_device_and_ignores_foreign_memory():
+    install("pool(limit=2MiB)")
+    first = Tensor(1)
+    gpu.set_device(1)
+    side, tensor = gpu.new_stream(), Tensor(2 * MiB)
+    gpu.fill(tensor.pointer, tensor.size, 1, side)
+    for pointer in (tensor.pointer, None, first.pointer + 512):
+        cuda_torch.record_stream(pointer, side)
+    del tensor
+    assert Tensor(2 * MiB, 2).item() == 2
+
+
+def test_an_external_stream_may_be_destroyed_before_its_tensors():
+    install("pool(limit=4MiB)")
+    stream = gpu.new_stream()
+    with on_stream(stream, external=True):
+        tensor = Tensor(4 * MiB, 1)
+    gpu.destroy_stream(stream)
+    del tensor
+    assert torch.cuda.memory_allocated() == 0
+    assert gpu.new_stream() == stream  # another stream, with the same handle
+    with on_stream(stream, external=True):
+        assert Tensor(4 * MiB, 2).item() == 2
+    torch.cuda.empty_cache()
+    assert gpu.physical_bytes() == 0
+
+
+def test_an_external_stream_reuses_its_memory_without_waiting():
+    install()
+    stream = gpu.new_stream()
+    with on_stream(stream, external=True):
+        for value in range(20):
+            Tensor(8 * MiB, value)
+    assert pool_stat("peak_reserved_bytes") == 8 * MiB
+    assert cuda.stand_in_pending_work(gpu.c_void_p(stream)) == 20
+
+
+def test_threads_free_each_others_tensors():
+    install()
+    streams = [gpu.new_stream() for _ in range(4)]
+
+    def make(number):
+        with on_stream(streams[number % 4], external=number % 4 == 0):
+            tensor = Tensor(random.Random(number).randrange(1, 3 * MiB), number)
+            return tensor, tensor.item()
+
+    with ThreadPoolExecutor(4) as threads:
+        assert [value for _, value in threads.map(make, range(200))] == list(range(200))
+    torch.cuda.empty_cache()
+    assert (torch.cuda.memory_allocated(), pool_stat("invalid_frees")) == (0, 0)
+    assert gpu.physical_bytes() == 0
+
+
+def test_running_out_is_torchs_own_error_and_changes_nothing():
+    install("pool(limit=8MiB)")
+    kept = Tensor(4 * MiB, 1)
+    for size in (6 * MiB, 2**62):
+        with pytest.raises(torch.OutOfMemoryError, match=r"^CUDA out of memory\. .*MiB"):
+            Tensor(size)
+    assert torch.cuda.memory_stats()["num_ooms"] == 2
+    assert torch.cuda.memory_allocated() == 4 * MiB
+    assert (Tensor(4 * MiB, 2).item(), kept.item()) == (2, 1)
+
+
+def test_a_failing_driver_is_not_out_of_memory():
+    install()
+    Tensor(1)
+    cuda.stand_in_fail_nth(gpu.c_uint64(1), 999, b"cuMemCreate", 0)
+    with pytest.raises(RuntimeError, match="cuMemCreate") as raised:
+        Tensor(64 * MiB)
+    assert not isinstance(raised.value, torch.OutOfMemoryError)
+
+
+def test_the_memory_fraction_limits_one_device_within_the_specs_limit():
+    cuda.stand_in_set_total_memory(0, gpu.c_uint64(64 * MiB))
+    install("pool(limit=32MiB)")
+    torch.cuda.set_per_process_memory_fraction(0.25)
+    assert [torch.cuda.get_per_process_memory_fraction(each) for each in (0, 1)] == [0.25, 1]
+    Tensor(16 * MiB)
+    with pytest.raises(torch.OutOfMemoryError):
+        Tensor(18 * MiB)
+    torch.cuda.set_per_process_memory_fraction(1.0)
+    Tensor(32 * MiB)
+    with pytest.raises(torch.OutOfMemoryError):
+        Tensor(34 * MiB)
+
+
+@pytest.mark.parametrize("peers", [True, False])
+def test_devices_copy_to_each_other_as_torch_does_it(peers, capfd):
+    cuda.stand_in_set_peer_capable(0, 1, peers)
+    install()
+    source = Tensor(3 * MiB, 5)
+    assert source.item() == 5
+    gpu.set_device(1)
+    target = Tensor(3 * MiB)
+    gpu.set_device(0)
+    gpu.copy(target.pointer, source.pointer, source.size)
+    gpu.call("cuCtxSynchronize")
+    gpu.set_device(1)
+    assert target.item() == 5
+    assert capfd.readouterr().err.count("cannot stitch") == (not peers)
+    del source, target
+    torch.cuda.empty_cache()
+    assert [gpu.physical_bytes(device) for device in (0, 1)] == [0, 0]
+
+
+def test_the_base_allocation_holds_the_block():
+    install()
+    _, tensor = Tensor(100), Tensor(3 * MiB)
+    base, size = cuda_torch.base_of(tensor.pointer + 1)
+    assert base <= tensor.pointer < tensor.pointer + tensor.size <= base + size
+    with pytest.raises(RuntimeError, match="in no block"):
+        cuda_torch.base_of(4096)
+
+
+def test_a_forked_child_drops_tensors_and_cannot_allocate():
+    install()
+    tensor = Tensor(MiB, 1)
+    calls = cuda.stand_in_calls()
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            del tensor
+            torch.cuda.empty_cache()
+            with pytest.raises(RuntimeError, match="forked"):
+                Tensor(1)
+            status = cuda.stand_in_calls() != calls
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+    assert tensor.item() == 1

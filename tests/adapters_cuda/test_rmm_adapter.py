@@ -1,0 +1,63 @@
+import doubles
+import gpu_driver as gpu
+import pytest
+import tenure.adapters
+from gpu_driver import MiB, cuda, pool_stat
+from tenure.adapters import AdapterError, _memory, _startup
+
+SIZE = 4 * MiB
+
+
+def start(spec=None):
+    rmm = doubles.import_rmm()
+    tenure.adapters.rmm.install(spec)
+    return rmm.mr.get_current_device_resource()
+
+
+def test_tenure_run_installs_it_without_starting_cuda():
+    rmm = doubles.import_rmm()
+    _startup._install("rmm")
+    resource = rmm.mr.get_current_device_resource()
+    resource.deallocate(resource.allocate(0), 0)
+    assert cuda.stand_in_calls() == 0
+    assert resource.allocate(1) % 256 == 0
+    assert pool_stat("live_bytes") == 1
+
+
+def test_a_block_is_freed_on_the_stream_that_rmm_names():
+    resource = start("pool(limit=4MiB)")
+    first, second = gpu.new_stream(), gpu.new_stream()
+    pointer = resource.allocate(SIZE, first)
+    gpu.wait(second, first)
+    gpu.fill(pointer, SIZE, 1, second)
+    resource.deallocate(pointer, SIZE, second)
+    gpu.destroy_stream(second)
+    pointer = resource.allocate(SIZE, first)
+    gpu.fill(pointer, SIZE, 2, first)
+    assert gpu.first_byte(pointer, first) == 2
+
+
+def test_only_running_out_is_a_memory_error():
+    resource = start("pool(limit=4MiB)")
+    with pytest.raises(MemoryError, match="MiB"):
+        resource.allocate(2 * SIZE)
+    cuda.stand_in_fail_nth(gpu.c_uint64(1), 999, b"cuMemCreate", 0)
+    with pytest.raises(RuntimeError, match="cuMemCreate"):
+        resource.allocate(SIZE)
+    assert resource.allocate(SIZE) != 0
+
+
+def test_an_rmm_that_hides_its_streams_is_refused():
+    del doubles.RmmStream.__cuda_stream__
+    with pytest.raises(AdapterError, match="its stream"):
+        start()
+
+
+def test_frameworks_share_one_pool():
+    resource = start()
+    resource.deallocate(resource.allocate(SIZE), SIZE)
+    cupy = doubles.import_cupy()
+    tenure.adapters.cupy.install()
+    _kept = cupy.cuda.alloc(SIZE)
+    assert gpu.physical_bytes() == SIZE
+    assert [memory.frameworks for memory in _memory.opened()] == [["RMM", "CuPy"]]
