@@ -112,10 +112,11 @@ nb::object array_of_view(nb::handle self, nb::handle type, nb::handle copy) {
   return nb::module_::import_("numpy").attr(copies ? "array" : "asarray")(buffer, type);
 }
 
-nb::capsule dlpack_of_view(const ViewObject& view, std::optional<std::int64_t> stream,
-                           std::optional<IntPair> max_version, std::optional<IntPair> device,
-                           std::optional<bool> copy) {
-  return export_dlpack(view, {stream, max_version, device, copy});
+// The name of the capsule's type depends on the version of Python, and the stub must not.
+nb::any dlpack_of_view(const ViewObject& view, std::optional<std::int64_t> stream,
+                       std::optional<IntPair> max_version, std::optional<IntPair> device,
+                       std::optional<bool> copy) {
+  return nb::borrow<nb::any>(export_dlpack(view, {stream, max_version, device, copy}));
 }
 
 void bind_view_facts(nb::class_<ViewObject>& type) {

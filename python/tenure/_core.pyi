@@ -3,7 +3,7 @@ import enum
 from collections.abc import Callable, Iterable
 from typing import Any, SupportsIndex
 
-from typing_extensions import CapsuleType, Self
+from typing_extensions import Self
 
 from tenure import _types
 
@@ -81,7 +81,7 @@ class View:
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
-    ) -> CapsuleType: ...
+    ) -> Any: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]: ...
