@@ -30,6 +30,13 @@ if(TENURE_CUDA_INCLUDE_DIR)
 endif()
 # Its names would clash with the stand-in's.
 set_source_files_properties(storage/cuda/api_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+find_path(TENURE_CCCL_INCLUDE_DIR cuda/memory_resource HINTS ${TENURE_CUDA_INCLUDE_DIR}
+          PATH_SUFFIXES cccl)
+if(TENURE_CUDA_INCLUDE_DIR AND TENURE_CCCL_INCLUDE_DIR)
+  set_source_files_properties(core/cuda_resource_test.cpp PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON
+    COMPILE_OPTIONS "-DTENURE_HAS_CCCL;-isystem${TENURE_CCCL_INCLUDE_DIR}")
+endif()
 add_dependencies(tenure_tests tenure_stand_in)
 target_compile_definitions(tenure_tests PRIVATE TENURE_STAND_IN="$<TARGET_FILE:tenure_stand_in>")
 target_compile_definitions(tenure_tests PRIVATE TENURE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"

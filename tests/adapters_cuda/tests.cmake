@@ -1,11 +1,3 @@
-find_path(TENURE_CCCL_INCLUDE_DIR cuda/memory_resource HINTS ${TENURE_CUDA_INCLUDE_DIR}
-          PATH_SUFFIXES cccl)
-if(TENURE_CUDA_INCLUDE_DIR AND TENURE_CCCL_INCLUDE_DIR)
-  set_source_files_properties(core/cuda_resource_test.cpp PROPERTIES
-    SKIP_UNITY_BUILD_INCLUSION ON
-    COMPILE_OPTIONS "-DTENURE_HAS_CCCL;-isystem${TENURE_CCCL_INCLUDE_DIR}")
-endif()
-
 # Python cannot load a library that was built with a sanitizer.
 if(TENURE_SANITIZE)
   return()
