@@ -37,7 +37,11 @@ void trim_after(std::size_t size) {
     return;
   }
   const auto peak = static_cast<std::size_t>(tenure_stat(host, "peak_live_bytes"));
-  tenure_trim(host, peak + peak / 8 + 32 * MiB);
+  const std::size_t keep = peak + peak / 8 + 32 * MiB;
+  // Even a trim with nothing to give back takes the threads' lanes away.
+  if (static_cast<std::size_t>(tenure_stat(host, "reserved_bytes")) > keep) {
+    tenure_trim(host, keep);
+  }
 }
 
 bool may_be_ours(const void* pointer) {
