@@ -96,7 +96,7 @@ def print_workload(workload: str, results: dict[str, Figures]) -> None:
         if name == workload and {"tenure", peer} <= results.keys():
             ratio = results["tenure"][figure] / results[peer][figure]
             verdict = "met" if ratio <= most else "MISSED"
-            print(f"  {figure:<10}{ratio:5.2f} x {peer:<9} at most {most:.2f}  {verdict}")
+            print(f"  {figure:<10}{ratio:6.3f} x {peer:<9} at most {most:.2f}  {verdict}")
     sys.stdout.flush()
 
 
