@@ -1,12 +1,14 @@
 // The time of one allocation and one free, for each workload on each subject. The memory is never
 // touched. `malloc` is whichever one this process was given; compare.py runs it with each peer.
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstdlib>
 #include <memory>
 #include <random>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <benchmark/benchmark.h>
@@ -38,6 +40,19 @@ class ThroughCpp {
  private:
   std::shared_ptr<Allocator> allocator_;
 };
+
+// On one stream of a device, whatever the workload asks for.
+template <std::uint64_t handle>
+class OnStream : public ThroughCpp {
+ public:
+  using ThroughCpp::ThroughCpp;
+  Handle allocate(std::size_t size, Stream /*stream*/) { return ThroughCpp::allocate(size, {handle}); }
+  void free(Handle block, Stream /*stream*/) { ThroughCpp::free(block, {handle}); }
+};
+
+// The pool treats the first as it does a registered stream, and the second as any other.
+constexpr std::uint64_t default_stream = 0;
+constexpr std::uint64_t per_thread_stream = 2;
 
 class ThroughC {
  public:
@@ -123,6 +138,7 @@ struct Step {
 
 constexpr std::size_t timed_steps = 500'000;
 constexpr std::size_t warm_up_steps = 300'000;
+constexpr std::size_t sampled_steps = 100'000;
 
 // Drawn beforehand, and never repeated, so that neither the generator's time nor a branch
 // predictor's memory is measured.
@@ -130,12 +146,28 @@ std::vector<Step> draw_steps(Churn churn, int seed) {
   std::mt19937_64 random(static_cast<std::uint64_t>(seed));
   std::uniform_real_distribution<double> exponent(std::log(256.0),
                                                   std::log(static_cast<double>(churn.largest)));
-  std::vector<Step> steps(churn.live + warm_up_steps + timed_steps);
+  std::vector<Step> steps(churn.live + warm_up_steps + timed_steps + sampled_steps);
   for (Step& step : steps) {
     step = {static_cast<std::uint32_t>(random() % churn.live),
             static_cast<std::uint32_t>(std::exp(exponent(random)))};
   }
   return steps;
+}
+
+// Of steps that are timed one by one, so it includes one reading of the clock.
+template <typename Action>
+void report_slowest(benchmark::State& state, Action step) {
+  std::vector<std::chrono::steady_clock::duration> times(sampled_steps);
+  auto before = std::chrono::steady_clock::now();
+  for (auto& time : times) {
+    step();
+    const auto after = std::chrono::steady_clock::now();
+    time = after - std::exchange(before, after);
+  }
+  const auto slow = times.end() - sampled_steps / 1000;
+  std::nth_element(times.begin(), slow, times.end());
+  state.counters["p999"] = {std::chrono::duration<double, std::nano>(*slow).count(),
+                            benchmark::Counter::kAvgThreads};
 }
 
 template <typename Subject>
@@ -167,6 +199,7 @@ void run_churn(benchmark::State& state, Subject& subject, Churn churn) {
   for ([[maybe_unused]] auto iteration : state) {
     replace();
   }
+  report_slowest(state, replace);
   if (!std::all_of(blocks.begin(), blocks.end(), served<typename Subject::Handle>)) {
     state.SkipWithError("an allocation failed");
   }
@@ -175,8 +208,10 @@ void run_churn(benchmark::State& state, Subject& subject, Churn churn) {
   }
 }
 
+enum class Workloads { hot, few_blocks, all };
+
 template <typename Subject>
-void add(const std::string& name, const std::string& spec = "", bool churns = true) {
+void add(const std::string& name, const std::string& spec = "", Workloads workloads = Workloads::all) {
   const auto with = [&](const char* workload, auto run) {
     auto subject = std::make_shared<Subject>(spec);
     return benchmark::RegisterBenchmark((workload + (":" + name)).c_str(),
@@ -187,12 +222,13 @@ void add(const std::string& name, const std::string& spec = "", bool churns = tr
     return [=](benchmark::State& state, Subject& subject) { run_churn(state, subject, shape); };
   };
   with("hot", run_hot<Subject>)->Iterations(4 * timed_steps);
-  if (!churns) {
-    return;
+  if (workloads != Workloads::hot) {
+    with("churn 1k", churn({1'000, 16 * MiB}))->Iterations(timed_steps);
   }
-  with("churn 1k", churn({1'000, 16 * MiB}))->Iterations(timed_steps);
-  with("churn 100k", churn({100'000, 256 * KiB}))->Iterations(timed_steps);
-  with("two threads", churn({1'000, 16 * MiB}))->Iterations(timed_steps)->Threads(2);
+  if (workloads == Workloads::all) {
+    with("churn 100k", churn({100'000, 256 * KiB}))->Iterations(timed_steps);
+    with("two threads", churn({1'000, 16 * MiB}))->Iterations(timed_steps)->Threads(2);
+  }
 }
 
 }  // namespace
@@ -203,13 +239,18 @@ int main(int argc, char** argv) {
   add<ThroughCpp>("pool(host)", "pool(host)");
   add<ThroughCpp>("pool(sim)", "pool(sim)");
   add<ThroughC>("pool(host) from C", "pool(host)");
+  add<ThroughC>("pool(sim) from C", "pool(sim)");
   add<TypedArena>("Arena");
   add<ThroughCpp>("arena(host)", "arena(host, size=6GiB, page=256)");
   // These are made for sizes that repeat.
-  add<ThroughCpp>("cache(host)", "cache(host)", false);
-  add<TypedPersistent>("PersistentPool", "", false);
-  add<ThroughCpp>("persistent(host)", "persistent(host)", false);
-  add<TypedStreams>("StreamArenas", "", false);
+  add<ThroughCpp>("cache(host)", "cache(host)", Workloads::hot);
+  add<TypedPersistent>("PersistentPool", "", Workloads::hot);
+  add<ThroughCpp>("persistent(host)", "persistent(host)", Workloads::hot);
+  add<TypedStreams>("StreamArenas", "", Workloads::hot);
+  if (std::getenv("TENURE_BENCH_CUDA") != nullptr) {
+    add<OnStream<default_stream>>("pool(cuda) lazy", "pool(cuda:0)", Workloads::few_blocks);
+    add<OnStream<per_thread_stream>>("pool(cuda) eager", "pool(cuda:0)", Workloads::few_blocks);
+  }
   benchmark::Initialize(&argc, argv);
   benchmark::RunSpecifiedBenchmarks();
   return 0;

@@ -19,11 +19,20 @@ PEERS = {
     "tcmalloc": "tcmalloc_minimal",
 }
 
-# (subject, workload, peer, the highest ratio allowed)
-TARGETS = [
-    (subject, workload, peer, 1.0)
-    for subject in ("pool(host)", "pool(sim)")
-    for workload, peer in (("hot", "glibc"), ("churn 1k", "tcmalloc"), ("churn 100k", "tcmalloc"))
+# (subject, workload, peer, the highest ratio allowed). A peer of None is the subject's own churn 1k.
+TARGETS: list[tuple[str, str, str | None, float]] = [
+    (pool + interface, workload, peer, most)
+    for pool in ("pool(host)", "pool(sim)")
+    for interface, workload, peer, most in (
+        ("", "hot", "glibc", 0.6),
+        ("", "churn 1k", "tcmalloc", 0.65),
+        ("", "churn 100k", "tcmalloc", 0.9),
+        ("", "two threads", None, 1.5),
+        ("", "two threads", "tcmalloc", 0.3),
+        (" from C", "hot", "glibc", 1.0),
+        (" from C", "churn 1k", "tcmalloc", 1.0),
+        (" from C", "churn 100k", "tcmalloc", 1.0),
+    )
 ]
 TARGETS += [
     ("Arena", "churn 1k", "tcmalloc", 0.65),
@@ -36,7 +45,8 @@ TARGETS += [
     ("StreamArenas", "hot", "glibc", 0.35),
 ]
 
-# Nanoseconds, by subject and workload.
+# Nanoseconds, by subject and workload. The 99.9th percentiles count as workloads of their own.
+TAIL = ", 99.9%"
 Times = dict[str, dict[str, float]]
 
 
@@ -48,10 +58,10 @@ def find_peer(library: str | None) -> str:
     )
 
 
-def measure(program: Path, pattern: str, preload: str) -> Times:
+def measure(program: Path, pattern: str, environment: dict[str, str]) -> Times:
     result = subprocess.run(
         [program, f"--benchmark_filter={pattern}", "--benchmark_format=json"],
-        env={**os.environ, "LD_PRELOAD": preload},
+        env={**os.environ, **environment},
         capture_output=True,
         text=True,
         check=False,
@@ -65,6 +75,8 @@ def measure(program: Path, pattern: str, preload: str) -> Times:
         workload, subject = run["name"].split("/")[0].split(":")
         # The library divides by the iterations of all threads; we want the time that each sees.
         times.setdefault(subject, {})[workload] = run["real_time"] * run["threads"]
+        if "p999" in run:
+            times[subject][workload + TAIL] = run["p999"]
     return times
 
 
@@ -75,32 +87,46 @@ def keep_fastest(best: Times, times: Times) -> None:
             known[workload] = min(time, known.get(workload, time))
 
 
-def print_report(best: Times) -> None:
-    workloads = list(best["glibc"])
-    print("Nanoseconds for one allocation and one free\n")
-    print(" " * 26 + "".join(f"{workload:>13}" for workload in workloads))
+def print_table(title: str, best: Times, workloads: list[str]) -> None:
+    print(f"{title}\n")
+    print(" " * 26 + "".join(f"{workload.removesuffix(TAIL):>13}" for workload in workloads))
     for subject, row in best.items():
-        cells = (f"{row[workload]:.1f}" if workload in row else "-" for workload in workloads)
-        print(f"{subject:<26}" + "".join(f"{cell:>13}" for cell in cells))
-    print("\nTargets\n")
+        if any(workload in row for workload in workloads):
+            cells = (f"{row[workload]:.1f}" if workload in row else "-" for workload in workloads)
+            print(f"{subject:<26}" + "".join(f"{cell:>13}" for cell in cells))
+    print()
+
+
+def print_report(best: Times) -> None:
+    means = [workload for workload in best["glibc"] if not workload.endswith(TAIL)]
+    tails = [workload for workload in best["glibc"] if workload.endswith(TAIL)]
+    print_table("Nanoseconds for one allocation and one free", best, means)
+    print_table("The 99.9th percentile, with one reading of the clock", best, tails)
+    print("Targets\n")
     for subject, workload, peer, most in TARGETS:
-        ratio = best[subject][workload] / best[peer][workload]
+        ratio = best[subject][workload] / (best[peer][workload] if peer else best[subject]["churn 1k"])
         verdict = "met" if ratio <= most else "MISSED"
-        print(f"{subject:<26}{workload:<12}{ratio:5.2f} x {peer:<9} at most {most:.2f}  {verdict}")
+        against = peer or "one thread"
+        print(f"{subject:<26}{workload:<12}{ratio:5.2f} x {against:<11}at most {most:.2f}  {verdict}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Benchmark Tenure beside other allocators.")
     parser.add_argument("program", type=Path, help="the built tenure_bench")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--driver", type=Path, help="a folder with a libcuda.so.1 to time pools on")
     arguments = parser.parse_args()
     preloads = {peer: find_peer(library) for peer, library in PEERS.items()}
     best: Times = {}
     for number in range(1, arguments.rounds + 1):
         print(f"round {number} of {arguments.rounds}", file=sys.stderr)
         for peer, preload in preloads.items():
-            keep_fastest(best, {peer: measure(arguments.program, ":malloc", preload)["malloc"]})
-        keep_fastest(best, measure(arguments.program, "-:malloc", ""))
+            times = measure(arguments.program, ":malloc", {"LD_PRELOAD": preload})
+            keep_fastest(best, {peer: times["malloc"]})
+        keep_fastest(best, measure(arguments.program, "-:malloc", {}))
+    if arguments.driver:
+        cuda = {"LD_LIBRARY_PATH": str(arguments.driver), "TENURE_BENCH_CUDA": "1"}
+        keep_fastest(best, measure(arguments.program, "cuda", cuda))
     print_report(best)
 
 
