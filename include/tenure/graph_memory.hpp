@@ -6,7 +6,9 @@
 //   { GraphCapture capture(memory, stream);  /* begin capture, allocate, launch, free, end it */ }
 //
 // Graphs that never run at the same time can be captured into one `GraphMemory`. It then holds as
-// much as the largest of them needs, plus the blocks that are still live. Thread-safe.
+// much as the largest of them needs, plus the blocks that are still live. A block that a later
+// capture leaves live may lie where an earlier graph has its scratch space, so read a graph's
+// results before launching one that was captured before it. Thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -23,8 +25,8 @@ class TENURE_API GraphMemory {
   GraphMemory(const GraphMemory&) = delete;
   GraphMemory& operator=(const GraphMemory&) = delete;
 
-  // Says that its graphs will not be launched again. The pool waits for the whole device before it
-  // uses that memory. Blocks that are still live stay so.
+  // Says that its graphs will not be launched again, and waits for the whole device, as `cudaFree`
+  // does. While the pool has a capture open, that wait is put off. Blocks that are live stay so.
   ~GraphMemory();
 
   // The same, where `stream` comes after the last launch of each graph, so only that is waited for.
@@ -53,8 +55,8 @@ class TENURE_API GraphCapture {
   // Ends it, or abandons it if an exception is passing.
   ~GraphCapture();
 
-  // The stream may be capturing already. While only one capture is open, a capturing stream that is
-  // not registered joins it without this.
+  // The stream may be capturing already. While only one capture is open, any capturing stream joins
+  // it without this.
   void add_stream(Stream stream);
 
   void end() noexcept;

@@ -21,12 +21,12 @@ class TENURE_API GrowingBuffer {
   GrowingBuffer(const GrowingBuffer&) = delete;
   GrowingBuffer& operator=(const GrowingBuffer&) = delete;
 
-  // Waits for the device, unless it was shrunk to 0 first.
+  // Waits for the device as `~GraphMemory` does, unless it was shrunk to 0 first.
   ~GrowingBuffer();
 
   // The bytes below both sizes stay. Work on `stream` may use the new ones from now on, and must be
   // the last to use those that go. False, with nothing changed, if there is no room. Throws
-  // `out_of_bounds` above `max_size`.
+  // `out_of_bounds` above `max_size`, and `operation_failed` for shrinking during a capture.
   [[nodiscard]] bool try_resize(std::size_t size, Stream stream = {});
 
   // As `try_resize`, but throws `OutOfMemory` if there is no room.

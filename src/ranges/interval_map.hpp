@@ -45,15 +45,20 @@ class IntervalMap {
     return true;
   }
 
-  // The lowest `size` offsets of `range` of which none has a value that is `blocked`.
+  // The lowest `size` offsets of `range` of which none has a value that is `blocked`. It gives up
+  // when it has used its `steps`, one for each blocked stretch.
   template <typename Predicate>
-  std::optional<Range> first_gap(Range range, std::uint64_t size, Predicate blocked) const {
+  std::optional<Range> first_gap(Range range, std::uint64_t size, Predicate blocked,
+                                 std::size_t& steps) const {
     Range gap{range.offset, size};
     visit(range, [&](Range part, const Value& value) {
       if (part.offset >= gap.end() || gap.end() > range.end()) {
         return false;
       }
-      gap.offset = blocked(value) ? part.end() : gap.offset;
+      if (blocked(value)) {
+        gap.offset = steps != 0 ? part.end() : range.end();
+        steps -= steps != 0 ? 1 : 0;
+      }
       return true;
     });
     return gap.end() <= range.end() ? std::optional(gap) : std::nullopt;
@@ -96,24 +101,37 @@ class IntervalMap {
   Entries entries_;
 };
 
-// Finds `size` free offsets of which none has a value that is `blocked`: in the smallest of the
-// first few holes that have as many, or else in the tail, up to `tail_bound`.
+struct GapSearch {
+  std::uint64_t size = 0;
+  std::uint64_t tail_bound = 0;
+  std::size_t steps = ~std::size_t{0};
+  std::optional<std::uint64_t> at{};  // if the gap must start there
+};
+
+// Finds free offsets of which none has a value that is `blocked`: in the smallest of the first few
+// holes that have as many, or else in the tail, up to its bound.
 template <typename Value, typename Predicate>
 std::optional<Piece> find_gap(const RangeAllocator& ranges, const IntervalMap<Value>& values,
-                              std::uint64_t size, std::uint64_t tail_bound, Predicate blocked) {
+                              GapSearch wanted, Predicate blocked) {
   std::optional<Piece> found;
   const auto search = [&](RangeId id, Range free) {
-    if (const std::optional<Range> gap = values.first_gap(free, size, blocked)) {
+    if (wanted.at) {
+      const bool inside = *wanted.at >= free.offset && *wanted.at + wanted.size <= free.end();
+      free = {*wanted.at, inside ? wanted.size : 0};
+    }
+    if (const std::optional<Range> gap =
+            values.first_gap(free, wanted.size, blocked, wanted.steps)) {
       found = {id, *gap};
     }
     return found.has_value();
   };
   int holes_left = 128;
   ranges.visit_holes_upwards(
-      size, [&](RangeId id, Range hole) { return !search(id, hole) && --holes_left > 0; });
+      wanted.size, [&](RangeId id, Range hole) { return !search(id, hole) && --holes_left > 0; });
   const Range tail = ranges.range(RangeAllocator::tail);
-  if (!found && tail_bound > tail.offset) {
-    search(RangeAllocator::tail, {tail.offset, std::min(tail.size, tail_bound - tail.offset)});
+  if (!found && wanted.tail_bound > tail.offset) {
+    search(RangeAllocator::tail,
+           {tail.offset, std::min(tail.size, wanted.tail_bound - tail.offset)});
   }
   return found;
 }

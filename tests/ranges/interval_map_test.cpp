@@ -39,7 +39,9 @@ TEST(IntervalMap, MatchesAValueForEachOffset) {
     const int* const end = model.data() + within.end();
     const int* const first = std::search_n(end - within.size, end, size, 1, std::not_equal_to());
     const auto expected = static_cast<std::uint64_t>(first - model.data());
-    ASSERT_EQ(map.first_gap(within, size, [](int found) { return found == 1; }),
+    std::size_t steps = length;
+    ASSERT_EQ(map.first_gap(
+                  within, size, [](int found) { return found == 1; }, steps),
               first != end ? std::optional(Range{expected, size}) : std::nullopt);
   }
 }

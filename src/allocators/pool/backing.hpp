@@ -5,7 +5,6 @@
 // `require`d, so that the caller can wait for one and try again.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -33,11 +32,6 @@ struct Request {
   // Unless this is 0, it is neither stitched nor made room for, and the pool may grow to this size.
   std::size_t plain_within = 0;
 };
-
-// The most that the pool reserves for the sake of speed.
-constexpr std::size_t with_most_waste(std::size_t peak) noexcept {
-  return peak + std::max(peak / 100 * 23, 32 * MiB);
-}
 
 // What a backing works on. All of it outlives the backing.
 struct Parts {

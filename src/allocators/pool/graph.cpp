@@ -41,7 +41,7 @@ void Graph::end_capture(bool keep) noexcept {
   capturing_ = false;
   lost_track_ = false;
   members_.clear();
-  freed_.clear();
+  freed_.erase_if([](const Freed& freed) { return freed.marks == Marks(); });
 }
 
 void Graph::release() noexcept {
@@ -75,8 +75,12 @@ Mark Graph::mark_outside(Stream stream) noexcept {
 }
 
 std::optional<Piece> Graph::find_spot(std::size_t rounded, Stream stream) const {
-  return find_gap(ranges_, freed_, rounded, in_annex() ? all_offsets : 0,
-                  [&](const std::optional<Stream>& user) { return user != stream; });
+  const auto blocked = [&](const Freed& freed) {
+    return freed.capture == captures_ ? freed.member != stream
+                                      : !space().timelines.require(freed.marks);
+  };
+  return find_gap(ranges_, freed_, {.size = rounded, .tail_bound = in_annex() ? all_offsets : 0},
+                  blocked);
 }
 
 std::optional<Lot> Graph::try_allocate(std::size_t rounded, Stream stream) {
@@ -133,10 +137,18 @@ bool Graph::try_lease(std::size_t rounded) {
   return lot.has_value();
 }
 
-void Graph::free(const Lot& lot, std::optional<Stream> last_user) noexcept {
+void Graph::free(const Lot& lot, std::optional<Stream> sole_user, const Marks& last_uses) noexcept {
   const RangeId id = index_of(lot.id);
-  if (capturing_ && !succeeds([&] { freed_.assign(ranges_.range(id), last_user); })) {
+  const bool inside = capturing_ && sole_user && has_stream(*sole_user);
+  space().timelines.join(marks, last_uses);
+  const bool noted = succeeds([&] {
+    freed_.assign(ranges_.range(id), {capturing_ ? captures_ : 0, inside ? sole_user : std::nullopt,
+                                      inside ? Marks() : last_uses});
+  });
+  if (!noted && capturing_) {
     lost_track_ = true;
+  } else if (!noted) {
+    wait_out(space().place());
   }
   has_surplus = has_surplus || closed || (annex ? annex->page_count() > needed_pages_ : true);
   ranges_.free(id);

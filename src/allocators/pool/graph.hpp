@@ -5,7 +5,7 @@
 // a block of the pool's. A graph may be launched on any stream, so it takes only finished memory.
 //
 // During a capture, bytes freed on one of its streams go to that stream alone: its branches are not
-// ordered.
+// ordered. Bytes freed in any other way wait for a later capture, and for their marks.
 #pragma once
 
 #include <cstddef>
@@ -36,9 +36,9 @@ class Graph final : public Tenant {
   // No graph needs anything any more.
   void release() noexcept;
 
-  // Neither counts live bytes. `last_user` is the one stream whose work may still use the bytes.
+  // Neither counts live bytes. `sole_user` is the one stream that has used the bytes, if it is so.
   std::optional<Lot> try_allocate(std::size_t rounded, Stream stream);
-  void free(const Lot& lot, std::optional<Stream> last_user) noexcept;
+  void free(const Lot& lot, std::optional<Stream> sole_user, const Marks& last_uses) noexcept;
 
   bool empty() const noexcept override { return lots_ == 0 && held_bytes() == 0; }
   std::size_t held_bytes() const noexcept override;
@@ -50,6 +50,14 @@ class Graph final : public Tenant {
   struct Member {
     Stream stream;
     std::optional<Mark> joined_at;  // nothing if it was capturing by then
+  };
+
+  struct Freed {
+    std::uint64_t capture = 0;  // during which, or else 0
+    std::optional<Stream> member;
+    Marks marks;
+
+    friend bool operator==(const Freed&, const Freed&) = default;
   };
 
   struct Lease {
@@ -74,7 +82,7 @@ class Graph final : public Tenant {
   bool capturing_ = false;
   bool lost_track_ = false;  // of a free in this capture
   std::vector<Member> members_;
-  IntervalMap<std::optional<Stream>> freed_;
+  IntervalMap<Freed> freed_;
 };
 
 }  // namespace tenure::pool

@@ -13,17 +13,22 @@ class Grower final : public Tenant {
  public:
   using Tenant::Tenant;
 
-  bool try_resize(std::size_t size, Stream stream) {
+  bool try_resize(std::size_t size, Stream stream, bool captured) {
     if (paused()) {
       throw Error(ErrorCode::invalid_configuration,
                   "a buffer cannot be resized while its tag, " + quote(tag) + ", is paused");
     }
     Timelines& timelines = space().timelines;
+    if (size < live() && captured) {
+      throw Error(
+          ErrorCode::operation_failed,
+          "a buffer cannot shrink on a stream that is capturing: the graph needs its pages");
+    }
     if (size < live()) {
       timelines.join(marks, timelines.mark(stream));
     } else if (size > live()) {
       // Earlier work may still use the bytes that come back.
-      const Taker taker = timelines.taker(stream);
+      const Taker taker = captured ? Taker{} : timelines.taker(stream);
       const std::size_t pages = divide_up(size, page_size());
       if (!marks.all([&](Mark mark) { return timelines.try_order(mark, taker); }) ||
           !annex->try_fill({needed_pages(), pages - needed_pages()}, taker)) {

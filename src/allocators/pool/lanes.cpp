@@ -125,7 +125,7 @@ bool Lanes::try_lease(Lane& lane, std::size_t size, const Taker& taker) {
   Request request =
       space_.request(align_up(std::max(4 * largest, lane.leased / 16), smallest_lease), piece_tag);
   request.peak = space_.peak_live;
-  request.plain_within = growth_bound();
+  request.plain_within = with_waste(15);
   std::optional<Lot> lot = space_.try_place(request, taker);
   if (!lot && return_empty_leases()) {
     lot = space_.try_place(request, taker);

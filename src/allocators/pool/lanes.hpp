@@ -2,7 +2,7 @@
 //
 // A lane leases large ranges from the pool and serves its owner from them. That strands free memory
 // and rules out stitching, so lanes open only while threads keep running into one another, and may
-// grow the pool only to `with_most_waste`. Before it grows further or fails, and before anything
+// grow the pool only to `growth_bound`. Before it grows further or fails, and before anything
 // else that needs all memory in one place, they are *dissolved*: their blocks become the pool's
 // own.
 //
@@ -72,8 +72,9 @@ class Lanes {
   // Empty if the request is not for a lane, or no lease can be had.
   Block try_serve(std::size_t size, const Taker& taker, Key key);
 
-  // For requests to the pool itself while lanes are open.
-  std::size_t growth_bound() const noexcept { return with_most_waste(space_.peak_live); }
+  // For requests to the pool itself while lanes are open. Leases stop at half that waste, so that
+  // the pool can serve what the lanes cannot while the blocks move over.
+  std::size_t growth_bound() const noexcept { return with_waste(30); }
 
   // False if they have stopped being worth their memory.
   bool in_demand() noexcept;
@@ -179,6 +180,10 @@ class Lanes {
     for (const std::unique_ptr<Lane>& lane : made_) {
       visit(*lane);
     }
+  }
+
+  std::size_t with_waste(std::size_t percent) const noexcept {
+    return space_.peak_live + std::max(space_.peak_live / 100 * percent, percent * MiB);
   }
 
   static RangeId id_in(const Lane& lane, Block block) noexcept;

@@ -10,8 +10,9 @@ void Ledger::add(const LiveBlock& block, Key key, std::string_view tag) {
   const Lot& lot = block.lot;
   const bool plain = kind_of(lot.id) == IdKind::plain;
   if (!tag.empty() || lot.graph != nullptr || (key == Key::pointer && !plain)) {
-    Undo undo(
-        [&] { lot.graph != nullptr ? lot.graph->free(lot, std::nullopt) : space_.give_back(lot); });
+    Undo undo([&] {
+      lot.graph != nullptr ? lot.graph->free(lot, std::nullopt, {}) : space_.give_back(lot);
+    });
     note_of(block).tag = lot.graph == nullptr ? tag : "";
     undo.dismiss();
   } else if (key == Key::pointer) {
@@ -80,37 +81,50 @@ void Ledger::add_need(Note& note, Graph& graph, Stream stream) {
     return;
   }
   space_.timelines.join(note.marks, graph.mark_outside(stream));
-  if (std::none_of(note.needs.begin(), note.needs.end(),
-                   [&](const Note::Need& need) { return need.graph == &graph; })) {
+  add_need(note, graph);
+}
+
+void Ledger::add_need(Note& note, Graph& graph) {
+  const auto same = [&](const Note::Need& need) { return need.graph == &graph; };
+  if (note.block.lot.graph != &graph && std::none_of(note.needs.begin(), note.needs.end(), same)) {
     note.needs.push_back({&graph, graph.capture_number()});
   }
+}
+
+Note::User Ledger::user_of(Stream stream) const noexcept {
+  const bool own = space_.timelines.is_per_thread(stream);
+  return {stream, own ? std::this_thread::get_id() : std::thread::id()};
 }
 
 void Ledger::mark_used(const LiveBlock& block, Stream stream) {
   if (Graph* graph = tenants_.capture_of(stream)) {
     Note& note = note_of(block);
     add_need(note, *graph, stream);
-    note.shared_in_capture = true;
+    note.shared = true;
   } else if (space_.timelines.queued()) {
-    std::vector<Stream>& users = note_of(block).users;
-    if (std::find(users.begin(), users.end(), stream) == users.end()) {
-      users.push_back(stream);
+    std::vector<Note::User>& users = note_of(block).users;
+    if (std::find(users.begin(), users.end(), user_of(stream)) == users.end()) {
+      users.push_back(user_of(stream));
     }
   }
 }
 
 void Ledger::add_user(Note& note, Stream stream) noexcept {
-  Graph* graph = nullptr;
-  const bool known = succeeds([&] {
-    graph = tenants_.capture_of(stream);
-    if (graph != nullptr) {
-      add_need(note, *graph, stream);
+  Timelines& timelines = space_.timelines;
+  const auto as_it_is = [&] {
+    Graph* graph = tenants_.capture_of(stream);
+    graph != nullptr ? add_need(note, *graph, stream)
+                     : timelines.join(note.marks, timelines.mark(stream));
+  };
+  const auto at_worst = [&] {
+    timelines.join(note.marks, timelines.mark_device());
+    note.shared = true;
+    for (Graph* graph : tenants_.captures()) {
+      add_need(note, *graph);
     }
-  });
-  if (!known) {
+  };
+  if (!succeeds(as_it_is) && !succeeds(at_worst)) {
     note.stranded = true;
-  } else if (graph == nullptr) {
-    space_.timelines.join(note.marks, space_.timelines.mark(stream));
   }
 }
 
@@ -133,9 +147,13 @@ void Ledger::free(const LiveBlock& block, Stream stream) noexcept {
   }
   note->freed = true;
   add_user(*note, stream);
-  const bool alone = !note->shared_in_capture && note->users.empty();
-  for (const Stream user : std::exchange(note->users, {})) {
-    add_user(*note, user);
+  const bool alone = !note->shared && note->users.empty();
+  for (const Note::User& user : std::exchange(note->users, {})) {
+    if (user == user_of(user.stream)) {
+      add_user(*note, user.stream);
+    } else {
+      space_.timelines.join(note->marks, space_.timelines.mark_device());  // no other can name it
+    }
   }
   if (note->needs.empty() && !note->stranded) {
     release(*note, alone ? std::optional(stream) : std::nullopt);
@@ -143,12 +161,11 @@ void Ledger::free(const LiveBlock& block, Stream stream) noexcept {
   }
 }
 
-void Ledger::release(Note& note, std::optional<Stream> last_user) noexcept {
+void Ledger::release(Note& note, std::optional<Stream> sole_user) noexcept {
   const Lot& lot = note.block.lot;
   count(note.block, true, note.paused, false);
   if (lot.graph != nullptr) {
-    space_.timelines.join(lot.graph->marks, note.marks);
-    lot.graph->free(lot, last_user);
+    lot.graph->free(lot, sole_user, note.marks);
     tenants_.note_surplus();
     return;
   }
@@ -161,9 +178,9 @@ void Ledger::release(Note& note, std::optional<Stream> last_user) noexcept {
 
 void Ledger::forget_stream(Stream stream) noexcept {
   visit([&](Note& note) {
-    if (std::erase(note.users, stream) != 0) {
+    if (std::erase(note.users, user_of(stream)) != 0) {
       add_user(note, stream);
-      note.shared_in_capture = true;
+      note.shared = true;
     }
   });
 }

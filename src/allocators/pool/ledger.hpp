@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <optional>
 #include <string_view>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -28,13 +29,20 @@ struct Note {
     std::uint64_t capture = 0;  // the first that used the block
   };
 
+  struct User {
+    Stream stream;
+    std::thread::id thread;  // if the stream is that thread's own
+
+    friend bool operator==(const User&, const User&) = default;
+  };
+
   LiveBlock block;
   std::string_view tag{};
-  std::vector<Stream> users{};  // to be marked at the free
+  std::vector<User> users{};  // to be marked at the free
   Marks marks{};
   std::vector<Need> needs{};
-  bool shared_in_capture = false;
-  bool stranded = false;  // a graph may need it, and there is no telling which
+  bool shared = false;    // with some stream that is not among `users`
+  bool stranded = false;  // a graph may need it, and the heap could not remember which
   bool freed = false;
   bool paused = false;
   std::optional<SavedBytes> saved{};
@@ -71,9 +79,11 @@ class Ledger {
  private:
   Note& note_of(const LiveBlock& block);
   void add_need(Note& note, Graph& graph, Stream stream);
+  void add_need(Note& note, Graph& graph);
+  Note::User user_of(Stream stream) const noexcept;
   void add_user(Note& note, Stream stream) noexcept;
   void count(const LiveBlock& block, bool freed, bool paused, bool adding) noexcept;
-  void release(Note& note, std::optional<Stream> last_user) noexcept;
+  void release(Note& note, std::optional<Stream> sole_user) noexcept;
 
   Space& space_;
   Tenants& tenants_;

@@ -23,6 +23,11 @@ constexpr RangeId tail = RangeAllocator::tail;
 // Up to this size a view would save less than it costs, so there is none except at the limit.
 constexpr std::size_t unstitched_size = MiB;
 
+// Past this, the pool stitches whatever the budget says.
+constexpr std::size_t with_most_waste(std::size_t peak) noexcept {
+  return peak + std::max(peak / 100 * 23, 32 * MiB);
+}
+
 class PagedBacking final : public Backing {
  public:
   explicit PagedBacking(const Parts& parts)
@@ -172,11 +177,20 @@ class PagedBacking final : public Backing {
     return make_block(spot.offset, ranges_.take(hole, spot, request.tag), request.tag);
   }
 
-  // The last resort. A page that a neighbour holds already may spare the one that is lacking.
+  // The last resort. A page that a neighbour holds already may spare the one that is lacking, and
+  // one that a paused neighbour gave up may cost one more.
   Block try_any_end(const Request& request) {
-    std::vector<Piece> ends{{tail, {ranges_.range(tail).offset, request.size}}};
-    ranges_.visit_holes(request.size, [&](RangeId id, Range hole) {
+    std::vector<Piece> ends;
+    const auto add_starts = [&](RangeId id, Range hole) {
       ends.push_back({id, {hole.offset, request.size}});
+      if (const Range whole{align_up(hole.offset, table().page_size()), request.size};
+          whole.end() <= hole.end()) {
+        ends.push_back({id, whole});
+      }
+    };
+    add_starts(tail, ranges_.range(tail));
+    ranges_.visit_holes(request.size, [&](RangeId id, Range hole) {
+      add_starts(id, hole);
       ends.push_back({id, {hole.end() - request.size, request.size}});
       return true;
     });

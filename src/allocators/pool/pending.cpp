@@ -38,11 +38,18 @@ std::optional<Piece> Pending::find_ready(const RangeAllocator& ranges, std::opti
         return timelines_.known_before(mark, taker) || (poll && timelines_.finished(mark));
       });
     };
-    if (usual && marks_.first_gap(usual->range, size, blocked)) {
+    std::size_t no_steps = 0;
+    if (usual && marks_.first_gap(usual->range, size, blocked, no_steps)) {
       return usual;
     }
-    if (const auto piece =
-            find_gap(ranges, marks_, size, poll ? tail.spare : tail.backed, blocked)) {
+    GapSearch search{
+        .size = size, .tail_bound = poll ? tail.spare : tail.backed, .steps = max_steps};
+    std::optional<Piece> piece = find_gap(ranges, marks_, search, blocked);
+    if (!piece && !poll && taker.line != Taker::host) {
+      search.at = timelines_.last_free(taker.line);  // which may lie beyond those steps
+      piece = find_gap(ranges, marks_, search, blocked);
+    }
+    if (piece) {
       return piece;
     }
   }

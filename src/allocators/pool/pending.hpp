@@ -46,6 +46,8 @@ class Pending {
   void count(const RangeAllocator& ranges, std::map<LineId, std::size_t>& bytes) const;
 
  private:
+  static constexpr std::size_t max_steps = 256;  // past busy stretches, in one search
+
   template <typename Visitor>
   void visit_free(const RangeAllocator& ranges, Visitor visit) const;
 

@@ -98,13 +98,18 @@ Block Pool::State::try_once(std::size_t size, Stream stream, Key key, std::strin
   Heap& heap = space_.heap;
   Request request = space_.request(size, heap.next_tag(size));
   heap.index.prepare(key == Key::pointer ? 1 : 0);
+  Graph* const graph = tenants_.capture_of(stream);
   if (tenants_.any_surplus() &&
-      space_.find_quickly(request.size, space_.backing().bounds()) == Space::none) {
+      (graph != nullptr ||
+       space_.find_quickly(request.size, space_.backing().bounds()) == Space::none)) {
     tenants_.tidy();
+    if (space_.waits_before_growing()) {
+      return {};
+    }
     request = space_.request(size, request.tag);
   }
   std::optional<Lot> lot;
-  if (Graph* graph = tenants_.capture_of(stream)) {
+  if (graph != nullptr) {
     lot = graph->try_allocate(request.size, stream);
   } else if (try_meet_limit()) {
     lanes_.open_if_forced();

@@ -152,7 +152,7 @@ class Pool::State final : public PointerAllocator {
       if (attempt()) {
         return true;
       }
-      if (!lanes_.dissolve() && !try_wait(guard, unlimited) &&
+      if (!lanes_.dissolve() && !tenants_.tidy() && !try_wait(guard, unlimited) &&
           !try_relieve(guard, size, fruitless)) {
         return false;
       }
@@ -190,6 +190,7 @@ class Pool::State final : public PointerAllocator {
   pool::Ledger ledger_{space_, tenants_};
 
   bool over_limit_ = false;
+  int device_waits_ = 0;  // under way
   std::shared_ptr<const PressureCallback> on_pressure_;
   std::vector<std::thread::id> relieving_;  // the threads that are in it
   std::uint64_t failed_allocations_ = 0;

@@ -81,11 +81,16 @@ std::optional<Lot> Space::place_without_waiting(const Request& request, const Ta
   return spot ? lot_of(backing_->try_place_at(request, *spot), request.size) : std::nullopt;
 }
 
+bool Space::waits_before_growing() noexcept {
+  const std::optional<HostWait> obstacle = rules.wait ? timelines.obstacle() : std::nullopt;
+  return obstacle && !obstacle->fence.recorded();
+}
+
 // Bytes that cannot be waited for are rare and costly to find, so it first tries as if none were.
 template <typename Attempt>
 auto Space::with_mask_if_needed(const Taker& taker, Attempt attempt) {
   bool ordered = true;
-  if (auto result = attempt(ordered); ordered) {
+  if (auto result = attempt(ordered); ordered || waits_before_growing()) {
     return result;
   }
   const Mask mask(heap.ranges, pending, taker);
@@ -182,6 +187,7 @@ void Space::release(const Lot& lot, const Marks& marks) noexcept {
     return;
   }
   if (timelines.queued()) {
+    timelines.set_last_free(marks, lot.range.offset);
     visit_ranges(lot, [&](Range range) { pending.note(range, marks); });
     if (kind_of(lot.id) == IdKind::stitched) {
       pending.note(lot.range, marks);  // the view must not be unmapped before then

@@ -67,6 +67,10 @@ class Space {
     }
   }
 
+  // Whether the obstacle is one that no poll will ever see pass, so that growing instead would be
+  // for good.
+  bool waits_before_growing() noexcept;
+
   // Gives back what it can without waiting, and returns how much.
   std::size_t trim(std::size_t keep);
 

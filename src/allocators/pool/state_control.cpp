@@ -11,9 +11,16 @@ namespace tenure {
 using namespace pool;
 
 void Pool::State::wait(Guard& guard, const HostWait& what) {
-  guard.unlock();
-  what.run(space_.place());
-  guard.lock();
+  const int for_device = what.fence.recorded() ? 0 : 1;
+  {
+    device_waits_ += for_device;
+    guard.unlock();
+    const Undo on_return([&] {
+      guard.lock();
+      device_waits_ -= for_device;
+    });
+    what.run(space_.place());
+  }
   space_.timelines.note_waited(what);
 }
 
@@ -26,11 +33,12 @@ bool Pool::State::try_wait(Guard& guard, std::uint64_t latest_time) {
   return obstacle.has_value();
 }
 
-// A callback that goes on asking for another try, and frees nothing, is given up on.
+// A callback that goes on asking for another try, and frees nothing, is given up on. For a
+// request above the limit it has one chance, to raise that.
 bool Pool::State::try_relieve(Guard& guard, std::size_t size, int& fruitless) {
   constexpr int most_fruitless = 8;
   const std::thread::id self = std::this_thread::get_id();
-  if (!on_pressure_ || fruitless == most_fruitless ||
+  if (!on_pressure_ || fruitless == most_fruitless || size > source_->meter().capacity() ||
       std::find(relieving_.begin(), relieving_.end(), self) != relieving_.end()) {
     return false;
   }
@@ -48,7 +56,7 @@ bool Pool::State::try_relieve(Guard& guard, std::size_t size, int& fruitless) {
     again = (*callback)(size);
   }
   fruitless += in_use() < before ? 0 : 1;
-  return again;
+  return again && size <= space_.rules.limit;
 }
 
 void Pool::State::on_pressure(PressureCallback callback) {
@@ -62,6 +70,11 @@ std::size_t Pool::State::trim(std::size_t keep) {
     return 0;  // the memory is the parent's
   }
   Guard guard(*this);
+  Timelines& timelines = space_.timelines;
+  if (timelines.owes_device_wait() && timelines.can_wait_for_device() && !space_.rules.freeze &&
+      space_.backing().reserved() > keep) {
+    wait(guard, timelines.whole_device());  // in any mode, or that memory would never come back
+  }
   const std::size_t given_back = trim(guard, keep);
   if (keep == 0 && !space_.rules.freeze && !tenants_.any_capture()) {
     source_->flush();
@@ -101,7 +114,10 @@ bool Pool::State::try_meet_limit() {
   if (over_limit_ && !space_.rules.freeze) {
     lanes_.dissolve();
     tenants_.tidy();
-    space_.trim(space_.rules.limit);
+    // Giving a whole storage back waits for the device.
+    if (space_.rules.wait || source_->traits().page_size != 0 || !space_.timelines.queued()) {
+      space_.trim(space_.rules.limit);
+    }
     over_limit_ = space_.backing().reserved() > space_.rules.limit;
     return !over_limit_;
   }

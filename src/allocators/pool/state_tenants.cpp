@@ -1,4 +1,7 @@
 // The pool's side of `GraphMemory`, `GraphCapture` and `GrowingBuffer`.
+#include <chrono>
+#include <thread>
+
 #include "allocators/pool/pool_state.hpp"
 #include "base/undo.hpp"
 
@@ -46,11 +49,8 @@ void Pool::State::close_graph(std::uint64_t id) noexcept {
 
 // Whatever is left undone here is done when the memory is needed.
 void Pool::State::wait_for_device_if_possible(Guard& guard) noexcept {
-  if (space_.timelines.queued() && space_.timelines.can_wait_for_device()) {
+  if (space_.timelines.queued() && !tenants_.any_capture()) {
     succeeds([&] { wait(guard, space_.timelines.whole_device()); });
-  }
-  if (!guard.owns_lock()) {
-    guard.lock();
   }
 }
 
@@ -73,7 +73,12 @@ std::size_t Pool::State::graph_bytes(std::uint64_t id) {
 
 void Pool::State::begin_capture(std::uint64_t id) {
   refuse_child();
-  const Guard guard(*this);
+  Guard guard(*this);
+  while (device_waits_ != 0) {  // which the capture would not survive
+    guard.unlock();
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+    guard.lock();
+  }
   lanes_.dissolve();
   tenants_.begin_capture(tenants_.graph(id));
 }
@@ -135,7 +140,7 @@ bool Pool::State::try_resize(std::uint64_t id, std::size_t size, Stream stream) 
         return false;
       }
     }
-    return grower.try_resize(size, stream);
+    return grower.try_resize(size, stream, tenants_.capture_of(stream) != nullptr);
   });
   failed_allocations_ += resized ? 0 : 1;
   note_live();

@@ -80,10 +80,11 @@ Graph* Tenants::capture_of(Stream stream) {
                   " is capturing, and the pool cannot tell for which of its open captures");
 }
 
-void Tenants::tidy(const Tenant* except) {
+bool Tenants::tidy(const Tenant* except) {
   if (!any_surplus_ || space_.rules.freeze) {
-    return;
+    return false;
   }
+  const std::size_t before = space_.set_aside;
   bool left = false;
   for (auto entry = all_.begin(); entry != all_.end();) {
     const bool gone = entry->second.get() != except && tidy_one(*entry->second);
@@ -91,6 +92,7 @@ void Tenants::tidy(const Tenant* except) {
     entry = gone ? all_.erase(entry) : std::next(entry);
   }
   any_surplus_ = left;
+  return space_.set_aside < before;
 }
 
 bool Tenants::tidy_one(Tenant& tenant) {

@@ -27,6 +27,7 @@ class Tenants {
   void end_capture(Graph& graph, bool keep) noexcept;
   void add_stream(Graph& graph, Stream stream);
   Graph* find_capture(std::uint64_t id) const noexcept;
+  const std::vector<Graph*>& captures() const noexcept { return capturing_; }
   bool any_capture() const noexcept { return !capturing_.empty(); }
 
   // The graph that the stream is being captured into, if any.
@@ -37,7 +38,8 @@ class Tenants {
   bool any_surplus() const noexcept { return any_surplus_; }
 
   // Takes back the surplus that nothing uses any more, and `require`s the marks of the rest.
-  void tidy(const Tenant* except = nullptr);
+  // True if there was any to take.
+  bool tidy(const Tenant* except = nullptr);
 
   template <typename Visitor>
   void visit(Visitor visit) const {

@@ -157,6 +157,13 @@ void Timelines::join(Marks& marks, const Marks& others) noexcept {
   });
 }
 
+void Timelines::set_last_free(const Marks& marks, Address address) noexcept {
+  marks.all([&](Mark mark) {
+    lines_[mark.line].last_free = address;
+    return true;
+  });
+}
+
 void Timelines::poll(Line& line) {
   while (!line.points.empty() && line.points.front().fence.passed()) {
     finish(line, line.points.front().time);
@@ -291,6 +298,7 @@ void Timelines::note_waited(const HostWait& wait) noexcept {
     finish(lines_[wait.mark.line], wait.mark.time);
     return;
   }
+  suspects_.clear();
   for (Line& line : lines_) {
     finish(line, wait.mark.time);
   }

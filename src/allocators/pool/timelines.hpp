@@ -61,6 +61,10 @@ class Timelines {
   void join(Marks& marks, Mark mark) noexcept;
   void join(Marks& marks, const Marks& others) noexcept;
 
+  // A hint of where a stream's own memory is.
+  void set_last_free(const Marks& marks, Address address) noexcept;
+  Address last_free(LineId line) const noexcept { return lines_[line].last_free; }
+
   // These call no driver.
   bool known_finished(Mark mark) const noexcept { return mark.time <= lines_[mark.line].finished; }
   bool known_before(Mark mark, const Taker& taker) const noexcept;
@@ -82,6 +86,7 @@ class Timelines {
 
   // The oldest mark that was required in this round, and that the host could wait for.
   std::optional<HostWait> obstacle(std::uint64_t latest_time = unlimited) noexcept;
+  bool owes_device_wait() const noexcept { return lines_[device_line].busy(); }
   bool can_wait_for_device() const noexcept { return !any_capture() && suspects_.empty(); }
   HostWait whole_device() noexcept;
   void note_waited(const HostWait& wait) noexcept;
@@ -112,6 +117,7 @@ class Timelines {
     std::uint64_t latest = 0;
     std::uint64_t finished = 0;
     std::uint64_t polled_in = 0;
+    Address last_free = 0;
     std::vector<Point> points{};  // the oldest first
     Marks waited{};               // of other lines
 

@@ -97,8 +97,11 @@ TEST(PoolPressure, ACallbackMayGiveUpThrowOrRaiseTheLimit) {
   Pool pool(sim_source(), {.limit = 2 * MiB});
   int calls = 0;
   pool.on_pressure([&](std::size_t) { return ++calls != 0; });
-  EXPECT_FALSE(pool.try_allocate(4 * MiB));
-  EXPECT_EQ(calls, 8);
+  for (const auto& [size, expected] : {std::pair(2 * MiB, 8), {4 * MiB, 1}, {100 * TiB, 0}}) {
+    const Buffer held(pool, 1);
+    EXPECT_FALSE(pool.try_allocate(size));
+    EXPECT_EQ(std::exchange(calls, 0), expected);
+  }
   pool.on_pressure([](std::size_t) -> bool { throw std::runtime_error("no"); });
   EXPECT_THROW((void)pool.try_allocate(4 * MiB), std::runtime_error);
   pool.on_pressure([&](std::size_t size) {

@@ -172,6 +172,41 @@ TEST_P(PoolGraphs, ACaptureTakesOnlyFinishedMemoryAndWaitsForItAtTheLimit) {
   }
 }
 
+TEST_P(PoolGraphs, ALaterCaptureLeavesAResultAloneWhileOtherWorkUsesIt) {
+  GraphMemory memory(pool);
+  GraphCapture first(memory, main);
+  Buffer result(*pool, 4 * MiB, main);
+  first.end();
+  fill(result.region(), 1, side);
+  result.set_stream(side);
+  result = {};
+
+  const GraphCapture second(memory, main);
+  TestGraph graph(main);
+  pass('g', 4 * MiB, output.region(), main);
+  graph.end();
+  graph.launch(main);
+  EXPECT_EQ(first_byte(output.region(), main), 'g');
+}
+
+TEST_P(PoolGraphs, WhatIsDestroyedDuringACaptureComesBackBeforeThePoolGrows) {
+  std::optional<GraphMemory> older(pool);
+  GraphCapture first(*older, main);
+  TestGraph graph(main);
+  use_and_free(*pool, 40 * MiB, main);
+  graph.end();
+  first.end();
+  graph.launch(main);
+  {
+    GraphMemory memory(pool);
+    const GraphCapture second(memory);
+    older.reset();
+    EXPECT_EQ(pool->pool_stats().pending_bytes, 40 * MiB);
+  }
+  use_and_free(*pool, 40 * MiB, side);
+  EXPECT_EQ(pool->stats().peak_reserved_bytes, 40 * MiB);
+}
+
 TEST_P(PoolGraphs, OtherWorkGoesOnDuringACaptureAndLeavesItWhole) {
   std::optional<GraphMemory> older(pool);
   {
@@ -224,6 +259,7 @@ TEST_P(PoolGraphs, AnExceptionInACaptureBringsTheEarlierStateBack) {
 TEST_P(PoolGraphs, RefusesWhatWouldMixCapturesUp) {
   GraphMemory memory(pool);
   GraphMemory other(pool);
+  Buffer early(*pool, 2 * MiB, side);
   GraphCapture capture(memory, main);
   EXPECT_THAT([&] { GraphCapture(memory, side); }, fails_with(ErrorCode::invalid_argument, "open"));
   EXPECT_THAT([&] { memory.release(main); }, fails_with(ErrorCode::invalid_argument, "during"));
@@ -233,8 +269,13 @@ TEST_P(PoolGraphs, RefusesWhatWouldMixCapturesUp) {
     const GraphCapture second(other);
     const TestGraph graph(side);
     EXPECT_THAT([&] { Buffer(*pool, 1, side); }, fails_with(ErrorCode::operation_failed, "which"));
+    early = {};
   }
   capture.end();
+  memory.release(main);
+  EXPECT_EQ(pool->pool_stats().graph_bytes, 2 * MiB);
+  other.release(main);
+  EXPECT_EQ(pool->trim(), 2 * MiB);
   EXPECT_THAT([&] { capture.add_stream(side); }, fails_with(ErrorCode::invalid_argument, "over"));
 }
 

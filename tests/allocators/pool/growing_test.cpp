@@ -76,6 +76,27 @@ TEST_P(Growing, GivesEverythingBackWhenDestroyedWithWorkQueued) {
   EXPECT_EQ(pool->stats().peak_reserved_bytes, 10 * MiB);
 }
 
+TEST(GrowingInACapture, MayGrowIntoWhatAnotherGaveUpButNotShrink) {
+  const TestStream stream;
+  const auto pool = std::make_shared<Pool>(cuda_source(), PoolOptions{.limit = 64 * MiB});
+  const Buffer sliver(*pool, MiB);
+  GrowingBuffer other(pool, GiB);
+  GrowingBuffer buffer(pool, GiB);
+  other.resize(62 * MiB);
+  fill(other.region(), 1);
+  other.resize(0);
+  GraphMemory memory(pool);
+  const GraphCapture capture(memory, stream);
+  TestGraph graph(stream);
+  use_and_free(*pool, MiB / 2, stream);
+  buffer.resize(60 * MiB, stream);
+  fill(buffer.region(), 'g', stream);
+  EXPECT_THAT([&] { buffer.resize(0, stream); }, fails_with(ErrorCode::operation_failed, "shrink"));
+  graph.end();
+  graph.launch(stream);
+  EXPECT_EQ(last_byte(buffer.region(), stream), 'g');
+}
+
 TEST(GrowingSetUp, SaysWhatItNeeds) {
   const auto open = [](const char* spec, std::size_t size) {
     return [=] { GrowingBuffer(as_pool(open_allocator(spec)), size); };

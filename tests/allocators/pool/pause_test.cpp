@@ -67,6 +67,12 @@ TEST_P(PoolPause, TwoTagsCanTakeTurnsWithAllOfTheMemory) {
   EXPECT_EQ(pool->stats().peak_reserved_bytes, 64 * MiB);
 }
 
+TEST_P(PoolPause, ABlockThatEndsInsideAPageLeavesAllOfTheLimit) {
+  const Buffer odd = tagged("kv", 33 * MiB);
+  pool->pause("kv");
+  EXPECT_TRUE(pool->try_allocate(64 * MiB));
+}
+
 TEST_P(PoolPause, ResumingUsesFreePagesBeforeItGrows) {
   const Buffer cache = tagged("kv", 20 * MiB);
   pool->pause("kv");

@@ -273,6 +273,35 @@ TEST(PoolStreamLife, ABlockWaitsForAStreamThatWasRetiredAfterItUsedIt) {
   EXPECT_THAT([&] { pool.mark_used(block, owner); }, fails_with(ErrorCode::not_found));
 }
 
+TEST(PoolStreamLife, ABlockWaitsForAnotherThreadsOwnStream) {
+  constexpr Stream per_thread{2};
+  Pool pool(cuda_source());
+  const TestStream stream;
+  const Block block = pool.allocate(32 * MiB, stream);
+  std::thread([&] {
+    fill(Region{pool.place(), block.address, 32 * MiB}, 1, per_thread);
+    pool.mark_used(block, per_thread);
+  }).join();
+  pool.free(block, stream);
+  EXPECT_EQ(use_and_free(pool, 32 * MiB, stream), block.address);
+}
+
+TEST(PoolStreamLife, AStreamFindsItsOwnBlockBehindAnyNumberOfOthers) {
+  NEEDS_STAND_IN();
+  const TestStream busy;
+  Pool pool(cuda_source());
+  std::vector<Buffer> others;
+  while (others.size() < 600) {
+    fill(others.emplace_back(pool, 128 * KiB, busy).region(), 1, busy);
+  }
+  const Block own = pool.allocate(128 * KiB);
+  others.clear();
+  pool.free(own);
+  const std::uint64_t calls = STAND_IN(calls)();
+  EXPECT_EQ(pool.allocate(128 * KiB).address, own.address);
+  EXPECT_EQ(STAND_IN(calls)(), calls);
+}
+
 TEST(PoolStreamLife, HundredsOfStreamsAndGraphsCostNoMoreThanTheirMemory) {
   NEEDS_STAND_IN();
   const auto pool = std::make_shared<Pool>(cuda_source());
