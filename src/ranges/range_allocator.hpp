@@ -17,8 +17,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <vector>
 
+#include "base/table_vector.hpp"
 #include "ranges/size_bins.hpp"
 
 namespace tenure {
@@ -60,6 +60,12 @@ class RangeAllocator {
   // `size` is never 0, here or below. The tag is the caller's, and `is_taken` compares it.
   std::optional<RangeId> allocate(std::uint64_t size, std::uint32_t tag = 0);
   void free(RangeId id) noexcept;
+
+  // A range that lies between the tail and no hole can be freed in a few instructions.
+  bool is_last(RangeId id) const noexcept {
+    return nodes_[id].above == tail && !is_hole(nodes_[id].below);
+  }
+  void free_last() noexcept { absorb_below(tail); }
 
   // `allocate` in steps, for callers with a say in the placement. A search gives a hole that fits,
   // or else `tail`, which may be too short. Each `take` needs its ids prepared beforehand.
@@ -156,7 +162,7 @@ class RangeAllocator {
   void absorb_below(RangeId id) noexcept;
   void check_neighbours(RangeId id) const;
 
-  std::vector<Node> nodes_;
+  TableVector<Node> nodes_;
   std::uint64_t sorted_from_;
   RangeId node_count_ = 0;
   RangeId spare_ = edge;

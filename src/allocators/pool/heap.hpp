@@ -45,32 +45,42 @@ struct Heap {
     return make_block(address, id, tag);
   }
 
-  // These two return the size that was requested; 0 unless it is a block here that has no note.
-  std::size_t try_free(RangeId id, Block block) noexcept {
-    const bool known =
-        ranges.is_taken(id, tag_of(block)) && ranges.range(id).offset == block.address;
-    return known ? free(id) : 0;
+  // These two give `none` unless it is a block here that has no note. The second forgets the address.
+  static constexpr RangeId none = PointerIndex::none;
+
+  RangeId claim(RangeId id, Block block) const noexcept {
+    const bool known = ranges.is_taken(id, tag_of(block)) && ranges.range(id).offset == block.address;
+    return known ? id : none;
   }
 
-  std::size_t try_free(Address address) noexcept {
+  RangeId claim(Address address) noexcept {
     const std::size_t at = index.find(address, ranges);
     const RangeId id = index.id_at(at);
-    if (id == PointerIndex::none || (ranges.tag(id) & noted_bit) != 0) [[unlikely]] {
-      return 0;
+    if (id == none || (ranges.tag(id) & noted_bit) != 0) [[unlikely]] {
+      return none;
     }
     index.erase_at(at);
-    return free(id);
+    return id;
   }
 
   std::size_t size_of(RangeId id) const noexcept {
     return ranges.range(id).size - padding_of(ranges.tag(id));
   }
 
+  // Returns the size that was requested; 0 for `none`.
   std::size_t free(RangeId id) noexcept {
+    if (id == none) [[unlikely]] {
+      return 0;
+    }
+    const std::size_t size = uncount(id);
+    ranges.free(id);
+    return size;
+  }
+
+  std::size_t uncount(RangeId id) noexcept {
     const std::size_t size = size_of(id);
     live -= size;
     poison.apply(ranges.range(id).offset, ranges.range(id).size);
-    ranges.free(id);
     return size;
   }
 

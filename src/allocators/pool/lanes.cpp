@@ -213,9 +213,7 @@ RangeId Lanes::id_in(const Lane& lane, Block block) noexcept {
   if (!block) {
     return heap.index.id_at(heap.index.find(block.address, heap.ranges));
   }
-  const RangeId id = id_of(block) ^ lane.id_bits;
-  const bool known = heap.ranges.is_taken(id, tag_of(block));
-  return known && heap.ranges.range(id).offset == block.address ? id : PointerIndex::none;
+  return heap.claim(id_of(block) ^ lane.id_bits, block);
 }
 
 std::size_t Lanes::size_of(Block block) const noexcept {

@@ -52,7 +52,7 @@ class Lanes {
     }
     const std::lock_guard guard(lane->heap.lock);
     const bool allowed = !by_stream_ || lane->owner == owner_of(stream);
-    return allowed ? lane->heap.try_free(id_of(block) & (max_ids - 1), block) : 0;
+    return allowed ? lane->heap.free(lane->heap.claim(id_of(block) & (max_ids - 1), block)) : 0;
   }
 
   std::size_t try_free(Address address, Stream stream) noexcept {
@@ -62,7 +62,7 @@ class Lanes {
       return 0;
     }
     const std::lock_guard guard(lane->heap.lock);
-    return lane->owner == owner ? lane->heap.try_free(address) : 0;
+    return lane->owner == owner ? lane->heap.free(lane->heap.claim(address)) : 0;
   }
 
   // The rest need the pool's lock. These two open the lanes when it is time.

@@ -9,8 +9,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <utility>
-#include <vector>
 
+#include "base/table_vector.hpp"
 #include "ranges/range_allocator.hpp"
 #include "tenure/size.hpp"
 
@@ -92,7 +92,7 @@ class PointerIndex {
   }
 
   void grow() {
-    const std::vector<Slot> old = std::exchange(slots_, std::vector<Slot>(2 * slots_.size()));
+    const TableVector<Slot> old = std::exchange(slots_, TableVector<Slot>(2 * slots_.size()));
     mask_ = slots_.size() - 1;
     room_ += capacity_of(slots_.size()) - capacity_of(old.size());
     --shift_;
@@ -103,7 +103,7 @@ class PointerIndex {
     }
   }
 
-  std::vector<Slot> slots_ = std::vector<Slot>(first_size);
+  TableVector<Slot> slots_ = TableVector<Slot>(first_size);
   std::size_t mask_ = first_size - 1;
   std::size_t room_ = capacity_of(first_size);
   int shift_ = 32 - std::countr_zero(first_size);

@@ -40,7 +40,7 @@ Pool::~Pool() = default;
 }
 
 [[gnu::flatten]] bool Pool::free(Block block, Stream stream) noexcept {
-  return state_->free(block, stream) != 0 || block == Block{};
+  return state_->free(block, stream) != 0;
 }
 
 void Pool::mark_used(Block block, Stream stream) {

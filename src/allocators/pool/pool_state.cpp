@@ -48,7 +48,7 @@ void Pool::State::refuse_child() const {
   if (lanes_.open()) [[unlikely]] {
     return free_in_lane(address, stream);
   }
-  return free_here({address}, stream, Key::pointer, [&] { return space_.heap.try_free(address); });
+  return free_here({address}, stream, Key::pointer, [&] { return space_.heap.claim(address); });
 }
 
 Block Pool::State::allocate_with_care(std::size_t size, Stream stream, Key key) {
@@ -100,8 +100,7 @@ Block Pool::State::try_once(std::size_t size, Stream stream, Key key, std::strin
   heap.index.prepare(key == Key::pointer ? 1 : 0);
   Graph* const graph = tenants_.capture_of(stream);
   if (tenants_.any_surplus() &&
-      (graph != nullptr ||
-       space_.find_quickly(request.size, space_.backing().bounds()) == Space::none)) {
+      (graph != nullptr || !space_.fits_quickly(heap.ranges.find(request.size), request.size, space_.backing().bounds()))) {
     tenants_.tidy();
     if (space_.waits_before_growing()) {
       return {};
@@ -147,6 +146,12 @@ void Pool::State::note_live() noexcept {
   return size != 0 ? size : free_slowly({address}, stream, Key::pointer);
 }
 
+[[gnu::flatten]] std::size_t Pool::State::free_among_holes(RangeId id) noexcept {
+  const std::size_t size = space_.heap.free(id);
+  space_.heap.lock.unlock();
+  return size;
+}
+
 std::size_t Pool::State::free_slowly(Block block, Stream stream, Key key) noexcept {
   lock();
   return free_locked(block, stream, key);
@@ -167,7 +172,7 @@ std::size_t Pool::State::free_locked(Block block, Stream stream, Key key) noexce
   }
   if (!found) {
     invalid_frees_ += block != Block{} ? 1 : 0;
-    return 0;
+    return block == Block{} && key == Key::token ? 1 : 0;
   }
   ledger_.free(*found, stream);
   return found->size();

@@ -32,13 +32,13 @@ class Pool::State final : public PointerAllocator {
     return allocate_untagged<key>(size, stream);
   }
 
-  // These return the size that was requested, or 0.
+  // These return the size that was requested, or 0 on failure. An empty block gives 1.
   std::size_t free(Block block, Stream stream) noexcept {
     if (pool::kind_of(pool::id_of(block)) == pool::IdKind::lane) [[unlikely]] {
       return free_in_lane(block, stream);
     }
     return free_here(block, stream, Key::token,
-                     [&] { return space_.heap.try_free(pool::id_of(block), block); });
+                     [&] { return space_.heap.claim(pool::id_of(block), block); });
   }
 
   std::size_t free(void* pointer, Stream stream) noexcept override;
@@ -104,8 +104,17 @@ class Pool::State final : public PointerAllocator {
     if (!heap.lock.try_lock_eagerly()) [[unlikely]] {
       return allocate_after_collision(size, stream, key);
     }
-    const RangeId hole = space_.find_quickly(align_up(size, alignment), quick_bounds_);
-    if (hole == pool::Space::none || !heap.prepared(key)) [[unlikely]] {
+    const RangeId hole = heap.ranges.find(align_up(size, alignment));
+    return hole == RangeAllocator::tail ? allocate_from<key>(RangeAllocator::tail, size, stream)
+                                        : allocate_from_hole<key>(hole, size, stream);
+  }
+
+  // From here on they have the lock, and give it up. Work on holes is called, and not inlined, so
+  // that work at the tail saves no registers: taking the lock waits for every earlier store.
+  template <Key key>
+  Block allocate_from(RangeId hole, std::size_t size, Stream stream) {
+    pool::Heap& heap = space_.heap;
+    if (!space_.fits_quickly(hole, align_up(size, alignment), quick_bounds_) || !heap.prepared(key)) [[unlikely]] {
       return allocate_locked(size, stream, key, {});
     }
     const Block block = heap.allocate(hole, size, key);
@@ -114,18 +123,31 @@ class Pool::State final : public PointerAllocator {
     return block;
   }
 
-  template <typename Attempt>
-  std::size_t free_here(Block block, Stream stream, Key key, Attempt quickly) noexcept {
-    if (!space_.heap.lock.try_lock_eagerly()) [[unlikely]] {
+  template <Key key>
+  [[gnu::noinline, gnu::flatten]] Block allocate_from_hole(RangeId hole, std::size_t size, Stream stream) {
+    return allocate_from<key>(hole, size, stream);
+  }
+
+  template <typename Claim>
+  std::size_t free_here(Block block, Stream stream, Key key, Claim claim) noexcept {
+    pool::Heap& heap = space_.heap;
+    if (!heap.lock.try_lock_eagerly()) [[unlikely]] {
       return free_slowly(block, stream, key);
     }
-    const std::size_t size = quick_frees_ ? quickly() : 0;
-    if (size == 0) [[unlikely]] {
+    const RangeId id = quick_frees_ ? claim() : pool::Heap::none;
+    if (id == pool::Heap::none) [[unlikely]] {
       return free_locked(block, stream, key);
     }
-    space_.heap.lock.unlock();
+    if (!heap.ranges.is_last(id)) {
+      return free_among_holes(id);
+    }
+    const std::size_t size = heap.uncount(id);
+    heap.ranges.free_last();
+    heap.lock.unlock();
     return size;
   }
+
+  [[gnu::noinline]] std::size_t free_among_holes(RangeId id) noexcept;
 
   // Those named `locked` take over the lock.
   [[gnu::noinline]] Block allocate_with_care(std::size_t size, Stream stream, Key key);

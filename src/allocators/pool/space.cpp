@@ -48,8 +48,8 @@ void Space::reset_peak() noexcept {
 }
 
 std::optional<Lot> Space::place(const Request& request) {
-  const RangeId hole = find_quickly(request.size, backing_->bounds());
-  if (hole != none && heap.ranges.prepared()) {
+  const RangeId hole = heap.ranges.find(request.size);
+  if (fits_quickly(hole, request.size, backing_->bounds()) && heap.ranges.prepared()) {
     const Range range{heap.ranges.range(hole).offset, request.size};
     return Lot{heap.ranges.take_front(hole, request.size, request.tag), range};
   }

@@ -32,13 +32,11 @@ class Space {
   Space(const Space&) = delete;
   Space& operator=(const Space&) = delete;
 
-  // The hole or tail whose front is the right place for the block, and has memory; or else none.
-  static constexpr RangeId none = 0;
-  RangeId find_quickly(std::size_t rounded, Bounds bounds) const noexcept {
-    const RangeId hole = heap.ranges.find(rounded);
+  // Whether the front of this hole or tail is the right place for the block, and has memory.
+  bool fits_quickly(RangeId hole, std::size_t rounded, Bounds bounds) const noexcept {
     const Address bound = hole == RangeAllocator::tail ? bounds.in_tail : bounds.in_hole;
-    const bool fits = heap.ranges.range(hole).offset + rounded <= bound;
-    return fits && !goes_to_far_end(heap.ranges, hole, rounded) ? hole : none;
+    return heap.ranges.range(hole).offset + rounded <= bound &&
+           !goes_to_far_end(heap.ranges, hole, rounded);
   }
 
   // For `size` bytes that will be live, or set aside.
