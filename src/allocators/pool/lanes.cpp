@@ -119,17 +119,34 @@ Block Lanes::try_serve(std::size_t size, const Taker& taker, Key key) {
   return block;
 }
 
-// Leases that hold only a few blocks would lose much at their ends.
-bool Lanes::try_lease(Lane& lane, std::size_t size, const Taker& taker) {
-  const std::size_t largest = std::max(lane.largest_request, size);
-  Request request =
-      space_.request(align_up(std::max(4 * largest, lane.leased / 16), smallest_lease), piece_tag);
-  request.peak = space_.peak_live;
-  request.plain_within = with_waste(15);
-  std::optional<Lot> lot = space_.try_place(request, taker);
-  if (!lot && return_empty_leases()) {
-    lot = space_.try_place(request, taker);
+// Leases that hold only a few blocks lose much at their ends, so those come last. But memory that
+// lies between leases has to move to the lanes too, or its share of requests would never scale.
+std::optional<Lot> Lanes::try_find_lease(const Lane& lane, std::size_t size, const Taker& taker) {
+  const auto attempt = [&](std::size_t bytes, std::size_t bound) {
+    Request request = space_.request(bytes, piece_tag);
+    request.peak = space_.peak_live;
+    request.plain_within = bound;
+    return space_.try_place(request, taker);
+  };
+  const std::size_t least = align_up(std::max(lane.largest_request, size), smallest_lease);
+  const std::size_t best = align_up(std::max(4 * least, lane.leased / 16), smallest_lease);
+  std::optional<Lot> lot = attempt(best, with_waste(15));
+  std::size_t largest_hole = 0;
+  space_.heap.ranges.visit_holes(size, [&](RangeId, Range hole) {
+    largest_hole = hole.size;
+    return false;
+  });
+  if (!lot && largest_hole >= least) {
+    lot = attempt(std::min(largest_hole, best), with_waste(15));
+  } else if (!lot && largest_hole == 0) {
+    return_empty_leases();
+    lot = attempt(least, growth_bound());
   }
+  return lot;
+}
+
+bool Lanes::try_lease(Lane& lane, std::size_t size, const Taker& taker) {
+  const std::optional<Lot> lot = try_find_lease(lane, size, taker);
   if (!lot) {
     return false;
   }
@@ -141,7 +158,7 @@ bool Lanes::try_lease(Lane& lane, std::size_t size, const Taker& taker) {
   const std::lock_guard guard(lane.heap.lock);
   lane.heap.ranges.add_span(lot->range);
   undo.dismiss();
-  lane.largest_request = largest;
+  lane.largest_request = std::max(lane.largest_request, size);
   lane.leased += lot->range.size;
   leased_ += lot->range.size;
   return true;
@@ -151,8 +168,7 @@ Marks Lanes::marks_of(const Lane& lane) noexcept {
   return lane.owner != 0 ? Marks(space_.timelines.mark({~lane.owner})) : Marks();
 }
 
-bool Lanes::return_empty_leases() noexcept {
-  const std::size_t before = leased_;
+void Lanes::return_empty_leases() noexcept {
   for_each([&](Lane& lane) {
     const std::lock_guard guard(lane.heap.lock);
     RangeAllocator& ranges = lane.heap.ranges;
@@ -172,7 +188,6 @@ bool Lanes::return_empty_leases() noexcept {
       leased_ -= range.size;
     }
   });
-  return leased_ < before;
 }
 
 void Lanes::note_live() noexcept {

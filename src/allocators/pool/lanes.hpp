@@ -189,8 +189,9 @@ class Lanes {
   static RangeId id_in(const Lane& lane, Block block) noexcept;
   void start() noexcept;
   Lane* claim(std::uint64_t owner);
+  std::optional<Lot> try_find_lease(const Lane& lane, std::size_t size, const Taker& taker);
   bool try_lease(Lane& lane, std::size_t size, const Taker& taker);
-  bool return_empty_leases() noexcept;
+  void return_empty_leases() noexcept;
   Marks marks_of(const Lane& lane) noexcept;
   void settle(Lane* needy) noexcept;
   void dissolve(Lane& lane);
