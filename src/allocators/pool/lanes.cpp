@@ -70,6 +70,16 @@ bool Lanes::in_demand() noexcept {
   return count >= 2;
 }
 
+std::size_t Lanes::growth_bound() const noexcept {
+  const std::size_t peak = space_.request(0, piece_tag).peak;
+  return std::max(peak + std::max(peak / 5 * 2, 40 * MiB), space_.backing().reserved());
+}
+
+// What lies above is for requests that neither a lane nor a hole can serve while blocks move over.
+std::size_t Lanes::lease_bound() const noexcept {
+  return growth_bound() - std::max(space_.request(0, piece_tag).peak / 4, 16 * MiB);
+}
+
 Lanes::Lane* Lanes::claim(std::uint64_t owner) {
   const std::size_t slot = slot_of(owner);
   Lane* lane = lanes_[slot].load(std::memory_order_relaxed);
@@ -124,20 +134,19 @@ Block Lanes::try_serve(std::size_t size, const Taker& taker, Key key) {
 std::optional<Lot> Lanes::try_find_lease(const Lane& lane, std::size_t size, const Taker& taker) {
   const auto attempt = [&](std::size_t bytes, std::size_t bound) {
     Request request = space_.request(bytes, piece_tag);
-    request.peak = space_.peak_live;
     request.plain_within = bound;
     return space_.try_place(request, taker);
   };
   const std::size_t least = align_up(std::max(lane.largest_request, size), smallest_lease);
   const std::size_t best = align_up(std::max(4 * least, lane.leased / 16), smallest_lease);
-  std::optional<Lot> lot = attempt(best, with_waste(15));
+  std::optional<Lot> lot = attempt(best, lease_bound());
   std::size_t largest_hole = 0;
   space_.heap.ranges.visit_holes(size, [&](RangeId, Range hole) {
     largest_hole = hole.size;
     return false;
   });
   if (!lot && largest_hole >= least) {
-    lot = attempt(std::min(largest_hole, best), with_waste(15));
+    lot = attempt(std::min(largest_hole, best), lease_bound());
   } else if (!lot && largest_hole == 0) {
     return_empty_leases();
     lot = attempt(least, growth_bound());

@@ -72,9 +72,8 @@ class Lanes {
   // Empty if the request is not for a lane, or no lease can be had.
   Block try_serve(std::size_t size, const Taker& taker, Key key);
 
-  // For requests to the pool itself while lanes are open. Leases stop at half that waste, so that
-  // the pool can serve what the lanes cannot while the blocks move over.
-  std::size_t growth_bound() const noexcept { return with_waste(30); }
+  // For requests to the pool itself while lanes are open.
+  std::size_t growth_bound() const noexcept;
 
   // False if they have stopped being worth their memory.
   bool in_demand() noexcept;
@@ -182,10 +181,7 @@ class Lanes {
     }
   }
 
-  std::size_t with_waste(std::size_t percent) const noexcept {
-    return space_.peak_live + std::max(space_.peak_live / 100 * percent, percent * MiB);
-  }
-
+  std::size_t lease_bound() const noexcept;
   static RangeId id_in(const Lane& lane, Block block) noexcept;
   void start() noexcept;
   Lane* claim(std::uint64_t owner);

@@ -25,14 +25,22 @@ std::unique_ptr<PageSupply> PageSupply::try_open(const Parts& parts, std::size_t
   }
   // The limit may rise. Paused blocks keep their addresses, and so do holes that are not stitched.
   std::size_t pages = (2 * most + 16 * GiB) / page_size;
-  for (; pages * page_size >= min_size; pages /= 2) {
-    if (std::unique_ptr<VirtualMemory> memory = source.try_reserve(pages)) {
-      auto supply = std::make_unique<PageSupply>(parts, std::move(memory), pages);
-      parts.ranges.set_open_span(supply->table().addresses());
-      return supply;
+  std::unique_ptr<VirtualMemory> memory = source.try_reserve(pages);
+  // Where addresses are scarce, it leaves a quarter of what it finds to the rest of the process.
+  const std::size_t fewest = divide_up(min_size, page_size);
+  for (std::size_t trial = pages; !memory && trial > fewest;) {
+    trial = std::max(trial - divide_up(trial, 8), fewest);
+    if (source.try_reserve(trial)) {
+      pages = std::max(trial - trial / 4, fewest);
+      memory = source.try_reserve(pages);
     }
   }
-  return nullptr;
+  if (!memory) {
+    return nullptr;
+  }
+  auto supply = std::make_unique<PageSupply>(parts, std::move(memory), pages);
+  parts.ranges.set_open_span(supply->table().addresses());
+  return supply;
 }
 
 PageSupply::PageSupply(const Parts& parts, std::unique_ptr<VirtualMemory> memory, std::size_t pages)

@@ -41,7 +41,11 @@ class PagedBacking final : public Backing {
   Address backed_tail() const noexcept override { return supply_ ? table().first_gap() : 0; }
 
   Address spare_tail(const Request& request) const noexcept override {
-    return supply_ ? std::max({backed_tail(), ceiling_, tight_ceiling(request)}) : 0;
+    if (!supply_) {
+      return 0;
+    }
+    return request.plain_within != 0 ? table().addresses().offset + request.plain_within
+                                     : std::max({backed_tail(), ceiling_, tight_ceiling(request)});
   }
 
   Block try_place(const Request& request) override {
@@ -161,7 +165,7 @@ class PagedBacking final : public Backing {
   Address tight_ceiling(const Request& request) const noexcept {
     const Range all = table().addresses();
     const std::size_t slack = parts_.rules.slack.value_or(std::max(request.peak / 200, 8 * MiB));
-    const std::size_t size = std::max(saturating_add(request.peak, slack), request.plain_within);
+    const std::size_t size = saturating_add(request.peak, slack);
     return all.offset + align_up(std::min(size, all.size), table().page_size());
   }
 

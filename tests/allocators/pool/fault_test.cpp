@@ -83,9 +83,9 @@ TEST(PoolFaults, MakesDoWithFewerAddressesAndSaysSo) {
   const auto source = std::make_shared<StrictSource>();
   source->driver().refuse_reservations_above(40 * MiB);
   Pool pool(source);
-  const Buffer held(pool, 30 * MiB);
-  EXPECT_THAT([&] { Buffer(pool, 4 * MiB); },
-              fails_with<OutOfMemory>(ErrorCode::out_of_memory, "address space is 32.00 MiB"));
+  const Buffer held(pool, 20 * MiB);
+  EXPECT_THAT([&] { Buffer(pool, 20 * MiB); },
+              fails_with<OutOfMemory>(ErrorCode::out_of_memory, "address space is 30.00 MiB"));
 }
 
 TEST(PoolFaults, EveryHeapAllocationMayFail) {
@@ -122,7 +122,8 @@ TEST(PoolFaults, WorksInALimitedAddressSpace) {
     const rlimit limit{pages * 4096 + 2 * GiB, RLIM_INFINITY};
     ::setrlimit(RLIMIT_AS, &limit);
     Pool pool(host_source());
-    return pool.try_allocate(500 * MiB) && !pool.try_allocate(3 * GiB);
+    return pool.try_allocate(GiB) && !pool.try_allocate(3 * GiB) &&
+           host_source()->try_allocate(400 * MiB);
   }));
 }
 

@@ -95,7 +95,7 @@ TEST(PoolLanes, KeepExactAccountsAndKnowTheirBlocksAfterDissolving) {
     ASSERT_EQ(pool->stats().peak_live_bytes, expected.peak_live_bytes);
     ASSERT_EQ(pool->pool_stats().live_blocks, live.size());
   }
-  EXPECT_LE(pool->stats().peak_reserved_bytes, expected.peak_live_bytes * 130 / 100 + 32 * MiB);
+  EXPECT_LE(pool->stats().peak_reserved_bytes, expected.peak_live_bytes * 140 / 100 + 42 * MiB);
 }
 
 class PoolThreads : public testing::TestWithParam<std::string> {};
