@@ -46,7 +46,9 @@ template <std::uint64_t handle>
 class OnStream : public ThroughCpp {
  public:
   using ThroughCpp::ThroughCpp;
-  Handle allocate(std::size_t size, Stream /*stream*/) { return ThroughCpp::allocate(size, {handle}); }
+  Handle allocate(std::size_t size, Stream /*stream*/) {
+    return ThroughCpp::allocate(size, {handle});
+  }
   void free(Handle block, Stream /*stream*/) { ThroughCpp::free(block, {handle}); }
 };
 
@@ -211,7 +213,8 @@ void run_churn(benchmark::State& state, Subject& subject, Churn churn) {
 enum class Workloads { hot, few_blocks, all };
 
 template <typename Subject>
-void add(const std::string& name, const std::string& spec = "", Workloads workloads = Workloads::all) {
+void add(const std::string& name, const std::string& spec = "",
+         Workloads workloads = Workloads::all) {
   const auto with = [&](const char* workload, auto run) {
     auto subject = std::make_shared<Subject>(spec);
     return benchmark::RegisterBenchmark((workload + (":" + name)).c_str(),

@@ -104,10 +104,14 @@ def print_report(best: Times) -> None:
     print_table("The 99.9th percentile, with one reading of the clock", best, tails)
     print("Targets\n")
     for subject, workload, peer, most in TARGETS:
-        ratio = best[subject][workload] / (best[peer][workload] if peer else best[subject]["churn 1k"])
+        ratio = best[subject][workload] / (
+            best[peer][workload] if peer else best[subject]["churn 1k"]
+        )
         verdict = "met" if ratio <= most else "MISSED"
         against = peer or "one thread"
-        print(f"{subject:<26}{workload:<12}{ratio:5.2f} x {against:<11}at most {most:.2f}  {verdict}")
+        print(
+            f"{subject:<26}{workload:<12}{ratio:5.2f} x {against:<11}at most {most:.2f}  {verdict}"
+        )
 
 
 def main() -> None:

@@ -67,6 +67,11 @@ class RangeAllocator {
   }
   void free_last() noexcept { absorb_below(tail); }
 
+  // Hints for the cache, the second for what the first has fetched. The id may be 0. Unless they
+  // are inlined early, g++ drops the calls as having no effect.
+  [[gnu::always_inline]] void prefetch_neighbours(RangeId id) const noexcept;
+  [[gnu::always_inline]] void prefetch_neighbours_links(RangeId id) const noexcept;
+
   // `allocate` in steps, for callers with a say in the placement. A search gives a hole that fits,
   // or else `tail`, which may be too short. Each `take` needs its ids prepared beforehand.
   RangeId find(std::uint64_t size) const noexcept;
@@ -152,6 +157,9 @@ class RangeAllocator {
     RangeId list_next = edge;        // also the tag if taken, and the next spare if unused
   };
 
+  [[gnu::always_inline]] void prefetch(RangeId id) const noexcept {
+    __builtin_prefetch(&nodes_[id]);
+  }
   bool is_hole(RangeId id) const noexcept { return id > tail && nodes_[id].list_previous < unused; }
   RangeId search_bin(std::uint32_t bin, std::uint64_t size, int steps) const noexcept;
   RangeId pop_spare() noexcept;
@@ -275,6 +283,24 @@ inline RangeId RangeAllocator::take_front(RangeId hole, std::uint64_t size,
   nodes_[id].list_previous = taken;
   nodes_[id].list_next = tag;
   return id;
+}
+
+inline void RangeAllocator::prefetch_neighbours(RangeId id) const noexcept {
+  prefetch(nodes_[id].below);
+  prefetch(nodes_[id].above);
+}
+
+// With no branch, since whether a neighbour is a hole is a coin toss.
+inline void RangeAllocator::prefetch_neighbours_links(RangeId id) const noexcept {
+  const Node& below = nodes_[nodes_[id].below];
+  const Node& above = nodes_[nodes_[id].above];
+  const RangeId if_below = 0 - static_cast<RangeId>(below.list_previous < unused);
+  const RangeId if_above = 0 - static_cast<RangeId>(above.list_previous < unused);
+  prefetch(below.below & if_below);
+  prefetch(below.list_previous & if_below);
+  prefetch(below.list_next & if_below);
+  prefetch(above.list_previous & if_above);
+  prefetch(above.list_next & if_above);
 }
 
 inline void RangeAllocator::free(RangeId id) noexcept {

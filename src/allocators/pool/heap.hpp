@@ -45,23 +45,17 @@ struct Heap {
     return make_block(address, id, tag);
   }
 
-  // These two give `none` unless it is a block here that has no note. The second forgets the address.
+  // These two give `none` unless it is a block here that has no note. The second forgets the
+  // address.
   static constexpr RangeId none = PointerIndex::none;
 
   RangeId claim(RangeId id, Block block) const noexcept {
-    const bool known = ranges.is_taken(id, tag_of(block)) && ranges.range(id).offset == block.address;
+    const bool known =
+        ranges.is_taken(id, tag_of(block)) && ranges.range(id).offset == block.address;
     return known ? id : none;
   }
 
-  RangeId claim(Address address) noexcept {
-    const std::size_t at = index.find(address, ranges);
-    const RangeId id = index.id_at(at);
-    if (id == none || (ranges.tag(id) & noted_bit) != 0) [[unlikely]] {
-      return none;
-    }
-    index.erase_at(at);
-    return id;
-  }
+  RangeId claim(Address address) noexcept { return index.remove(address, ranges); }
 
   std::size_t size_of(RangeId id) const noexcept {
     return ranges.range(id).size - padding_of(ranges.tag(id));

@@ -235,7 +235,7 @@ void Lanes::settle(Lane* needy) noexcept {
 RangeId Lanes::id_in(const Lane& lane, Block block) noexcept {
   const Heap& heap = lane.heap;
   if (!block) {
-    return heap.index.id_at(heap.index.find(block.address, heap.ranges));
+    return heap.index.find(block.address, heap.ranges);
   }
   return heap.claim(id_of(block) ^ lane.id_bits, block);
 }
@@ -255,7 +255,7 @@ std::size_t Lanes::free_anywhere(Block block) noexcept {
   for_each([&](Lane& lane) {
     const std::lock_guard guard(lane.heap.lock);
     if (const RangeId id = id_in(lane, block); id != PointerIndex::none) {
-      lane.heap.index.erase(block.address, lane.heap.ranges);
+      lane.heap.index.remove(block.address, lane.heap.ranges);
       size = lane.heap.free(id);
     }
   });

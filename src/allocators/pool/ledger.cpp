@@ -28,6 +28,7 @@ Note& Ledger::note_of(const LiveBlock& block) {
   if (added) {
     entry->second.block = block;
     space_.retag(block.lot, block.tag | noted_bit);
+    space_.heap.index.remove(block.lot.range.offset, space_.heap.ranges);
   }
   return entry->second;
 }
@@ -56,7 +57,7 @@ std::optional<LiveBlock> Ledger::find(Address address) const noexcept {
     return entry->second.freed ? std::nullopt : std::optional(entry->second.block);
   }
   const Heap& heap = space_.heap;
-  const RangeId id = heap.index.id_at(heap.index.find(address, heap.ranges));
+  const RangeId id = heap.index.find(address, heap.ranges);
   if (id == PointerIndex::none) {
     return std::nullopt;
   }
@@ -130,7 +131,7 @@ void Ledger::add_user(Note& note, Stream stream) noexcept {
 
 void Ledger::free(const LiveBlock& block, Stream stream) noexcept {
   const Address address = block.lot.range.offset;
-  space_.heap.index.erase(address, space_.heap.ranges);
+  space_.heap.index.remove(address, space_.heap.ranges);
   if (!tenants_.any_capture() && !notes_.contains(address)) {
     count(block, false, false, false);
     space_.release(block.lot, Marks(space_.timelines.mark(stream)));

@@ -2,7 +2,8 @@
 //
 // A slot is 8 bytes, since with many blocks the cost is its cache miss: it holds only some bits of
 // the address, and the range itself has the last word. Linear probing, at most a quarter full while
-// it is small and half after that. Erasing shifts entries back. Not thread-safe.
+// it is small and half after that. Erasing shifts entries back. The newest entry waits outside the
+// table while its slot is fetched. Not thread-safe.
 #pragma once
 
 #include <bit>
@@ -29,41 +30,38 @@ class PointerIndex {
   }
 
   void insert(Address address, RangeId id) noexcept {
-    place({key_of(address), id});
+    if (newest_ != none) {
+      place({key_of(newest_address_), newest_});
+    }
+    newest_address_ = address;
+    newest_ = id;
+    __builtin_prefetch(&slots_[home_of(key_of(address))]);
     --room_;
   }
 
-  // A position for `id_at` and `erase_at`.
-  std::size_t find(Address address, const RangeAllocator& ranges) const noexcept {
-    const std::uint32_t key = key_of(address);
-    std::size_t at = home_of(key);
-    while (slots_[at].id != none &&
-           (slots_[at].key != key || ranges.range(slots_[at].id).offset != address)) {
-      at = (at + 1) & mask_;
-    }
-    return at;
+  RangeId find(Address address, const RangeAllocator& ranges) const noexcept {
+    return is_newest(address) ? newest_ : slots_[position_of(address, ranges)].id;
   }
 
-  RangeId id_at(std::size_t at) const noexcept { return slots_[at].id; }
-
-  void erase_at(std::size_t gap) noexcept {
-    for (std::size_t at = (gap + 1) & mask_; slots_[at].id != none; at = (at + 1) & mask_) {
-      if (((at - home_of(slots_[at].key)) & mask_) >= ((at - gap) & mask_)) {
-        slots_[gap] = slots_[at];
-        gap = at;
+  RangeId remove(Address address, const RangeAllocator& ranges) noexcept {
+    if (is_newest(address)) {
+      ++room_;
+      return std::exchange(newest_, none);
+    }
+    std::size_t gap = position_of(address, ranges);
+    const RangeId id = slots_[gap].id;
+    if (id != none) {
+      for (std::size_t at = (gap + 1) & mask_; slots_[at].id != none; at = (at + 1) & mask_) {
+        if (((at - home_of(slots_[at].key)) & mask_) >= ((at - gap) & mask_)) {
+          slots_[gap] = slots_[at];
+          gap = at;
+        }
       }
+      slots_[gap] = {};
+      ++room_;
     }
-    slots_[gap] = {};
-    ++room_;
+    return id;
   }
-
-  void erase(Address address, const RangeAllocator& ranges) noexcept {
-    if (const std::size_t at = find(address, ranges); id_at(at) != none) {
-      erase_at(at);
-    }
-  }
-
-  std::size_t size() const noexcept { return capacity_of(slots_.size()) - room_; }
 
  private:
   struct Slot {
@@ -82,6 +80,21 @@ class PointerIndex {
   }
 
   std::size_t home_of(std::uint32_t key) const noexcept { return key >> shift_; }
+
+  bool is_newest(Address address) const noexcept {
+    return newest_address_ == address && newest_ != none;
+  }
+
+  // Where the address is, or else an empty slot.
+  std::size_t position_of(Address address, const RangeAllocator& ranges) const noexcept {
+    const std::uint32_t key = key_of(address);
+    std::size_t at = home_of(key);
+    while (slots_[at].id != none &&
+           (slots_[at].key != key || ranges.range(slots_[at].id).offset != address)) {
+      at = (at + 1) & mask_;
+    }
+    return at;
+  }
 
   void place(Slot slot) noexcept {
     std::size_t at = home_of(slot.key);
@@ -103,6 +116,8 @@ class PointerIndex {
     }
   }
 
+  Address newest_address_ = 0;
+  RangeId newest_ = none;
   TableVector<Slot> slots_ = TableVector<Slot>(first_size);
   std::size_t mask_ = first_size - 1;
   std::size_t room_ = capacity_of(first_size);

@@ -26,6 +26,11 @@ Pool::State::~State() {
   }
 }
 
+void Pool::State::lock() noexcept {
+  space_.heap.lock.lock();
+  late_frees_.finish(space_.heap.ranges);
+}
+
 void Pool::State::unlock() noexcept {
   quick_frees_ = !space_.timelines.queued() && !tenants_.any_capture();
   const bool quick = quick_frees_ && !lanes_.open() && !over_limit_ && space_.rules.lanes != true;
@@ -85,6 +90,7 @@ Block Pool::State::allocate_after_collision(std::size_t size, Stream stream, Key
 
 Block Pool::State::allocate_locked(std::size_t size, Stream stream, Key key, std::string_view tag) {
   Guard guard(*this, std::adopt_lock);
+  late_frees_.finish(space_.heap.ranges);
   Block block;
   const bool served = persist(guard, size, [&] {
     block = try_once(size, stream, key, tag);
@@ -100,7 +106,8 @@ Block Pool::State::try_once(std::size_t size, Stream stream, Key key, std::strin
   heap.index.prepare(key == Key::pointer ? 1 : 0);
   Graph* const graph = tenants_.capture_of(stream);
   if (tenants_.any_surplus() &&
-      (graph != nullptr || !space_.fits_quickly(heap.ranges.find(request.size), request.size, space_.backing().bounds()))) {
+      (graph != nullptr || !space_.fits_quickly(heap.ranges.find(request.size), request.size,
+                                                space_.backing().bounds()))) {
     tenants_.tidy();
     if (space_.waits_before_growing()) {
       return {};
@@ -152,6 +159,19 @@ void Pool::State::note_live() noexcept {
   return size;
 }
 
+// Only for the sizes whose fit is approximate anyway.
+[[gnu::flatten]] std::size_t Pool::State::free_among_many(RangeId id) noexcept {
+  Heap& heap = space_.heap;
+  if (heap.ranges.range(id).size >= Heap::sorted_from) {
+    return free_among_holes(id);
+  }
+  const std::size_t size = heap.uncount(id);
+  heap.ranges.retag(id, piece_tag);
+  late_frees_.add(heap.ranges, id);
+  heap.lock.unlock();
+  return size;
+}
+
 std::size_t Pool::State::free_slowly(Block block, Stream stream, Key key) noexcept {
   lock();
   return free_locked(block, stream, key);
@@ -159,6 +179,7 @@ std::size_t Pool::State::free_slowly(Block block, Stream stream, Key key) noexce
 
 std::size_t Pool::State::free_locked(Block block, Stream stream, Key key) noexcept {
   const Guard guard(*this, std::adopt_lock);
+  late_frees_.finish(space_.heap.ranges);
   std::optional<LiveBlock> found = find(block, key);
   if (!found && in_a_lane(block, key)) {
     // On a device, that lane's stream is not the one that used the block last.

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "allocators/pool/lanes.hpp"
+#include "allocators/pool/late_frees.hpp"
 #include "allocators/pool/ledger.hpp"
 #include "core/fork_guard.hpp"
 #include "core/tags.hpp"
@@ -86,7 +87,7 @@ class Pool::State final : public PointerAllocator {
   const Source& source() const noexcept { return *source_; }
 
   // For all but the fast paths, which learn from `unlock` what they may do.
-  void lock() noexcept { space_.heap.lock.lock(); }
+  void lock() noexcept;
   void unlock() noexcept;
 
  private:
@@ -114,7 +115,8 @@ class Pool::State final : public PointerAllocator {
   template <Key key>
   Block allocate_from(RangeId hole, std::size_t size, Stream stream) {
     pool::Heap& heap = space_.heap;
-    if (!space_.fits_quickly(hole, align_up(size, alignment), quick_bounds_) || !heap.prepared(key)) [[unlikely]] {
+    if (!space_.fits_quickly(hole, align_up(size, alignment), quick_bounds_) || !heap.prepared(key))
+        [[unlikely]] {
       return allocate_locked(size, stream, key, {});
     }
     const Block block = heap.allocate(hole, size, key);
@@ -124,7 +126,8 @@ class Pool::State final : public PointerAllocator {
   }
 
   template <Key key>
-  [[gnu::noinline, gnu::flatten]] Block allocate_from_hole(RangeId hole, std::size_t size, Stream stream) {
+  [[gnu::noinline, gnu::flatten]] Block allocate_from_hole(RangeId hole, std::size_t size,
+                                                           Stream stream) {
     return allocate_from<key>(hole, size, stream);
   }
 
@@ -138,6 +141,9 @@ class Pool::State final : public PointerAllocator {
     if (id == pool::Heap::none) [[unlikely]] {
       return free_locked(block, stream, key);
     }
+    if (heap.ranges.id_count() >= pool::LateFrees::worthwhile_from) {
+      return free_among_many(id);
+    }
     if (!heap.ranges.is_last(id)) {
       return free_among_holes(id);
     }
@@ -148,6 +154,7 @@ class Pool::State final : public PointerAllocator {
   }
 
   [[gnu::noinline]] std::size_t free_among_holes(RangeId id) noexcept;
+  [[gnu::noinline]] std::size_t free_among_many(RangeId id) noexcept;
 
   // Those named `locked` take over the lock.
   [[gnu::noinline]] Block allocate_with_care(std::size_t size, Stream stream, Key key);
@@ -206,6 +213,7 @@ class Pool::State final : public PointerAllocator {
   std::shared_ptr<Source> source_;
   alignas(128) pool::Bounds quick_bounds_;
   bool quick_frees_ = false;
+  pool::LateFrees late_frees_;  // which all but the fast paths finish first
   pool::Space space_;
   pool::Lanes lanes_{space_};
   pool::Tenants tenants_{space_};

@@ -85,7 +85,7 @@ TEST(PoolFaults, MakesDoWithFewerAddressesAndSaysSo) {
   Pool pool(source);
   const Buffer held(pool, 20 * MiB);
   EXPECT_THAT([&] { Buffer(pool, 20 * MiB); },
-              fails_with<OutOfMemory>(ErrorCode::out_of_memory, "address space is 30.00 MiB"));
+              fails_with<OutOfMemory>(ErrorCode::out_of_memory, "address space is 28.00 MiB"));
 }
 
 TEST(PoolFaults, EveryHeapAllocationMayFail) {
