@@ -19,7 +19,7 @@ PEERS = {
     "tcmalloc": "tcmalloc_minimal",
 }
 
-# (subject, workload, peer, the highest ratio allowed). A peer of None is the subject's own churn 1k.
+# (subject, workload, peer, the highest ratio allowed). With no peer, it is to its own churn 1k.
 TARGETS: list[tuple[str, str, str | None, float]] = [
     (pool + interface, workload, peer, most)
     for pool in ("pool(host)", "pool(sim)")
