@@ -43,13 +43,16 @@ class ThroughCpp {
 
 // On one stream of a device, whatever the workload asks for.
 template <std::uint64_t handle>
-class OnStream : public ThroughCpp {
+class OnStream {
  public:
-  using ThroughCpp::ThroughCpp;
-  Handle allocate(std::size_t size, Stream /*stream*/) {
-    return ThroughCpp::allocate(size, {handle});
-  }
-  void free(Handle block, Stream /*stream*/) { ThroughCpp::free(block, {handle}); }
+  using Handle = Block;
+
+  explicit OnStream(const std::string& spec) : pool_(spec) {}
+  Handle allocate(std::size_t size, Stream /*stream*/) { return pool_.allocate(size, {handle}); }
+  void free(Handle block, Stream /*stream*/) { pool_.free(block, {handle}); }
+
+ private:
+  ThroughCpp pool_;
 };
 
 // The pool treats the first as it does a registered stream, and the second as any other.

@@ -207,7 +207,7 @@ std::vector<PageRun> PageSupply::without_busy(const std::vector<PageRun>& runs) 
     pending_.require(table_.range_of(run), unfinished);
   }
   std::vector<PageRun> busy;
-  views_.find_busy(busy);
+  busy.reserve(unfinished.size());
   for (const Range range : unfinished) {
     busy.push_back(table_.pages_touching(range));
   }

@@ -18,8 +18,6 @@
 namespace tenure::pool {
 namespace {
 
-constexpr RangeId tail = RangeAllocator::tail;
-
 // Up to this size a view would save less than it costs, so there is none except at the limit.
 constexpr std::size_t unstitched_size = MiB;
 
@@ -156,6 +154,8 @@ class PagedBacking final : public Backing {
   }
 
  private:
+  static constexpr RangeId tail = RangeAllocator::tail;
+
   const PageTable& table() const noexcept { return supply_->table(); }
 
   bool can_stitch() const noexcept {

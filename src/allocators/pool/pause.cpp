@@ -140,10 +140,7 @@ bool TagGroup::try_map(const std::vector<PageRun>& pages) {
 }
 
 bool TagGroup::try_resume() {
-  Undo undo([&] {
-    wait_out(space_.place());  // for a copy that failed halfway
-    unmap();
-  });
+  Undo undo([&] { unmap(); });
   if (!try_map(pages_of_blocks())) {
     return false;
   }

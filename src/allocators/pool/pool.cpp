@@ -36,7 +36,7 @@ Pool::Pool(std::shared_ptr<Source> source, PoolOptions options)
 Pool::~Pool() = default;
 
 [[gnu::flatten]] Block Pool::try_allocate(std::size_t size, Stream stream) {
-  return state_->try_allocate<pool::Key::token>(size, stream);
+  return state_->try_allocate_for<pool::Key::token>(size, stream);
 }
 
 [[gnu::flatten]] bool Pool::free(Block block, Stream stream) noexcept {

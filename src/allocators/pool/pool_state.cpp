@@ -45,7 +45,7 @@ void Pool::State::refuse_child() const {
 }
 
 [[gnu::flatten]] void* Pool::State::try_allocate(std::size_t size, Stream stream) {
-  return try_allocate<Key::pointer>(size, stream).pointer();
+  return try_allocate_for<Key::pointer>(size, stream).pointer();
 }
 
 [[gnu::flatten]] std::size_t Pool::State::free(void* pointer, Stream stream) noexcept {

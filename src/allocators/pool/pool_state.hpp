@@ -26,7 +26,7 @@ class Pool::State final : public PointerAllocator {
   ~State() override;
 
   template <Key key>
-  Block try_allocate(std::size_t size, Stream stream) {
+  Block try_allocate_for(std::size_t size, Stream stream) {
     if (size - 1 >= max_request || fork_.inherited() || any_thread_has_tag()) [[unlikely]] {
       return allocate_with_care(size, stream, key);
     }

@@ -98,14 +98,6 @@ void ViewCache::drop_touching(std::span<const PageRun> sorted) noexcept {
   }
 }
 
-void ViewCache::find_busy(std::vector<PageRun>& runs) {
-  for (const std::unique_ptr<KeptView>& view : slots_) {
-    if (view && view->idle() && !can_drop(*view)) {
-      runs.insert(runs.end(), view->runs.begin(), view->runs.end());
-    }
-  }
-}
-
 bool ViewCache::can_drop(const KeptView& view) {
   return view.idle() && pending_.require({view.address, pages_.bytes(count_pages(view.runs))});
 }

@@ -50,11 +50,8 @@ class ViewCache {
   // The pages must be committed. Null if the source has no addresses or mappings left.
   KeptView* try_make(std::span<const PageRun> runs);
 
-  // Appends the runs of the idle views that queued work may still use.
-  void find_busy(std::vector<PageRun>& runs);
-
-  // Drops the idle views that map any of these runs, which are sorted, do not overlap, and are not
-  // busy. The destructor drops all.
+  // Drops the idle views that map any of these runs, which are sorted, do not overlap, and have no
+  // work left on them. Then neither have those views: their last block had bytes in every page.
   void drop_touching(std::span<const PageRun> sorted) noexcept;
 
   // A view that is not mapped keeps its addresses for its block, and must be dropped with that.

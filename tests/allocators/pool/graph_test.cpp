@@ -239,6 +239,7 @@ TEST_P(PoolGraphs, AnExceptionInACaptureBringsTheEarlierStateBack) {
   first.end();
   const auto fail = [&] {
     Buffer early(*pool, 6 * MiB, main);
+    fill(early.region(), 1, main);
     const GraphCapture capture(memory, main);
     const TestGraph graph(main);
     const Buffer large(*pool, 30 * MiB, main);
@@ -248,6 +249,7 @@ TEST_P(PoolGraphs, AnExceptionInACaptureBringsTheEarlierStateBack) {
   EXPECT_THROW(fail(), std::runtime_error);
 
   EXPECT_EQ(memory.bytes(), 4 * MiB);
+  use_and_free(*pool, 6 * MiB, side);
   use_and_free(*pool, 8 * MiB, main);
   EXPECT_EQ(memory.bytes(), 4 * MiB);
   pool->trim();

@@ -97,6 +97,19 @@ TEST(GrowingInACapture, MayGrowIntoWhatAnotherGaveUpButNotShrink) {
   EXPECT_EQ(last_byte(buffer.region(), stream), 'g');
 }
 
+TEST(GrowingInACapture, ComesBackAtTheNextTrimIfDestroyedThereEvenWithoutWaits) {
+  const auto pool = std::make_shared<Pool>(cuda_source(), PoolOptions{.wait = false});
+  GraphMemory memory(pool);
+  {
+    const GraphCapture capture(memory);
+    GrowingBuffer buffer(pool, GiB);
+    buffer.resize(8 * MiB);
+    fill(buffer.region(), 1);
+  }
+  EXPECT_EQ(pool->pool_stats().pending_bytes, 8 * MiB);
+  EXPECT_EQ(pool->trim(), 8 * MiB);
+}
+
 TEST(GrowingSetUp, SaysWhatItNeeds) {
   const auto open = [](const char* spec, std::size_t size) {
     return [=] { GrowingBuffer(as_pool(open_allocator(spec)), size); };

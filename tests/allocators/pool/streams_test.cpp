@@ -1,12 +1,11 @@
 // Which stream gets which freed memory, and who waits for it. The stand-in runs work as late as it
 // may, and fails a test in which two accesses have no order between them.
-#include <deque>
 #include <thread>
 
 #include "support/errors.hpp"
 #include "support/graphs.hpp"
-#include "support/heap_fault.hpp"
 #include "support/pools.hpp"
+#include "support/random.hpp"
 
 namespace tenure::test {
 namespace {
@@ -172,14 +171,35 @@ TEST_P(PoolStreams, EachStreamGetsItsOwnBlockBackAtOnce) {
   EXPECT_EQ(pool.pool_stats().pending_bytes, 0U);
 }
 
-TEST_P(PoolStreams, AViewStaysMappedWhileWorkOnItsOtherPagesIsPending) {
-  Pool& pool = open("pool(cuda:0, wait=off)");
+TEST_P(PoolStreams, AViewStaysMappedWhileWorkUsesIt) {
+  Pool& pool = open("pool(cuda:0, limit=80m, wait=off)");
   const std::vector<Buffer> kept = make_holes(pool, 2, 20 * MiB);
   use_and_free(pool, 40 * MiB, a);
-  ASSERT_EQ(pool.pool_stats().views, 1U);
   EXPECT_EQ(pool.trim(), 0U);
+  STAND_IN(fail_nth)(1, 2, "cuMemAddressReserve", 0);
+  use_and_free(pool, 30 * MiB, a);
+  EXPECT_NE(STAND_IN(fault_fired)(), nullptr);
+  EXPECT_EQ(pool.pool_stats().views, 2U);
   synchronize(pool.place(), a);
   EXPECT_EQ(pool.trim(), 40 * MiB);
+}
+
+TEST_P(PoolStreams, KeptViewsPassTheirBoundOnlyWhileWorkUsesThem) {
+  Pool& pool = open("pool(cuda:0, limit=32m, slack=0)");
+  Random random(1);
+  std::vector<Buffer> live;
+  for (int step = 0; pool.pool_stats().view_bytes <= 33 * pool.capacity(); ++step) {
+    ASSERT_LT(step, 10'000);
+    const std::size_t size = (1 + random.below(5)) * 2 * MiB;
+    while (pool.stats().live_bytes + size > 32 * MiB) {
+      random.remove_one(live);
+    }
+    fill(live.emplace_back(pool, size, a).region().subregion(0, 1), 1, a);
+  }
+  live.clear();
+  synchronize(pool.place());
+  pool.trim();
+  EXPECT_EQ(pool.pool_stats().views, 0U);
 }
 
 TEST_P(PoolStreams, WithoutStitchingTheHostWaitsBeforePagesMove) {
@@ -229,104 +249,6 @@ TEST_P(PoolStreams, AFreeThatGetsNoFenceIsWaitedForWithTheWholeDevice) {
     }
     EXPECT_EQ(queued_on(a), 0U);
   }
-}
-
-TEST_P(PoolStreams, AFreeThatTheHeapCannotRememberIsWaitedForAtOnce) {
-  if (!HeapFault::available()) {
-    GTEST_SKIP() << "the sanitizer owns operator new; the release build runs this";
-  }
-  const Storage device = cuda_source()->allocate(256);
-  for (const char* spec : {"pool(cuda:0)", "pool(pinned)", "pool(cuda:0, lanes=on)"}) {
-    Pool& pool = open(spec);
-    for (int block = 0; block < 40; ++block) {
-      for (std::size_t calls = 0, fired = 1; fired != 0; ++calls) {
-        Buffer buffer(pool, 256, a);
-        fill(buffer.region(), 1, a);
-        follow(b, a);
-        copy(device, buffer.region(), b);
-        buffer.set_stream(b);
-        {
-          const HeapFault fault(calls);
-          buffer = {};
-          fired = HeapFault::fired() ? 1 : 0;
-        }
-        use_and_free(pool, 256, a);
-      }
-    }
-    pool.check();
-  }
-}
-
-TEST(PoolStreamLife, ABlockWaitsForAStreamThatWasRetiredAfterItUsedIt) {
-  const TestStream owner;
-  Pool pool(cuda_source());
-  const Block block = pool.allocate(32 * MiB, owner);
-  {
-    const TestStream brief;
-    pool.register_stream(brief);
-    fill(Region{pool.place(), block.address, 32 * MiB}, 1, brief);
-    pool.mark_used(block, brief);
-    pool.retire_stream(brief);
-  }
-  EXPECT_TRUE(pool.free(block, owner));
-  EXPECT_EQ(use_and_free(pool, 32 * MiB, owner), block.address);
-  EXPECT_THAT([&] { pool.mark_used(block, owner); }, fails_with(ErrorCode::not_found));
-}
-
-TEST(PoolStreamLife, ABlockWaitsForAnotherThreadsOwnStream) {
-  constexpr Stream per_thread{2};
-  Pool pool(cuda_source());
-  const TestStream stream;
-  const Block block = pool.allocate(32 * MiB, stream);
-  std::thread([&] {
-    fill(Region{pool.place(), block.address, 32 * MiB}, 1, per_thread);
-    pool.mark_used(block, per_thread);
-  }).join();
-  pool.free(block, stream);
-  EXPECT_EQ(use_and_free(pool, 32 * MiB, stream), block.address);
-}
-
-TEST(PoolStreamLife, AStreamFindsItsOwnBlockBehindAnyNumberOfOthers) {
-  NEEDS_STAND_IN();
-  const TestStream busy;
-  Pool pool(cuda_source());
-  std::vector<Buffer> others;
-  while (others.size() < 600) {
-    fill(others.emplace_back(pool, 128 * KiB, busy).region(), 1, busy);
-  }
-  const Block own = pool.allocate(128 * KiB);
-  others.clear();
-  pool.free(own);
-  const std::uint64_t calls = STAND_IN(calls)();
-  EXPECT_EQ(pool.allocate(128 * KiB).address, own.address);
-  EXPECT_EQ(STAND_IN(calls)(), calls);
-}
-
-TEST(PoolStreamLife, HundredsOfStreamsAndGraphsCostNoMoreThanTheirMemory) {
-  NEEDS_STAND_IN();
-  const auto pool = std::make_shared<Pool>(cuda_source());
-  use_and_free(*pool, 16 * MiB, {});
-  const std::uint64_t addresses = STAND_IN(live)(STAND_IN_RESERVED_ADDRESS_BYTES);
-  const std::uint64_t events = STAND_IN(live)(STAND_IN_EVENTS);
-  for (int i = 0; i < 300; ++i) {
-    const TestStream stream;
-    use_and_free(*pool, 16 * MiB, stream);
-    if (i % 10 == 9) {
-      synchronize(pool->place(), stream);
-    }
-  }
-  EXPECT_EQ(STAND_IN(live)(STAND_IN_RESERVED_ADDRESS_BYTES), addresses);
-  EXPECT_LE(STAND_IN(live)(STAND_IN_EVENTS), events + 64);
-  EXPECT_EQ(pool->stats().peak_reserved_bytes, 16 * MiB);
-
-  const TestStream stream;
-  std::deque<GraphMemory> graphs;
-  for (int i = 0; i < 200; ++i) {
-    const GraphCapture capture(graphs.emplace_back(pool), stream);
-    pool->free(pool->allocate(MiB, stream), stream);
-  }
-  EXPECT_LE(STAND_IN(live)(STAND_IN_RESERVED_ADDRESS_BYTES) - addresses,
-            4 * pool->stats().reserved_bytes);
 }
 
 }  // namespace

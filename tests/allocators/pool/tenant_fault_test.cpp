@@ -105,5 +105,67 @@ TEST(PoolTenantFaults, EveryHeapAllocationMayFail) {
   }
 }
 
+// Whichever of its heap allocations fails, the next owner of the bytes comes after the work on
+// them.
+template <typename Allocate, typename Reuse>
+void sweep_frees(const TestStream& stream, Allocate allocate, Reuse reuse) {
+  const Storage device = cuda_source()->allocate(256);
+  std::size_t calls = 0;
+  for (bool fired = true; fired; ++calls) {
+    Buffer buffer = allocate();
+    synchronize(device.place());
+    copy(device, buffer.region().subregion(0, 256), stream);
+    buffer.set_stream(stream);
+    {
+      const HeapFault fault(calls);
+      buffer = {};
+      fired = HeapFault::fired();
+    }
+    reuse();
+  }
+}
+
+TEST(PoolTenantFaults, AFreeThatTheHeapCannotRememberIsWaitedForAtOnce) {
+  NEEDS_STAND_IN();
+  if (!HeapFault::available()) {
+    GTEST_SKIP() << "the sanitizer owns operator new; the release build runs this";
+  }
+  const TestStream stream;
+  std::shared_ptr<Pool> pool;
+  const auto open = [&](const char* spec) {
+    pool = as_pool(open_allocator(spec));
+    pool->register_stream(stream);
+  };
+  const auto reuse = [&] { use_and_free(*pool, 2 * MiB, {}); };
+  for (const char* spec : {"pool(cuda:0, limit=2m)", "pool(cuda:0, lanes=on)"}) {
+    sweep_frees(
+        stream, [&] { return open(spec), Buffer(*pool, 2 * MiB); }, reuse);
+  }
+
+  std::optional<GraphMemory> memory;
+  const auto in_capture = [&] {
+    const GraphCapture capture(*memory, {});
+    return Buffer(*pool, 2 * MiB);
+  };
+  sweep_frees(
+      stream, [&] { return open("pool(cuda:0)"), memory.emplace(pool), in_capture(); },
+      [&] { fill(in_capture().region(), 1); });
+
+  // Its list grows only now and then.
+  for (std::size_t earlier = 0; earlier < 16; ++earlier) {
+    const auto allocate = [&] {
+      open("pool(pinned, limit=2m)");
+      for (std::size_t i = 0; i < earlier; ++i) {
+        pool->free(pool->allocate(256));
+      }
+      return Buffer(*pool, 2 * MiB);
+    };
+    sweep_frees(stream, allocate, [&] {
+      const Buffer next(*pool, 2 * MiB);
+      EXPECT_EQ(STAND_IN(pending_work)(stream.raw()), 0U);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace tenure::test
