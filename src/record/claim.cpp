@@ -103,7 +103,7 @@ std::optional<Claim> try_claim(const std::string& path, bool shared) {
     refuse_path(path, errno);
   }
   ClaimedPaths::all().add(path);
-  return Claim{std::move(file), path, regular};
+  return Claim{std::move(file), path, regular, status.st_dev, status.st_ino};
 }
 
 }  // namespace
@@ -132,6 +132,12 @@ Claim claim_file(const Destination& destination, Place place) {
     claim = try_claim(with_infix(path, infix_of(place) + suffix), destination.shared);
   }
   return std::move(*claim);
+}
+
+bool is_intact(const Claim& claim) noexcept {
+  struct stat status {};
+  return ::fstat(claim.file.descriptor(), &status) == 0 && status.st_dev == claim.device &&
+         status.st_ino == claim.inode;
 }
 
 void give_up(Claim& claim) noexcept {

@@ -4,6 +4,8 @@
 // the path, the process id goes before its extension; if this one has, the kind of memory does.
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 #include <string_view>
 
@@ -24,11 +26,16 @@ struct Claim {
   File file;  // empty, and open for writing
   std::string path;
   bool regular = true;  // and not a pipe or a device
-  bool kept = false;    // locked until the process ends
+  dev_t device = 0;
+  ino_t inode = 0;
+  bool kept = false;  // locked until the process ends
 };
 
 // Throws `io`, or `invalid_configuration` for a pattern that gives no path.
 Claim claim_file(const Destination& destination, Place place);
+
+// False once the program has closed the descriptor, whose number may now be a file of its own.
+bool is_intact(const Claim& claim) noexcept;
 
 // Closing would not do while a forked child has the descriptor too.
 void give_up(Claim& claim) noexcept;

@@ -105,6 +105,11 @@ void TraceFile::finish() {
 }
 
 void TraceFile::write(std::string_view last_record) {
+  if (!is_intact(claim_)) {
+    disown();
+    throw Error(ErrorCode::io,
+                "cannot record to '" + printable(path()) + "': the program has closed the file");
+  }
   const std::size_t lines = size_;
   words(last_record);
   const int descriptor = claim_.file.descriptor();

@@ -50,7 +50,7 @@ class TraceFile {
 
   void abandon() noexcept { give_up(claim_); }
 
-  // For a forked child, which may have closed the descriptor and have another file by its number.
+  // For a process that may have closed the descriptor, and have another file by its number.
   void disown() noexcept { claim_.file.release(); }
 
  private:

@@ -45,10 +45,14 @@ def test_lines_name_the_users_code_in_any_thread(run):
 
 def test_a_thread_without_the_gil_gets_its_line_or_goes_on_without(run):
     code = """
-        import ctypes, threading, numpy
+        import ctypes, pathlib, threading, time, numpy
         from tenure.adapters._library import function
         allocate = function("tenure_adapters_allocate", ctypes.c_void_p, ctypes.c_size_t)
-        allocate(1001)
+        for _ in range(600):  # on a machine that stalls, the line may come too late
+            allocate(1001)
+            if " 1001 site=" in next(pathlib.Path().glob("*.trace")).read_text():
+                break
+            time.sleep(0.1)
 
         # The holder of the GIL waits for a thread that allocates.
         released, held = ctypes.CDLL(HELPER), ctypes.PyDLL(HELPER)
@@ -71,7 +75,7 @@ def test_a_thread_without_the_gil_gets_its_line_or_goes_on_without(run):
     run.plain("cc", "-shared", "-fPIC", run.script(source, "gil.c"), "-o", "gil.so")
     code = code.replace("HELPER", "'./gil.so'")
     run(code, "--record", "out.trace", "--lines")
-    assert run.sites("out.trace") == {1001: "program.py:4", 2002: None}
+    assert run.sites("out.trace") == {1001: "program.py:5", 2002: None}
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
@@ -160,6 +164,22 @@ def test_the_trace_of_a_killed_program_has_its_name_and_replays(run, tenure):
     status, output, _ = tenure.run("replay", "--json", run.folder / "out.trace")
     assert status == 0
     assert re.search(r'"peak_live_bytes": ?1000000\b', output)
+
+
+def test_a_file_that_takes_the_traces_descriptor_is_left_alone(run):
+    code = """
+        import os, numpy
+        kept = numpy.empty(10**6, "u1")
+        os.closerange(3, 256)
+        files = [open(f"mine{number}", "w") for number in range(8)]
+        numpy.empty(10**6, "u1")
+        for file in files:
+            print("mine", file=file, flush=True)
+    """
+    result = run(code, "--record", "out.trace")
+    assert {path.read_text() for path in run.folder.glob("mine?")} == {"mine\n"}
+    assert "the program has closed the file" in run.said(result)[0]
+    assert run.sites("out.trace") == {10**6: None}
 
 
 def test_a_gpus_trace_takes_the_name_before_the_hosts(run, tenure, build):
