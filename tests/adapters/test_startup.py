@@ -72,6 +72,13 @@ def test_an_adapter_that_fails_warns_once_for_all_processes_and_the_program_runs
     assert summary.startswith("no adapter was used")
 
 
+@pytest.mark.parametrize("name", ["tenure.py", "resource.py"])
+def test_the_program_runs_once_whatever_it_is_called(run, name):
+    program = run.script("print(__name__); import numpy; numpy.empty(10**6)", name)
+    result = run.command("--record", "out.trace", run.python, program)
+    assert (result.stdout, run.allocations(result)) == ("__main__\n", [1])
+
+
 def test_a_process_that_cannot_reach_the_command_gives_its_own_summary(run):
     program = run.script("import numpy; numpy.ones(2**20)")
     result = run.command("--quiet", "env", "TENURE_RUN_REPORT=elsewhere", run.python, program)

@@ -12,8 +12,6 @@ They need only the standard library, and work with any Python from 3.9 on.
 # Every Python under `tenure run` imports this file as it starts, so it imports almost nothing.
 from __future__ import annotations
 
-import sys
-
 __all__ = ["AdapterError", "statistics", "trim"]
 
 # When a module has been imported, `tenure run` installs these adapters.
@@ -44,7 +42,12 @@ def trim() -> int:
 
 
 def __getattr__(name: str) -> object:
-    if not any(name in names for names in _ADAPTERS.values()):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    __import__(f"{__name__}.{name}")
-    return sys.modules[f"{__name__}.{name}"]
+    from importlib import import_module, util
+
+    # Left to itself, `from . import _x` would also import `tenure`, which may be the program.
+    private = name.startswith("_") and name.isidentifier() and not name.endswith("__")
+    if any(name in names for names in _ADAPTERS.values()) or (
+        private and util.find_spec(f".{name}", __name__)
+    ):
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import resource
 from ctypes import c_bool, c_void_p
 
 from . import _specs
@@ -19,7 +18,7 @@ _connected = False
 
 def open_host(framework: str, spec: str | None) -> Memory:
     global _connected
-    limited = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
+    limited = function("tenure_adapters_addresses_are_limited", c_bool)()
     source = _FRUGAL_SOURCE if limited else "host"
     memory = open_memory("host", framework, spec, source)
     if _connected:

@@ -1,5 +1,7 @@
 #include "host.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
@@ -72,6 +74,11 @@ void* allocate_zeroed(std::size_t size) {
 
 std::size_t size_of(const void* pointer) {
   return may_be_ours(pointer) ? tenure_size_of(host, pointer) : 0;
+}
+
+TENURE_ADAPTERS_API bool tenure_adapters_addresses_are_limited() {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
 }
 
 TENURE_ADAPTERS_API void tenure_adapters_use_host(tenure_allocator* allocator, bool anonymous,

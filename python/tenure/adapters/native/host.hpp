@@ -10,6 +10,9 @@
 #include "export.hpp"
 #include "tenure/tenure.h"
 
+// As by `ulimit -v`. Python's `resource` would tell, but programs have modules of that name too.
+TENURE_ADAPTERS_API bool tenure_adapters_addresses_are_limited();
+
 // `anonymous`: the memory is private and anonymous, so a page that is new or discarded reads as
 // zero.
 // `trimmed`: the allocator is kept from holding much more than its live peak.
