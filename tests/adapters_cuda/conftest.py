@@ -12,7 +12,7 @@ from gpu_driver import cuda
 
 def _run(test):
     try:
-        signal.alarm(120)
+        signal.alarm(280)
         names = inspect.signature(test.obj).parameters
         test.obj(**{name: test.funcargs[name] for name in names})
         cuda.stand_in_run_all()

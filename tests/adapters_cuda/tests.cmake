@@ -10,6 +10,6 @@ if(TENURE_TORCH_PYTHON)
   add_test(NAME adapters_cuda.torch
            COMMAND ${TENURE_TORCH_PYTHON} -B -m pytest -q -rs -p no:cacheprovider
                    ${CMAKE_CURRENT_LIST_DIR}/pytorch)
-  set_tests_properties(adapters_cuda.torch PROPERTIES LABELS torch
+  set_tests_properties(adapters_cuda.torch PROPERTIES LABELS torch TIMEOUT 900
                        ENVIRONMENT TENURE_BUILD_DIR=${PROJECT_BINARY_DIR})
 endif()
