@@ -25,10 +25,7 @@ std::uint64_t to_whole_number(nb::handle number, const char* role) {
   if (PyIndex_Check(number.ptr()) == 0) {
     throw nb::type_error((std::string(role) + " cannot be a " + type_name_of(number)).c_str());
   }
-  const nb::object index = nb::steal(PyNumber_Index(number.ptr()));
-  if (!index.is_valid()) {
-    throw nb::python_error();
-  }
+  const nb::object index = result_of([&] { return PyNumber_Index(number.ptr()); });
   const std::uint64_t value = PyLong_AsUnsignedLongLong(index.ptr());
   if (PyErr_Occurred() != nullptr) {
     PyErr_Clear();
@@ -52,12 +49,12 @@ OwnedStream to_stream(nb::handle stream) {
     return {{to_whole_number(stream, "a stream")}, nullptr};
   }
   nb::object handle;
-  if (nb::hasattr(stream, "__cuda_stream__")) {
-    handle = stream.attr("__cuda_stream__")()[1];
-  } else if (nb::hasattr(stream, "cuda_stream")) {  // PyTorch
-    handle = stream.attr("cuda_stream");
-  } else if (nb::hasattr(stream, "ptr")) {  // CuPy
-    handle = stream.attr("ptr");
+  if (has_attribute(stream, "__cuda_stream__")) {
+    handle = call_back(attribute_of(stream, "__cuda_stream__"))[1];
+  } else if (has_attribute(stream, "cuda_stream")) {  // PyTorch
+    handle = attribute_of(stream, "cuda_stream");
+  } else if (has_attribute(stream, "ptr")) {  // CuPy
+    handle = attribute_of(stream, "ptr");
   } else {
     handle = nb::borrow(stream);
   }
@@ -66,7 +63,8 @@ OwnedStream to_stream(nb::handle stream) {
 
 std::string to_path(nb::handle path) {
   PyObject* encoded = nullptr;
-  if (PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded)) == 0) {
+  if (outlasting_exit(
+          [&] { return PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded)); }) == 0) {
     throw nb::python_error();
   }
   return nb::steal<nb::bytes>(encoded).c_str();

@@ -25,8 +25,9 @@ Foreign import_any(nb::handle tensor, std::optional<Place> place, Stream stream)
   if (nb::isinstance<ViewObject>(tensor)) {
     return import_view(nb::cast<const ViewObject&>(tensor), stream);
   }
-  const bool has_dlpack = nb::isinstance<nb::capsule>(tensor) || nb::hasattr(tensor, "__dlpack__");
-  const auto has_cuda_array = [&] { return nb::hasattr(tensor, "__cuda_array_interface__"); };
+  const bool has_dlpack =
+      nb::isinstance<nb::capsule>(tensor) || has_attribute(tensor, "__dlpack__");
+  const auto has_cuda_array = [&] { return has_attribute(tensor, "__cuda_array_interface__"); };
   if (PyObject_CheckBuffer(tensor.ptr()) != 0 && !has_cuda_array()) {
     try {
       return import_buffer(tensor);

@@ -76,7 +76,7 @@ nb::dict export_cuda_array(ViewObject& view) {
 }
 
 Foreign import_cuda_array(nb::handle tensor, std::optional<Place> place, Stream stream) {
-  const nb::object interface = tensor.attr("__cuda_array_interface__");
+  const nb::object interface = attribute_of(tensor, "__cuda_array_interface__");
   const nb::object optional = interface.attr("get");
   if (!optional("mask").is_none()) {
     refuse_argument("cannot borrow the tensor: it has a mask");

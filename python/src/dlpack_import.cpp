@@ -27,22 +27,25 @@ Place place_of_device(int type, int index) {
 }
 
 nb::object ask_for_capsule(nb::handle tensor, Stream stream) {
-  const nb::object device = tensor.attr("__dlpack_device__")();
+  const nb::object device = call_back(attribute_of(tensor, "__dlpack_device__"));
   const Kind kind = place_of_device(nb::cast<int>(nb::int_(device[0])), 0).kind;
   nb::dict options;
   if (kind == Kind::cuda || kind == Kind::unified) {
     options["stream"] = std::max(stream, legacy_stream).handle;
   }
-  const nb::object produce = tensor.attr("__dlpack__");
+  nb::dict versioned;
+  versioned.update(options);
+  versioned["max_version"] = nb::make_tuple(dlpack::major, dlpack::minor);
+  versioned["copy"] = false;
+  const nb::object produce = attribute_of(tensor, "__dlpack__");
   try {
-    return produce(**options, "max_version"_a = nb::make_tuple(dlpack::major, dlpack::minor),
-                   "copy"_a = false);
+    return call_back(produce, {}, versioned);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_TypeError)) {
       throw;
     }
   }
-  return produce(**options);  // it is older than version 1.0
+  return call_back(produce, {}, options);  // it is older than version 1.0
 }
 
 template <typename Managed>

@@ -51,7 +51,7 @@ std::optional<Failure> run_marked(MarksObject& self, const std::string& name, co
   std::optional<nb::python_error> interruption;  // marks the outputs, and then goes on its way
   auto failure = self.marks.run(name, bindings_of(inputs), bindings_of(outputs), [&] {
     try {
-      call_back(work, nb::tuple());
+      call_back(work);
     } catch (const nb::python_error& error) {
       if (!error.matches(PyExc_Exception)) {
         interruption.emplace(error);

@@ -44,13 +44,21 @@ Locked::~Locked() {
   }
 }
 
-nb::object call_back(nb::handle function, const nb::tuple& arguments) {
-  PyObject* const result =
-      outlasting_exit([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); });
-  if (result == nullptr) {
-    throw nb::python_error();
+nb::object call_back(nb::handle function, const nb::tuple& arguments, nb::handle keywords) {
+  return result_of([&] { return PyObject_Call(function.ptr(), arguments.ptr(), keywords.ptr()); });
+}
+
+nb::object attribute_of(nb::handle object, const char* name) {
+  return result_of([&] { return PyObject_GetAttrString(object.ptr(), name); });
+}
+
+bool has_attribute(nb::handle object, const char* name) {
+  PyObject* const found =
+      outlasting_exit([&] { return PyObject_GetAttrString(object.ptr(), name); });
+  if (found == nullptr) {
+    PyErr_Clear();
   }
-  return nb::steal(result);
+  return nb::steal(found).is_valid();
 }
 
 Kept keep(nb::handle object) {

@@ -4,10 +4,10 @@
 // which aborts the process at the first C++ destructor. Here such a thread sleeps for good instead.
 #pragma once
 
-#include <cxxabi.h>
 #include <nanobind/nanobind.h>
 
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 namespace tenure::python {
@@ -17,13 +17,36 @@ namespace nb = nanobind;
 [[noreturn]] void sleep_for_good() noexcept;
 
 // For a call of Python's C interface that may wait for the lock, as any that runs Python code may.
+// The call must throw nothing. A destructor stops the unwinding, as a handler inside another
+// cannot.
 template <typename Call>
 auto outlasting_exit(Call call) {
-  try {
-    return call();
-  } catch (const abi::__forced_unwind&) {
-    sleep_for_good();
+  struct Stop {
+    ~Stop() {
+      if (unwinding) {
+        sleep_for_good();
+      }
+    }
+    bool unwinding = true;
+  } stop;
+  if constexpr (std::is_void_v<decltype(call())>) {
+    call();
+    stop.unwinding = false;
+  } else {
+    const auto result = call();
+    stop.unwinding = false;
+    return result;
   }
+}
+
+// The same, for a call that gives a new reference, or null and an error, which is thrown.
+template <typename Call>
+nb::object result_of(Call call) {
+  PyObject* const result = outlasting_exit(call);
+  if (result == nullptr) {
+    throw nb::python_error();
+  }
+  return nb::steal(result);
 }
 
 // Other threads run while it lives. It does nothing on a thread that does not hold the lock.
@@ -64,8 +87,11 @@ using Kept = std::shared_ptr<PyObject>;
 
 Kept keep(nb::handle object);
 
-// For the user's own functions, which may run for any length of time.
-nb::object call_back(nb::handle function, const nb::tuple& arguments);
+// For others' functions and properties, which may be written in Python.
+nb::object call_back(nb::handle function, const nb::tuple& arguments = {},
+                     nb::handle keywords = {});
+nb::object attribute_of(nb::handle object, const char* name);
+bool has_attribute(nb::handle object, const char* name);
 
 // For objects whose destructor may wait for a device or a disk.
 template <typename T, typename... Arguments>

@@ -53,7 +53,9 @@ std::int64_t to_extent(nb::handle number) {
 }  // namespace
 
 const DataType& to_data_type(nb::handle type) {
-  std::string name = nb::cast<std::string>(type.is_type() ? type.attr("__name__") : nb::str(type));
+  std::string name =
+      nb::cast<std::string>(type.is_type() ? attribute_of(type, "__name__")
+                                           : result_of([&] { return PyObject_Str(type.ptr()); }));
   if (name.starts_with("torch.")) {
     name.erase(0, name.find('.') + 1);
   }

@@ -16,7 +16,8 @@ void set_error(nb::handle exception) {
 void translate_error(const std::exception_ptr& thrown, void* module) {
   const nb::handle errors(static_cast<PyObject*>(module));
   const auto set = [&](ErrorCode code, const char* message) {
-    set_error(errors.attr("error_for")(static_cast<int>(code), to_text(message)));
+    set_error(call_back(errors.attr("error_for"),
+                        nb::make_tuple(static_cast<int>(code), to_text(message))));
   };
   try {
     std::rethrow_exception(thrown);

@@ -33,10 +33,11 @@ class RegisteringAgent final : public TransferAgent {
  public:
   explicit RegisteringAgent(nb::handle agent) : agent_(agent) {}
 
-  std::string name() const override { return nb::str(agent_.attr("name")).c_str(); }
+  std::string name() const override { return nb::str(attribute_of(agent_, "name")).c_str(); }
 
   std::unique_ptr<Registration> register_memory(const Descriptor& memory) override {
-    return std::make_unique<ObjectRegistration>(agent_.attr("register_memory")(Descriptor(memory)));
+    return std::make_unique<ObjectRegistration>(
+        call_back(attribute_of(agent_, "register_memory"), nb::make_tuple(Descriptor(memory))));
   }
 
   void read(const View& /*local*/, const Descriptor& /*remote*/) override { refuse_transfer(); }
@@ -59,7 +60,8 @@ using Registrar = nb::typed<nb::callable, nb::object(std::uint64_t, std::uint64_
 nb::any add_registration_to(const StorageObject& self, const std::string& key,
                             const Registrar& make) {
   return handle_of(self.storage()->add_registration(key, [&](const Region& region) {
-    return std::make_unique<ObjectRegistration>(make(region.address, region.size));
+    return std::make_unique<ObjectRegistration>(
+        call_back(make, nb::make_tuple(region.address, region.size)));
   }));
 }
 

@@ -129,6 +129,42 @@ def test_daemon_threads_may_be_inside_a_call_at_exit(script):
     assert script(code) == "done\n"
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "tenure.borrow(other(__dlpack__=stay, __dlpack_device__=lambda _: (1, 0)))",
+        "tenure.borrow(other(__cuda_array_interface__=property(stay)))",
+        "tenure.Pool().allocate(1, stream=other(__cuda_stream__=stay))",
+        "tenure.Pool().empty(1, other(__str__=stay))",
+        "tenure.map_file(other(__fspath__=stay))",
+        "tenure.borrow(b'x').add_registration('key', stay)",
+        "tenure._errors.error_for = stay; tenure.parse_size('x')",
+    ],
+    ids=["dlpack", "cuda array", "stream", "dtype", "path", "registration", "error"],
+)
+def test_a_daemon_thread_may_be_in_an_argument_s_python_code_at_exit(script, call):
+    code = f"""
+        import sys, tenure._errors, threading, time, types
+        inside = threading.Event()
+        def stay(*_, sleep=time.sleep, **__):
+            inside.set()
+            while True:
+                sleep(0.001)
+        def other(**members):
+            return type("Other", (), members)()
+        def work():
+            {call}
+        threading.Thread(target=work, daemon=True).start()
+        class Slow:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.05)
+        sys.modules["slow"] = types.ModuleType("slow")
+        sys.modules["slow"].it = Slow()
+        print(inside.wait())
+    """
+    assert script(code) == "True\n"
+
+
 def test_a_forked_child_keeps_host_memory_and_is_refused_shared(script):
     code = """
         import os, tenure
