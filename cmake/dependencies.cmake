@@ -1,6 +1,8 @@
-# Each dependency is the system's package if there is one, or else a pinned upstream release.
+# Each dependency is the system's package if there is one, or else a pinned upstream release, or
+# else, if headers are all that it needs, the distribution's package unpacked in the build folder.
 # FETCHCONTENT_SOURCE_DIR_<NAME> replaces the download. libtenure itself has no dependency.
 include(FetchContent)
+include(${CMAKE_CURRENT_LIST_DIR}/apt.cmake)
 
 option(TENURE_DOWNLOAD "Download dependencies that are not installed" ON)
 
@@ -27,8 +29,16 @@ macro(tenure_require name version debian_package url sha256)
         file(RENAME ${archive}.part ${archive})
       endif()
     endif()
+    set(headers "")
+    if(TENURE_DOWNLOAD AND NOT EXISTS ${archive} AND "${name}" MATCHES "CLI11|fmt|nlohmann_json")
+      tenure_apt_headers(${debian_package} ${version} headers)
+    endif()
     if(EXISTS ${archive})
       tenure_add_dependency(${name} URL ${archive} URL_HASH SHA256=${sha256})
+    elseif(headers)
+      add_library(${name}::${name} INTERFACE IMPORTED)
+      target_include_directories(${name}::${name} INTERFACE ${headers})
+      target_compile_definitions(${name}::${name} INTERFACE FMT_HEADER_ONLY)
     else()
       list(APPEND missing_names "${name} ${version} or later")
       string(APPEND missing_packages " ${debian_package}")

@@ -1,5 +1,6 @@
 """The installed package, used from outside the build tree."""
 
+import os
 import re
 import subprocess
 
@@ -39,3 +40,35 @@ def test_the_library_needs_only_the_language_runtimes(prefix):
         "libstdc++",
     }
     assert "libc" in needed
+
+
+@pytest.mark.parametrize(
+    ("offered", "found"), [("9.1.0+ds1-2", True), ("8.1.1+ds1-2", False), (None, False)]
+)
+def test_missing_headers_come_from_apt_whose_lists_are_stale(root, tmp_path, offered, found):
+    programs = {
+        "apt-get": f"""
+            case "$*" in
+              *Lists={tmp_path}/*update) touch {tmp_path}/updated ;;
+              *Lists={tmp_path}/*"download libfmt-dev")
+                test -e {tmp_path}/updated -a {offered} != None &&
+                  touch libfmt-dev_{offered}_amd64.deb ;;
+              *) exit 100 ;;
+            esac
+        """,
+        "dpkg-deb": 'test -f "$2" && mkdir -p "$3/usr/include/fmt"',
+    }
+    for name, text in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "ask.cmake").write_text(f"""
+        cmake_minimum_required(VERSION 3.25)
+        set(ENV{{PATH}} "{tmp_path}:{os.environ["PATH"]}")
+        set(PROJECT_BINARY_DIR "{tmp_path}")
+        include("{root}/cmake/apt.cmake")
+        tenure_apt_headers(libfmt-dev 9 headers)
+        if(headers AND EXISTS ${{headers}}/fmt)
+          message(STATUS "It has them")
+        endif()
+    """)
+    assert ("It has them" in run("cmake", "-P", tmp_path / "ask.cmake")) == found
