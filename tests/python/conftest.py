@@ -9,6 +9,13 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
+
+# The same examples in every run, and no verdict that depends on how busy the machine is.
+settings.register_profile(
+    "steady", deadline=None, database=None, derandomize=True, suppress_health_check=[*HealthCheck]
+)
+settings.load_profile("steady")
 
 BUILD = Path(os.environ.get("TENURE_BUILD_DIR", Path(__file__).parents[2] / "build/release"))
 sys.path.insert(0, str(BUILD / "python"))
@@ -20,6 +27,7 @@ class Cuda:
     def __init__(self):
         self.driver = driver = ctypes.CDLL(str(BUILD / "stand_in/libcuda.so.1"))
         driver.stand_in_take_violations.restype = ctypes.c_char_p
+        driver.stand_in_set_hold_timeout_ms(ctypes.c_uint64(120_000))
         self.contexts = [ctypes.c_void_p(), ctypes.c_void_p()]
         self.call("cuInit", 0)
         for device, context in enumerate(self.contexts):

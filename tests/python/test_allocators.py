@@ -16,7 +16,7 @@ MAKERS = {
 
 
 @pytest.mark.parametrize("name", MAKERS)
-@settings(deadline=None, database=None, derandomize=True, max_examples=20)
+@settings(max_examples=20)
 @given(st.lists(st.tuples(st.integers(1, 300_000), st.booleans()), max_size=20))
 def test_buffers_keep_their_contents_and_are_counted(name, steps):
     allocator = MAKERS[name]()

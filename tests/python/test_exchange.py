@@ -12,7 +12,7 @@ import capsules
 import numpy as np
 import pytest
 import tenure
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
@@ -84,7 +84,6 @@ def test_an_unused_capsule_frees_it(version):
     assert pool.stats()["live_bytes"] == 0
 
 
-@settings(deadline=None, database=None, derandomize=True)
 @given(st.sampled_from(DTYPES), npst.array_shapes(min_dims=0, min_side=0, max_dims=4))
 def test_dtype_and_shape_pass_both_ways_with_no_copy(dtype, shape):
     buffer = tenure.Pool().empty(shape, np.dtype(dtype))
@@ -100,7 +99,6 @@ def test_dtype_and_shape_pass_both_ways_with_no_copy(dtype, shape):
             assert back.address == buffer.address or seen.size == 0
 
 
-@settings(deadline=None, database=None, derandomize=True)
 @given(npst.basic_indices((4, 3, 5), allow_newaxis=True), st.booleans())
 def test_just_the_contiguous_arrays_are_borrowed(index, transposed):
     part = np.asarray(np.arange(60, dtype=np.int16).reshape(4, 3, 5)[index])

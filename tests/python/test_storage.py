@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 import tenure
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 KINDS = ["host", "shm", "pinned", "cuda:0", "cuda:1", "unified:0", "disk(dir={})"]
@@ -70,7 +70,6 @@ def test_a_named_disk_storage_persists(tmp_path):
     assert tenure.open_disk(tmp_path / "kept").tobytes() == bytes(4090) + b"\7" * 7
 
 
-@settings(deadline=None, database=None, derandomize=True)
 @given(st.lists(st.tuples(st.integers(0, 70), st.integers(0, 70) | st.just(2**64 - 1)), max_size=4))
 def test_views_nest_as_slices_do(ranges):
     model = bytes(range(64))

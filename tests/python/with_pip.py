@@ -33,7 +33,10 @@ def venv(root, tmp_path_factory):
     run(sys.executable, "-m", "venv", folder / "venv")
     # Only the optimiser is left out, which would double the time.
     quick = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG"
-    run(folder / "venv/bin/pip", "install", "--no-cache-dir", quick, *folder.glob("*.tar.gz"))
+    install = [folder / "venv/bin/pip", "install", "--no-cache-dir", quick]
+    # So that a new release of a build requirement does not change the result.
+    pins = (root / "scripts/requirements.txt").as_uri()
+    run(*install, *folder.glob("*.tar.gz"), PIP_CONSTRAINT=pins, PIP_BUILD_CONSTRAINT=pins)
     return folder / "venv"
 
 
