@@ -92,6 +92,7 @@ class RangeAllocator {
   }
 
   std::uint32_t tag(RangeId taken_id) const noexcept { return nodes_[taken_id].list_next; }
+  bool is_sorted_size(std::uint64_t size) const noexcept { return size >= sorted_from_; }
   std::size_t id_count() const noexcept { return node_count_; }
   void retag(RangeId taken_id, std::uint32_t tag) noexcept { nodes_[taken_id].list_next = tag; }
 

@@ -96,6 +96,7 @@ void ArenaState::disown() noexcept {
     ++failed_allocations_;
     return {};
   }
+  late_frees_.finish(ranges_);
   if (order_.host_writes()) {
     busy_.collect();
   } else {
@@ -170,6 +171,7 @@ void ArenaState::collect() {
 
 std::size_t ArenaState::largest_free_run() const {
   const std::lock_guard guard(lock_);
+  late_frees_.finish(ranges_);
   std::uint64_t largest = ranges_.range(RangeAllocator::tail).size;
   ranges_.visit_holes(largest + 1, [&](RangeId, Range hole) {
     largest = std::max(largest, hole.size);

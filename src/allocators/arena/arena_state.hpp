@@ -17,6 +17,7 @@
 #include "core/fork_guard.hpp"
 #include "core/stream_order.hpp"
 #include "os/lock.hpp"
+#include "ranges/late_frees.hpp"
 #include "ranges/range_allocator.hpp"
 #include "tenure/arena.hpp"
 
@@ -87,9 +88,10 @@ class ArenaState final : public Allocator {
   std::size_t references_ = 1;  // the buffers, and one for all the owners
   std::size_t live_ = 0;
   std::size_t peak_live_ = 0;
-  std::size_t taken_ = 0;  // the live bytes, in whole pages
-  Address reached_;        // no byte from here on was ever poisoned
-  RangeAllocator ranges_;
+  std::size_t taken_ = 0;         // the live bytes, in whole pages
+  Address reached_;               // no byte from here on was ever poisoned
+  mutable LateFrees late_frees_;  // to be finished before any exact answer
+  mutable RangeAllocator ranges_;
 
   StreamOrder order_;
   BusyRanges busy_;
@@ -139,7 +141,11 @@ inline void ArenaState::release(Block block, Stream stream) noexcept {
   taken_ -= rounded;
   live_ -= rounded - tag_of(block) % live_bit;
   poison_.apply(block.address, rounded);
-  ranges_.free(id_of(block));
+  if (LateFrees::worthwhile(ranges_) && !ranges_.is_sorted_size(rounded)) {
+    late_frees_.add(ranges_, id_of(block));
+  } else {
+    ranges_.free(id_of(block));
+  }
 }
 
 inline void ArenaState::free_buffer(Block block, Stream stream) noexcept {

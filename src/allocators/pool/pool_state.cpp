@@ -32,9 +32,14 @@ void Pool::State::lock() noexcept {
 }
 
 void Pool::State::unlock() noexcept {
-  quick_frees_ = !space_.timelines.queued() && !tenants_.any_capture();
-  const bool quick = quick_frees_ && !lanes_.open() && !over_limit_ && space_.rules.lanes != true;
-  quick_bounds_ = quick ? space_.backing().bounds() : Bounds{};
+  const bool queued = space_.timelines.queued();
+  const bool frees = !tenants_.any_capture() && !space_.timelines.host_writes();
+  const bool allocations = frees && !lanes_.open() && !over_limit_ && space_.rules.lanes != true;
+  const Bounds bounds = allocations ? space_.backing().bounds() : Bounds{};
+  quick_frees_ = frees && !queued;
+  device_frees_ = frees && queued;
+  quick_bounds_ = queued ? Bounds{} : bounds;
+  device_bounds_ = queued ? bounds : Bounds{};
   space_.heap.lock.unlock();
 }
 
@@ -86,6 +91,13 @@ Block Pool::State::allocate_after_collision(std::size_t size, Stream stream, Key
   lock();
   lanes_.note_contention();
   return allocate_locked(size, stream, key, {});
+}
+
+[[gnu::flatten]] Block Pool::State::allocate_on_device(RangeId hole, std::size_t size,
+                                                       Stream stream, Key key) {
+  const bool quick = space_.timelines.is_alone(stream) && space_.heap.prepared(key) &&
+                     space_.fits_quickly(hole, align_up(size, alignment), device_bounds_);
+  return quick ? hand_out(hole, size, key) : allocate_locked(size, stream, key, {});
 }
 
 Block Pool::State::allocate_locked(std::size_t size, Stream stream, Key key, std::string_view tag) {
@@ -162,12 +174,27 @@ void Pool::State::note_live() noexcept {
 // Only for the sizes whose fit is approximate anyway.
 [[gnu::flatten]] std::size_t Pool::State::free_among_many(RangeId id) noexcept {
   Heap& heap = space_.heap;
-  if (heap.ranges.range(id).size >= Heap::sorted_from) {
+  if (heap.ranges.is_sorted_size(heap.ranges.range(id).size)) {
     return free_among_holes(id);
   }
   const std::size_t size = heap.uncount(id);
-  heap.ranges.retag(id, piece_tag);
+  static_assert(piece_tag == 0);
   late_frees_.add(heap.ranges, id);
+  heap.lock.unlock();
+  return size;
+}
+
+std::size_t Pool::State::free_on_device(Block block, Stream stream, Key key) noexcept {
+  Heap& heap = space_.heap;
+  RangeId id = Heap::none;
+  if (device_frees_) {
+    id = key == Key::token ? heap.claim(id_of(block), block) : heap.claim(block.address);
+  }
+  if (id == Heap::none) {
+    return free_locked(block, stream, key);
+  }
+  const std::size_t size = heap.uncount(id);
+  space_.release({id, heap.ranges.range(id)}, Marks(space_.timelines.mark(stream)));
   heap.lock.unlock();
   return size;
 }

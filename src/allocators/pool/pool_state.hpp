@@ -1,7 +1,8 @@
 // The pool's fast paths, and the order in which everything else is tried.
 //
-// A request that a free range with memory behind it can serve is served here, or in a lane, where
-// no device queues work. All others go to `persist`, which alone waits and calls back, unlocked.
+// A request that a free range with memory behind it can serve is served here, or in a lane, if no
+// other stream's work can be in its way. All others go to `persist`, which alone waits and calls
+// back, unlocked.
 #pragma once
 
 #include <memory>
@@ -10,10 +11,10 @@
 #include <vector>
 
 #include "allocators/pool/lanes.hpp"
-#include "allocators/pool/late_frees.hpp"
 #include "allocators/pool/ledger.hpp"
 #include "core/fork_guard.hpp"
 #include "core/tags.hpp"
+#include "ranges/late_frees.hpp"
 #include "tenure/pointer_allocator.hpp"
 
 namespace tenure {
@@ -117,8 +118,13 @@ class Pool::State final : public PointerAllocator {
     pool::Heap& heap = space_.heap;
     if (!space_.fits_quickly(hole, align_up(size, alignment), quick_bounds_) || !heap.prepared(key))
         [[unlikely]] {
-      return allocate_locked(size, stream, key, {});
+      return allocate_on_device(hole, size, stream, key);
     }
+    return hand_out(hole, size, key);
+  }
+
+  Block hand_out(RangeId hole, std::size_t size, Key key) noexcept {
+    pool::Heap& heap = space_.heap;
     const Block block = heap.allocate(hole, size, key);
     space_.note_live(heap.live);
     heap.lock.unlock();
@@ -139,9 +145,9 @@ class Pool::State final : public PointerAllocator {
     }
     const RangeId id = quick_frees_ ? claim() : pool::Heap::none;
     if (id == pool::Heap::none) [[unlikely]] {
-      return free_locked(block, stream, key);
+      return free_on_device(block, stream, key);
     }
-    if (heap.ranges.id_count() >= pool::LateFrees::worthwhile_from) {
+    if (LateFrees::worthwhile(heap.ranges)) {
       return free_among_many(id);
     }
     if (!heap.ranges.is_last(id)) {
@@ -153,6 +159,9 @@ class Pool::State final : public PointerAllocator {
     return size;
   }
 
+  [[gnu::noinline]] Block allocate_on_device(RangeId hole, std::size_t size, Stream stream,
+                                             Key key);
+  [[gnu::noinline]] std::size_t free_on_device(Block block, Stream stream, Key key) noexcept;
   [[gnu::noinline]] std::size_t free_among_holes(RangeId id) noexcept;
   [[gnu::noinline]] std::size_t free_among_many(RangeId id) noexcept;
 
@@ -213,7 +222,9 @@ class Pool::State final : public PointerAllocator {
   std::shared_ptr<Source> source_;
   alignas(128) pool::Bounds quick_bounds_;
   bool quick_frees_ = false;
-  pool::LateFrees late_frees_;  // which all but the fast paths finish first
+  bool device_frees_ = false;  // the same two, where streams have to be minded
+  pool::Bounds device_bounds_;
+  LateFrees late_frees_;  // which all but the fast paths finish first
   pool::Space space_;
   pool::Lanes lanes_{space_};
   pool::Tenants tenants_{space_};

@@ -133,6 +133,10 @@ std::optional<Mark> Timelines::try_mark(Stream stream) noexcept {
 }
 
 Mark Timelines::mark(Stream stream) noexcept {
+  if (const Line& last = lines_[last_lazy_];
+      last.lazy && last.stream == stream && !any_capture() && !host_writes()) {
+    return advance(last_lazy_);
+  }
   if (const std::optional<Mark> mark = try_mark(stream)) {
     return *mark;
   }

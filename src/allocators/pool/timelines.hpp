@@ -37,7 +37,7 @@ class Timelines {
   explicit Timelines(Place place);
 
   bool queued() const noexcept { return device_ != nullptr; }
-  bool host_writes() const noexcept { return queued() && place_.host_accessible(); }
+  bool host_writes() const noexcept { return host_writes_; }
   bool is_lazy(Stream stream) const noexcept { return order_.is_lazy(stream); }
   bool is_per_thread(Stream stream) const noexcept;
   bool is_capturing(Stream stream) const;
@@ -69,6 +69,12 @@ class Timelines {
   bool known_finished(Mark mark) const noexcept { return mark.time <= lines_[mark.line].finished; }
   bool known_before(Mark mark, const Taker& taker) const noexcept;
   bool all_known_before(const Taker& taker) const noexcept;
+
+  // Whether this is the lazy stream that was named last, and no other has work on free memory.
+  bool is_alone(Stream stream) const noexcept {
+    const Line& last = lines_[last_lazy_];
+    return last.lazy && last.stream == stream && busy_lines_ == (last.busy() ? 1 : 0);
+  }
 
   // Each line is polled at most once in a round.
   void begin_round() noexcept;
@@ -139,6 +145,7 @@ class Timelines {
 
   Place place_;
   Device* device_;
+  bool host_writes_ = queued() && place_.host_accessible();
   StreamOrder order_;  // for its registrations
   std::vector<Line> lines_{1};
   std::unordered_map<std::uint64_t, LineId> by_id_;

@@ -182,5 +182,19 @@ TEST(ArenaBooks, TakeAtMost64BytesForEachLiveBuffer) {
   }
 }
 
+TEST(ArenaWithManyBuffers, StillServesWhateverFits) {
+  Arena arena(null_source(), 10 * MiB, {.page_size = 256});
+  std::vector<ArenaBuffer> buffers(10 * MiB / 256);
+  for (ArenaBuffer& buffer : buffers) {
+    buffer = arena.allocate(256);
+  }
+  buffers[1000].reset();
+  buffers[1001].reset();
+  EXPECT_EQ(arena.largest_free_run(), 512U);
+  buffers[1002].reset();
+  EXPECT_EQ(arena.allocate(768).size(), 768U);
+  arena.allocator()->check();
+}
+
 }  // namespace
 }  // namespace tenure::test

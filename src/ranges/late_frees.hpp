@@ -9,14 +9,18 @@
 
 #include "ranges/range_allocator.hpp"
 
-namespace tenure::pool {
+namespace tenure {
 
 class LateFrees {
  public:
-  // Fewer ranges than this stay in the cache.
-  static constexpr std::size_t worthwhile_from = 32768;
+  // Fewer ranges stay in the cache.
+  static bool worthwhile(const RangeAllocator& ranges) noexcept {
+    return ranges.id_count() >= 32768;
+  }
 
+  // The range stays taken meanwhile, with the tag 0.
   void add(RangeAllocator& ranges, RangeId id) noexcept {
+    ranges.retag(id, 0);
     const RangeId oldest = waiting_[1];
     waiting_ = {id, waiting_[0]};
     ranges.prefetch_neighbours(waiting_[0]);
@@ -42,4 +46,4 @@ class LateFrees {
   std::array<RangeId, 2> waiting_{};  // the newest first
 };
 
-}  // namespace tenure::pool
+}  // namespace tenure
