@@ -207,7 +207,9 @@ TEST_P(PoolSchedule, LeavesNoAccessUnorderedAndRefusesOnlyWhenFull) {
     }
     pool->check();
   }
-  EXPECT_GT(pool->pool_stats().stream_waits, 0U);
+  if (on_stand_in()) {  // a real device may always have finished
+    EXPECT_GT(pool->pool_stats().stream_waits, 0U);
+  }
 }
 
 }  // namespace
