@@ -59,6 +59,16 @@ class SharingAnnex final : public Annex {
     return true;
   }
 
+  bool try_order(PageRun pages, const Taker& taker) override {
+    for (std::size_t page = pages.first; page < std::min(pages.end(), page_count()); ++page) {
+      if (is_filled(page) &&
+          !space().pending.try_order(space().heap.ranges.range(ranges_[page]), taker)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
  private:
   struct Window {
     Address address = 0;

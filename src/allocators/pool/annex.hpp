@@ -32,6 +32,10 @@ class Annex {
   // Gives memory to those of the pages that lack it: all or none.
   bool try_fill(PageRun pages, const Taker& taker);
 
+  // Orders the taker after whoever had these pages before, as `try_fill` does for those that it
+  // adds.
+  virtual bool try_order(PageRun /*pages*/, const Taker& /*taker*/) { return true; }
+
   // No queued work may still use them. Pages that lack memory are passed over.
   void drop(PageRun pages) noexcept;
 
@@ -45,6 +49,7 @@ class Annex {
   virtual bool try_add(PageRun pages, const Taker& taker) = 0;
   virtual void remove(PageRun pages) noexcept = 0;
 
+  bool is_filled(std::size_t page) const noexcept { return page < filled_.size() && filled_[page]; }
   Space& space() const noexcept { return space_; }
   PageSupply& supply() const noexcept { return *space_.backing().supply(); }
 

@@ -27,10 +27,12 @@ class Grower final : public Tenant {
     if (size < live()) {
       timelines.join(marks, timelines.mark(stream));
     } else if (size > live()) {
-      // Earlier work may still use the bytes that come back.
+      // Earlier work may still use the bytes that come back, and the rest of the last page.
       const Taker taker = captured ? Taker{} : timelines.taker(stream);
       const std::size_t pages = divide_up(size, page_size());
-      if (!marks.all([&](Mark mark) { return timelines.try_order(mark, taker); }) ||
+      const std::size_t first = live() / page_size();
+      if (!annex->try_order({first, pages - first}, taker) ||
+          !marks.all([&](Mark mark) { return timelines.try_order(mark, taker); }) ||
           !annex->try_fill({needed_pages(), pages - needed_pages()}, taker)) {
         return false;
       }

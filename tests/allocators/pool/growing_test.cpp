@@ -54,6 +54,15 @@ TEST_P(Growing, TradesPagesWithThePoolsBlocksInStreamOrder) {
   EXPECT_EQ(source->meter().used(), 64 * MiB);
 }
 
+TEST_P(Growing, EachStreamThatGrowsIntoAPageComesAfterItsEarlierOwner) {
+  GrowingBuffer buffer(pool, GiB);
+  use_and_free(*pool, 64 * MiB, {});
+  buffer.resize(MiB, stream);
+  buffer.resize(2 * MiB, other);
+  fill(buffer.region().subregion(MiB, MiB), 'g', other);
+  EXPECT_EQ(last_byte(buffer.region(), other), 'g');
+}
+
 TEST_P(Growing, ARefusalChangesNothing) {
   GrowingBuffer buffer(pool, GiB);
   buffer.resize(10 * MiB, stream);
