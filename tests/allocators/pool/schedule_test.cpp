@@ -27,6 +27,9 @@ class PoolSchedule : public testing::TestWithParam<int> {
     for (std::size_t i = 0; i < 4; ++i) {
       open_stream(i);
     }
+    if (GetParam() % 7 < 3) {
+      pool->register_stream(capturer);
+    }
   }
 
   ~PoolSchedule() override {
@@ -122,31 +125,50 @@ class PoolSchedule : public testing::TestWithParam<int> {
     }
   }
 
-  void replace_graph() {
-    if (graph && random.one_in(2)) {
-      graph->release(launcher);
+  // Uses a block on a stream that is capturing or not, and frees it.
+  void try_to_use(std::size_t size, Stream on) {
+    if (const Block block = pool->try_allocate(size, on)) {
+      fill(Region{pool->place(), block.address, size}, 1, on);
+      pool->free(block, on);
     }
+  }
+
+  // Other streams go on during the capture, and it may take over one of their blocks.
+  void replace_graph() {
     captured.reset();
-    graph.emplace(pool);
-    const TestStream& on = *streams[random.below(4)];
-    const GraphCapture capture(*graph, on);
-    captured.emplace(on);
+    if (graph && random.one_in(3)) {
+      graph->release(launcher);
+    } else if (!graph || random.one_in(2)) {
+      graph.emplace(pool);
+    }
+    try_to_use(draw_size(), capturer);
+    std::optional<Held> input;
+    if (whole_pages && !live.empty() && !live.back().tagged) {
+      input = live.back();
+      live.pop_back();
+      follow(launcher, stream(input->stream));
+      follow(capturer, stream(input->stream));
+    }
+    const GraphCapture capture(*graph, capturer);
+    captured.emplace(capturer);
+    if (input) {
+      fill(input->region, 1, capturer);
+      pool->free(input->block, capturer);
+    }
     for (int i = 0; i < 3; ++i) {
-      const std::size_t size = draw_size();
-      if (const Block block = pool->try_allocate(size, on)) {
-        fill(Region{pool->place(), block.address, size}, 1, on);
-        pool->free(block, on);
-      }
+      try_to_use(draw_size(), capturer);
+      allocate_or_free();
     }
     captured->end();
   }
 
+  void allocate_or_free() {
+    live.size() > random.below(24) ? free(random.remove_one(live)) : allocate();
+  }
+
   void pause_and_resume() {
     const std::size_t bytes = pool->pause("some", PauseMode::save);
-    if (const Block block = pool->try_allocate(whole_page * 4, stream(0))) {
-      fill(Region{pool->place(), block.address, whole_page * 4}, 1, stream(0));
-      pool->free(block, stream(0));
-    }
+    try_to_use(draw_size(), stream(0));
     EXPECT_EQ(pool->resume("some"), bytes);
   }
 
@@ -185,6 +207,7 @@ class PoolSchedule : public testing::TestWithParam<int> {
   Random random{static_cast<std::uint64_t>(GetParam())};
   std::array<std::optional<TestStream>, 4> streams;
   TestStream launcher;
+  TestStream capturer;
   std::shared_ptr<Pool> pool = std::make_shared<Pool>(
       cuda_source(),
       PoolOptions{.limit = limit, .stitching = GetParam() % 5 != 4, .lanes = GetParam() % 4 == 3});
@@ -198,13 +221,7 @@ INSTANTIATE_TEST_SUITE_P(Seeds, PoolSchedule, testing::Range(0, 10));
 
 TEST_P(PoolSchedule, LeavesNoAccessUnorderedAndRefusesOnlyWhenFull) {
   for (int step = 0; step < 700 && !HasFailure(); ++step) {
-    if (random.one_in(5)) {
-      do_something_rare();
-    } else if (live.size() > random.below(24)) {
-      free(random.remove_one(live));
-    } else {
-      allocate();
-    }
+    random.one_in(5) ? do_something_rare() : allocate_or_free();
     pool->check();
   }
   if (on_stand_in()) {  // a real device may always have finished
