@@ -42,7 +42,7 @@ class HeldBack {
 
   void collect_all() {
     const auto finished = [&](const Entry& entry) {
-      const bool all = entry.marks.all([&](Mark mark) { return timelines_.known_finished(mark); });
+      const bool all = timelines_.known_finished(entry.marks);
       if (all) {
         release(entry.id);
       }

@@ -7,9 +7,7 @@ namespace tenure::pool {
 
 void Pending::note(Range range, const Marks& marks) noexcept {
   if (marks_.size() >= prune_at_) {
-    marks_.erase_if([&](const Marks& old) {
-      return old.all([&](Mark mark) { return timelines_.known_finished(mark); });
-    });
+    marks_.erase_if([&](const Marks& old) { return timelines_.known_finished(old); });
     prune_at_ = 2 * marks_.size() + 64;
   }
   if (!succeeds([&] { marks_.assign(range, marks); })) {

@@ -208,6 +208,7 @@ class Pool::State final : public PointerAllocator {
   void release(pool::Graph& graph, pool::Mark last_launch) noexcept;
   void wait_for_device_if_possible(Guard& guard) noexcept;
   void tidy_if_possible() noexcept;
+  std::size_t most_bytes() const noexcept;  // `capacity`, under the lock
   PoolStats count() const;
   void describe_memory(std::ostream& text);
   PoolStats gather(std::map<pool::LineId, std::size_t>& pending);

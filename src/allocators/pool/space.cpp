@@ -148,14 +148,14 @@ KeptView* Space::view_of(const Lot& lot) const noexcept {
 }
 
 std::optional<Lot> Space::find(Block block) const noexcept {
-  Lot lot{id_of(block), {}};
-  if (const KeptView* view = view_of(lot); view != nullptr && !view->idle()) {
-    lot.range = view->tag == tag_of(block) ? view->block : Range{};
-  } else if (heap.ranges.is_taken(lot.id, tag_of(block))) {
-    lot.range = heap.ranges.range(lot.id);
+  const RangeId id = id_of(block);
+  if (heap.claim(id, block) != Heap::none) {
+    return Lot{id, heap.ranges.range(id)};
   }
-  return lot.range.size != 0 && lot.range.offset == block.address ? std::optional(lot)
-                                                                  : std::nullopt;
+  const KeptView* view = view_of({id, {}});
+  const bool stitched = view != nullptr && !view->idle() && view->tag == tag_of(block) &&
+                        view->block.offset == block.address;
+  return stitched ? std::optional(Lot{id, view->block}) : std::nullopt;
 }
 
 void Space::retag(const Lot& lot, std::uint32_t tag) noexcept {
@@ -197,7 +197,7 @@ void Space::release(const Lot& lot, const Marks& marks) noexcept {
   give_back(lot);
 }
 
-std::size_t Space::trim(std::size_t keep) {
+void Space::trim(std::size_t keep) {
   const std::size_t before = backing_->reserved();
   if (before > keep) {
     held_back_.collect_all();
@@ -206,7 +206,6 @@ std::size_t Space::trim(std::size_t keep) {
   if (backing_->reserved() < before) {
     start_afresh();
   }
-  return before - backing_->reserved();
 }
 
 std::map<LineId, std::size_t> Space::count_pending() {

@@ -69,8 +69,8 @@ class Space {
   // for good.
   bool waits_before_growing() noexcept;
 
-  // Gives back what it can without waiting, and returns how much.
-  std::size_t trim(std::size_t keep);
+  // Gives back what it can without waiting.
+  void trim(std::size_t keep);
 
   std::map<LineId, std::size_t> count_pending();
   std::size_t held_back_bytes() const noexcept { return held_back_.bytes(); }

@@ -56,9 +56,13 @@ void Pool::State::visit_blocks(bool in_lanes_too, Visitor visit) {
   });
 }
 
+std::size_t Pool::State::most_bytes() const noexcept {
+  return std::min({space_.rules.limit, source_->meter().capacity(), max_request});
+}
+
 std::size_t Pool::State::capacity() const noexcept {
   const std::lock_guard guard(space_.heap.lock);
-  return std::min({space_.rules.limit, source_->meter().capacity(), max_request});
+  return most_bytes();
 }
 
 Stats Pool::State::stats() const {
@@ -76,7 +80,7 @@ PoolStats Pool::State::count() const {
   });
   stats.peak_live_bytes = std::max(space_.peak_live, space_.earlier_peak_live);
   stats.driver_calls = source_->driver_calls();
-  stats.limit_bytes = std::min({space_.rules.limit, source_->meter().capacity(), max_request});
+  stats.limit_bytes = most_bytes();
   stats.failed_allocations = failed_allocations_;
   stats.invalid_frees = invalid_frees_;
   stats.stream_waits = space_.timelines.stream_waits();

@@ -41,7 +41,7 @@ void Timelines::open_capture() noexcept {
 }
 
 std::optional<LineId> Timelines::try_identify(Stream stream) {
-  if (const Line& last = lines_[last_lazy_]; last.lazy && last.stream == stream) {
+  if (is_last_lazy(stream)) {
     return last_lazy_;
   }
   const bool lazy = is_lazy(stream);
@@ -133,8 +133,7 @@ std::optional<Mark> Timelines::try_mark(Stream stream) noexcept {
 }
 
 Mark Timelines::mark(Stream stream) noexcept {
-  if (const Line& last = lines_[last_lazy_];
-      last.lazy && last.stream == stream && !any_capture() && !host_writes()) {
+  if (is_last_lazy(stream) && !any_capture() && !host_writes()) {
     return advance(last_lazy_);
   }
   if (const std::optional<Mark> mark = try_mark(stream)) {
@@ -205,6 +204,10 @@ const Timelines::Point* Timelines::covering(Mark mark) const noexcept {
   const auto point = std::partition_point(points.begin(), points.end(),
                                           [&](const Point& at) { return at.time < mark.time; });
   return point != points.end() ? &*point : nullptr;
+}
+
+bool Timelines::known_finished(const Marks& marks) const noexcept {
+  return marks.all([&](Mark mark) { return known_finished(mark); });
 }
 
 bool Timelines::known_before(Mark mark, const Taker& taker) const noexcept {

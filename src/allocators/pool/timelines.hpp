@@ -67,13 +67,13 @@ class Timelines {
 
   // These call no driver.
   bool known_finished(Mark mark) const noexcept { return mark.time <= lines_[mark.line].finished; }
+  bool known_finished(const Marks& marks) const noexcept;
   bool known_before(Mark mark, const Taker& taker) const noexcept;
   bool all_known_before(const Taker& taker) const noexcept;
 
   // Whether this is the lazy stream that was named last, and no other has work on free memory.
   bool is_alone(Stream stream) const noexcept {
-    const Line& last = lines_[last_lazy_];
-    return last.lazy && last.stream == stream && busy_lines_ == (last.busy() ? 1 : 0);
+    return is_last_lazy(stream) && all_known_before({stream, last_lazy_});
   }
 
   // Each line is polled at most once in a round.
@@ -132,6 +132,10 @@ class Timelines {
       return busy() && (points.empty() || points.back().time < latest);
     }
   };
+
+  bool is_last_lazy(Stream stream) const noexcept {
+    return lines_[last_lazy_].lazy && lines_[last_lazy_].stream == stream;
+  }
 
   std::optional<LineId> try_identify(Stream stream);
   LineId add_line(std::uint64_t id, Stream stream, bool lazy);

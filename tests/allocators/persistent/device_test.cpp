@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "allocators/persistent/fixture.hpp"
+#include "support/graphs.hpp"
 #include "support/kinds.hpp"
 #include "support/names.hpp"
 
@@ -31,35 +32,6 @@ TEST_P(PersistentOnAnyKind, HoldsBytesReusesAndCleansUp) {
   EXPECT_EQ(pool.cleanup(), 5120U);
   EXPECT_EQ(kind.source->meter().used(), 0U);
 }
-
-// The driver's side of a capture.
-class RecordedGraph {
- public:
-  explicit RecordedGraph(const TestStream& stream) : stream_(stream.raw()) {
-    EXPECT_EQ(CU(cuStreamBeginCapture_v2)(stream_, {}), 0);
-  }
-
-  ~RecordedGraph() {
-    end();
-    EXPECT_EQ(CU(cuGraphExecDestroy)(instance_), 0);
-  }
-
-  void end() {
-    if (instance_ == nullptr) {
-      stand_in::CUgraph graph = nullptr;
-      EXPECT_EQ(CU(cuStreamEndCapture)(stream_, &graph), 0);
-      EXPECT_EQ(CU(cuGraphInstantiateWithFlags)(&instance_, graph, 0), 0);
-      EXPECT_EQ(CU(cuGraphDestroy)(graph), 0);
-    }
-  }
-
-  void launch() const { EXPECT_EQ(CU(cuGraphLaunch)(instance_, stream_), 0); }
-
- private:
-  CurrentDevice device_{0};
-  stand_in::CUstream stream_;
-  stand_in::CUgraphExec instance_ = nullptr;
-};
 
 // The parameter says whether the streams are registered.
 class PersistentOnStreams : public testing::TestWithParam<bool> {
@@ -148,7 +120,7 @@ TEST_P(PersistentOnStreams, RecordsAGraphWithNoDriverCallAndReplaysIt) {
   };
   step('a');
   Capture capture(pool, first);
-  RecordedGraph graph(first);
+  TestGraph graph(first);
   if (on_stand_in()) {
     STAND_IN(reset_counts)();
     EXPECT_TRUE(pool.try_reserve(size, first));
@@ -160,7 +132,7 @@ TEST_P(PersistentOnStreams, RecordsAGraphWithNoDriverCallAndReplaysIt) {
   std::vector<SliceHandle> held = capture.finish();
   EXPECT_EQ(pool.report().slices, 1U);
   EXPECT_FALSE(pool.try_reserve(size, second));
-  graph.launch();
+  graph.launch(first);
   held.clear();
   expect_overwrite_to_wait('b', first, second);
 }
@@ -169,12 +141,12 @@ TEST_P(PersistentOnStreams, OrdersAReaderAfterTheLaunchOfAGraphThatBoundTheSlice
   EXPECT_TRUE(pool.allocate(size, first));
   LateHandle late(pool);
   Capture capture(pool, first);
-  RecordedGraph graph(first);
+  TestGraph graph(first);
   late.bind(pool.try_reserve(size, first), pool.cursor(first));
   fill(late.read(first).region(), 'g', first);
   graph.end();
   const std::vector<SliceHandle> held = capture.finish();
-  graph.launch();
+  graph.launch(first);
   EXPECT_EQ(contents(late.read(second).region(), second), std::string(size, 'g'));
 }
 
@@ -183,7 +155,7 @@ TEST_P(PersistentOnStreams, RestoresOrderAfterAnExceptionInTheMiddleOfACapture) 
   const auto record = [&] {
     const Capture capture(pool, first);
     fill_and_save(outside, 'a', second);
-    const RecordedGraph graph(first);
+    const TestGraph graph(first);
     outside = {};
     EXPECT_FALSE(pool.try_reserve(size, first)) << "a graph cannot wait for the other stream";
     throw std::runtime_error("a kernel failed");
@@ -194,7 +166,7 @@ TEST_P(PersistentOnStreams, RestoresOrderAfterAnExceptionInTheMiddleOfACapture) 
 }
 
 TEST_P(PersistentOnStreams, RefusesToOpenACaptureTooLateAndLeavesTheGraphWhole) {
-  const RecordedGraph graph(first);
+  const TestGraph graph(first);
   EXPECT_THAT([&] { const Capture late(pool, first); }, fails_with(ErrorCode::operation_failed));
 }
 
