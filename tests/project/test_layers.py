@@ -7,6 +7,7 @@ ROWS = [
     ["ranges", "os"],
     ["core"],
     ["storage/*", "allocators/*", "record", "trace"],
+    ["tiers", "plan"],
     ["spec"],
     ["replay", "doctor"],
     ["report"],
