@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cstdint>
 #include <numeric>
@@ -63,11 +64,46 @@ constexpr std::uint64_t little_endian(std::string_view bytes) noexcept {
   return value;
 }
 
-// Outside text made safe for a one-line message: no control characters reach the terminal.
+// Of the well-formed UTF-8 character that `text` starts with; 0 if there is none.
+inline std::size_t utf8_length(std::string_view text) noexcept {
+  const auto lead = static_cast<unsigned char>(text.front());
+  const auto length = static_cast<std::size_t>(std::countl_one(lead));
+  if (length == 0) {
+    return 1;
+  }
+  if (length == 1 || length > std::min<std::size_t>(4, text.size())) {
+    return 0;
+  }
+  char32_t code = lead & (0x7f >> length);
+  for (const char c : text.substr(1, length - 1)) {
+    if ((c & 0xc0) != 0x80) {
+      return 0;
+    }
+    code = code << 6 | (c & 0x3f);
+  }
+  const char32_t least = length == 2 ? 0x80 : length == 3 ? 0x800 : 0x10000;
+  return code >= least && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? length : 0;
+}
+
+// Of one UTF-8 character: whether it commands a terminal, breaks a line or reorders the text.
+constexpr bool is_control(std::string_view character) noexcept {
+  return character < " " || character == "\x7f" ||
+         (character >= "\xc2\x80" && character <= "\xc2\x9f") ||
+         (character.starts_with("\xe2\x80") && character.substr(2) >= "\xa8" &&
+          character.substr(2) <= "\xae") ||
+         (character.starts_with("\xe2\x81") && character.substr(2) >= "\xa6" &&
+          character.substr(2) <= "\xa9");
+}
+
+// Outside text made safe for a one-line message: each control character, and each byte that is not
+// UTF-8, becomes a question mark.
 inline std::string printable(std::string_view text) {
-  std::string safe(text);
-  std::replace_if(
-      safe.begin(), safe.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
+  std::string safe;
+  while (!text.empty()) {
+    const std::string_view character = text.substr(0, utf8_length(text));
+    safe += is_control(character) ? "?" : character;
+    text.remove_prefix(std::max<std::size_t>(character.size(), 1));
+  }
   return safe;
 }
 
