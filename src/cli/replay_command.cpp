@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/progress.hpp"
 #include "replay/replay.hpp"
 #include "report/replay_report.hpp"
 #include "trace/read.hpp"
@@ -32,7 +33,8 @@ Outcome run_replay(const ReplayArguments& arguments) {
     comparison.options.capacity = parse_capacity(*arguments.capacity);
   }
 
-  comparison.trace = trace::read_trace(arguments.file, arguments.device);
+  comparison.trace = trace::read_trace(arguments.file, arguments.device,
+                                       Progress("reading", Progress::Unit::bytes).callback());
   for (const replay::Candidate& candidate : candidates) {
     comparison.results.push_back(replay::replay(comparison.trace, candidate, comparison.options));
   }

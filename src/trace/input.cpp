@@ -1,6 +1,7 @@
 #include "trace/input.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -28,11 +29,16 @@ void Input::Closer::operator()(gzFile_s* file) const noexcept {
   gzclose(file);
 }
 
-Input::Input(const std::string& path) : name_(path == "-" ? "standard input" : printable(path)) {
+Input::Input(const std::string& path, OnProgress on_progress)
+    : name_(path == "-" ? "standard input" : printable(path)),
+      on_progress_(std::move(on_progress)) {
   const int descriptor = path == "-" ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY);
   if (descriptor < 0) {
     const ErrorCode code = errno == ENOENT ? ErrorCode::not_found : ErrorCode::io;
     fail("cannot open it: " + last_system_error(), code);
+  }
+  if (struct stat status{}; ::fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode)) {
+    stored_size_ = static_cast<std::uint64_t>(status.st_size);
   }
   file_.reset(gzdopen(descriptor, "rb"));  // passes anything but gzip through unchanged
   if (!file_) {
@@ -63,6 +69,11 @@ void Input::fill(std::size_t size) {
     }
     end_ += static_cast<std::size_t>(count);
     exhausted_ = count == 0;
+    if (on_progress_) {
+      on_progress_(stored_size_ != 0 ? static_cast<std::uint64_t>(gzoffset(file_.get()))
+                                     : position_ + end_,
+                   stored_size_);
+    }
   }
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -16,10 +17,13 @@ struct gzFile_s;
 
 namespace tenure::trace {
 
+// In bytes of the file as it is stored; for a pipe, in unpacked bytes and with a total of 0.
+using OnProgress = std::function<void(std::uint64_t done, std::uint64_t total)>;
+
 class Input {
  public:
   // "-" is standard input.
-  explicit Input(const std::string& path);
+  explicit Input(const std::string& path, OnProgress on_progress = {});
 
   // The next `size` bytes, or all that are left if that is fewer. Valid until the next `peek`.
   std::string_view peek(std::size_t size) {
@@ -49,6 +53,8 @@ class Input {
   void fill(std::size_t size);
 
   std::string name_;
+  OnProgress on_progress_;
+  std::uint64_t stored_size_ = 0;
   std::unique_ptr<gzFile_s, Closer> file_;
   std::vector<char> buffer_;
   std::size_t begin_ = 0;

@@ -26,8 +26,9 @@ std::string guess(std::string_view start) {
 
 }  // namespace
 
-Trace read_trace(const std::string& path, std::optional<int> device) {
-  Input input(path);
+Trace read_trace(const std::string& path, std::optional<int> device,
+                 const OnProgress& on_progress) {
+  Input input(path, on_progress);
   if (Pickle::recognise(input)) {
     return read_snapshot(input, device);
   }

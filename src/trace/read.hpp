@@ -4,12 +4,14 @@
 #include <optional>
 #include <string>
 
+#include "trace/input.hpp"
 #include "trace/trace.hpp"
 
 namespace tenure::trace {
 
 // "-" is standard input. Without `device`, it takes the one with the most events. An `Error` names
 // the file, the position and the cause.
-Trace read_trace(const std::string& path, std::optional<int> device = {});
+Trace read_trace(const std::string& path, std::optional<int> device = {},
+                 const OnProgress& on_progress = {});
 
 }  // namespace tenure::trace
