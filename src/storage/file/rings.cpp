@@ -1,7 +1,5 @@
 #include "storage/file/rings.hpp"
 
-#include <dlfcn.h>
-#include <link.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,9 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include <climits>
-
-#include "os/library.hpp"
+#include "os/module.hpp"
 #include "storage/file/per_process.hpp"
 #include "tenure/file.hpp"
 
@@ -22,38 +18,9 @@ namespace {
 
 constexpr unsigned ring_depth = 32;
 
-// Only absolute paths, so that what is loaded does not depend on the working directory.
-std::vector<std::string> module_folders() {
-  Dl_info info{};
-  void* map = nullptr;
-  std::array<char, PATH_MAX> path{};
-  if (::dladdr1(&ring_depth, &info, &map, RTLD_DL_LINKMAP) == 0) {
-    return {};
-  }
-  if (static_cast<link_map*>(map)->l_name[0] != '\0') {
-    if (::dlinfo(map, RTLD_DI_ORIGIN, path.data()) != 0) {
-      return {};
-    }
-    return {path.data()};
-  }
-  // This code is linked into the program itself.
-  if (::readlink("/proc/self/exe", path.data(), path.size() - 1) <= 0) {
-    return {};
-  }
-  const std::string program = path.data();
-  const std::string folder = program.substr(0, program.rfind('/'));
-  return {folder, folder + "/../lib"};
-}
-
 const tenure_uring_calls* load_module(std::string& reason) {
-  reason = "the folder of libtenure is unknown";
-  for (const std::string& folder : module_folders()) {
-    if (const auto library = Library::try_open(folder + "/libtenure_uring.so", reason)) {
-      reason = "it is from another version of Tenure";
-      return static_cast<const tenure_uring_calls*>(library->symbol(TENURE_URING_SYMBOL));
-    }
-  }
-  return nullptr;
+  return static_cast<const tenure_uring_calls*>(
+      try_load_module("libtenure_uring.so", TENURE_URING_SYMBOL, reason));
 }
 
 // One transfer on one ring. Pieces start in order, so those before `started_` are accounted for.
