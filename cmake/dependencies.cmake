@@ -1,8 +1,9 @@
 # Each dependency is the system's package if there is one, or else a pinned upstream release, or
 # else, if headers are all that it needs, the distribution's package unpacked in the build folder.
-# FETCHCONTENT_SOURCE_DIR_<NAME> replaces the download. libtenure itself has no dependency.
+# FETCHCONTENT_SOURCE_DIR_<NAME> replaces the download. libtenure links none of them.
 include(FetchContent)
 include(${CMAKE_CURRENT_LIST_DIR}/apt.cmake)
+list(PREPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
 
 option(TENURE_DOWNLOAD "Download dependencies that are not installed" ON)
 
@@ -30,7 +31,8 @@ macro(tenure_require name version debian_package url sha256)
       endif()
     endif()
     set(headers "")
-    if(TENURE_DOWNLOAD AND NOT EXISTS ${archive} AND "${name}" MATCHES "CLI11|fmt|nlohmann_json")
+    if(TENURE_DOWNLOAD AND NOT EXISTS ${archive}
+       AND "${name}" MATCHES "CLI11|fmt|nlohmann_json|xxHash")
       tenure_apt_headers(${debian_package} ${version} headers)
     endif()
     if(EXISTS ${archive})
@@ -57,6 +59,17 @@ set(BENCHMARK_ENABLE_INSTALL OFF)
 set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
 
 find_package(Threads REQUIRED)
+
+tenure_require(xxHash 0.8 libxxhash-dev
+  https://github.com/Cyan4973/xxHash/archive/refs/tags/v0.8.3.tar.gz
+  aae608dfe8213dfd05d909a57718ef82f30722c392344583d3f39050c7f29a80)
+if(NOT TARGET xxHash::xxHash) # its release has the header at the top, and no CMakeLists.txt there
+  if(NOT xxHash_FOUND)
+    FetchContent_GetProperties(xxHash SOURCE_DIR xxHash_INCLUDE_DIR)
+  endif()
+  add_library(xxHash::xxHash INTERFACE IMPORTED)
+  target_include_directories(xxHash::xxHash INTERFACE ${xxHash_INCLUDE_DIR})
+endif()
 
 # Optional, and only for a module that libtenure loads at run time.
 find_path(TENURE_URING_INCLUDE_DIR liburing.h)
