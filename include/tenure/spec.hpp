@@ -16,6 +16,7 @@
 
 #include "tenure/allocator.hpp"
 #include "tenure/source.hpp"
+#include "tenure/tiers.hpp"
 
 namespace tenure {
 
@@ -53,5 +54,12 @@ TENURE_API std::shared_ptr<Allocator> open_allocator(std::string_view spec);
 TENURE_API Spec source_of(const Spec& allocator);
 TENURE_API std::shared_ptr<Allocator> open_allocator(const Spec& spec,
                                                      std::shared_ptr<Source> source);
+
+// A block store such as "tiers(host(size=8GiB), disk(dir=D, size=1TiB))". The spec's own keys
+// override the options.
+TENURE_API std::shared_ptr<BlockStore> open_store(std::string_view spec, StoreOptions options);
+
+// One of its arguments, for a store that also has a tier on the caller's memory.
+TENURE_API Tier open_tier(std::string_view spec);
 
 }  // namespace tenure

@@ -31,4 +31,5 @@
 #include "tenure/stream.hpp"
 #include "tenure/stream_arenas.hpp"
 #include "tenure/tag.hpp"
+#include "tenure/tiers.hpp"
 #include "tenure/transfer_agent.hpp"

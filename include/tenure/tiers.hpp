@@ -1,0 +1,132 @@
+// A cache of immutable blocks of one size, such as an inference engine's KV cache, over an ordered
+// list of tiers. docs/tiers.md is the manual.
+//
+// A new block goes to the first tier in memory, and from there to every other tier in the
+// background. Each tier evicts for itself, and only blocks that no other block in it follows. What
+// each tier holds is decided in the calls, so one thread's hits do not depend on timing.
+//
+// Thread-safe. A forked child gets `not_accessible` from a store that it inherited, and may destroy
+// it. Looking a block up or leasing it where it is takes constant time, and allocates nothing.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tenure/tiers/key.hpp"
+#include "tenure/tiers/layout.hpp"
+#include "tenure/tiers/lease.hpp"
+#include "tenure/tiers/tier.hpp"
+
+namespace tenure {
+
+enum class Eviction {
+  adaptive,  // learns which kinds of block come back, and keeps those longer
+  lru,
+};
+
+struct StoreOptions {
+  std::size_t block_size = 0;
+  Eviction eviction = Eviction::adaptive;
+
+  // The most transfers that wait to enter a tier, and to leave it. Callers wait for room.
+  std::size_t queue = 256;
+
+  // The longest that a call waits for room or for a block. Only `flush` waits longer.
+  std::chrono::milliseconds timeout{30'000};
+};
+
+struct PutOptions {
+  std::optional<Key> parent{};  // the key before this one; none for the first of a sequence
+  Stream stream{};
+};
+
+struct LeaseOptions {
+  // A tier in memory, by its position; by default the first such. A store that has none lends from
+  // a small buffer in host memory.
+  std::optional<std::size_t> tier{};
+  Stream stream{};
+};
+
+struct TierStats {
+  std::string name;
+  std::optional<std::size_t> capacity{};  // in blocks; none for a shared tier
+  std::size_t blocks = 0;                 // 0 for a shared tier
+  std::size_t held = 0;                   // slots under leases and drafts
+
+  // Of the keys given to `lookup` that no earlier tier served: those that this one did, and the rest.
+  std::uint64_t hits = 0;
+  std::uint64_t misses = 0;
+
+  std::uint64_t bytes_written = 0;  // by puts and transfers
+  std::uint64_t bytes_read = 0;     // by transfers
+  std::uint64_t evictions = 0;
+  std::uint64_t errors = 0;
+  std::string last_error{};
+};
+
+// A call that needs a slot in a tier where all are held throws `OutOfMemory` after the timeout, and
+// says what holds them.
+class TENURE_API BlockStore {
+ public:
+  BlockStore(const std::vector<Tier>& tiers, StoreOptions options);
+  BlockStore(const BlockStore&) = delete;
+  BlockStore& operator=(const BlockStore&) = delete;
+
+  // Finishes the queued transfers and closes the tiers. Only `flush` reports what went wrong.
+  ~BlockStore();
+
+  const StoreOptions& options() const noexcept;
+
+  // Copies the bytes as `copy` does, in stream order. False, with nothing copied, if the key is
+  // stored already, or if the only room is that of the blocks before it.
+  bool put(const Namespace& space, Key key, const View& bytes, const PutOptions& options = {});
+
+  // A put without the copy: write into the draft, then publish it, after the work on its stream. If
+  // its tier has the key already, the lease is on that block. After a failure the draft is kept.
+  Draft draft(const LeaseOptions& options = {});
+  Lease publish(Draft&& draft, const Namespace& space, Key key, std::optional<Key> parent = {});
+
+  // How many of the leading keys are stored, in any tier. It moves nothing, and is what counts as a
+  // use of those blocks. Shared tiers are asked about the keys that the others lack.
+  std::size_t lookup(const Namespace& space, std::span<const Key> keys);
+
+  // Brings the block to the tier, and waits for that. Its bytes are ready for the stream, and for
+  // the host where that can address them. Empty if it is not stored, or no copy is intact.
+  Lease lease(const Namespace& space, Key key, const LeaseOptions& options = {});
+
+  // Starts to bring the leading keys to the tier, as far as they are stored and fit. Returns how
+  // many are there or on their way.
+  std::size_t prefetch(const Namespace& space, std::span<const Key> keys,
+                       std::optional<std::size_t> tier = {});
+
+  // From every tier; leases keep their bytes. Returns whether a tier that is not shared had it.
+  bool erase(const Namespace& space, Key key);
+
+  // Waits for the transfers so far, tries the failed writes again, and makes the tiers outside
+  // memory durable. Throws `io` or `transport` if a block that was put did not reach one of them.
+  void flush();
+
+  // Whether the block is in a tier that is not shared, or on its way there. It is not a use.
+  bool holds(const Namespace& space, Key key, std::size_t tier) const;
+
+  // In the order of the tiers.
+  std::vector<TierStats> stats() const;
+
+  // Walks every invariant, for tests.
+  void check() const;
+
+ private:
+  std::shared_ptr<StoreState> state_;
+};
+
+TENURE_API std::ostream& operator<<(std::ostream& out, const TierStats& stats);
+TENURE_API std::ostream& operator<<(std::ostream& out, const BlockStore& store);
+
+}  // namespace tenure

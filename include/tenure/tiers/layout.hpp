@@ -1,0 +1,66 @@
+// Where the parts of each block lie in memory, such as an engine's KV tensors.
+//
+// A block has the same number of parts in each layer: K and V, or one for a latent cache. Outside a
+// layout, its bytes are layer 0's parts, then layer 1's, and so on. A layout keeps its views alive,
+// and never changes.
+#pragma once
+
+#include <cstddef>
+#include <iosfwd>
+#include <vector>
+
+#include "tenure/storage.hpp"
+
+namespace tenure {
+
+struct BlockShape {
+  std::size_t layers = 1;
+  std::size_t parts = 2;      // in each layer; K is part 0 and V is part 1
+  std::size_t part_size = 0;  // in bytes
+};
+
+// The order of one layer's tensor.
+enum class LayerOrder {
+  parts_first,   // [part][block]: every K, then every V
+  blocks_first,  // [block][part]
+};
+
+// The factories throw `invalid_argument` unless the memory holds a whole number of blocks.
+class TENURE_API Layout {
+ public:
+  // [block][layer][part]
+  static Layout contiguous(const View& memory, BlockShape shape);
+
+  // One view for each layer, all of one size and place; or one view with all layers in a row.
+  static Layout per_layer(std::vector<View> layers, BlockShape shape,
+                          LayerOrder order = LayerOrder::parts_first);
+
+  const BlockShape& shape() const noexcept { return shape_; }
+  std::size_t blocks() const noexcept { return blocks_; }
+  std::size_t block_size() const noexcept {
+    return shape_.layers * shape_.parts * shape_.part_size;
+  }
+  Place place() const noexcept { return views_.front().place(); }
+
+  // Whether each block is in one piece.
+  bool is_contiguous() const noexcept { return piece_size_ == block_size(); }
+
+  // These throw `out_of_bounds`, and `block` throws `invalid_argument` unless it is in one piece.
+  View part(std::size_t block, std::size_t layer, std::size_t part) const;
+  View block(std::size_t block) const;
+
+  // The longest run of the block's bytes that starts at `offset` in it.
+  Region piece(std::size_t block, std::size_t offset) const;
+
+ private:
+  Layout(std::vector<View> views, BlockShape shape, std::size_t piece_size);
+
+  std::vector<View> views_;  // each is [piece][block]
+  BlockShape shape_;
+  std::size_t piece_size_;
+  std::size_t blocks_;
+};
+
+TENURE_API std::ostream& operator<<(std::ostream& out, const Layout& layout);
+
+}  // namespace tenure

@@ -1,0 +1,89 @@
+// What the block store needs from a tier outside memory. There are two kinds.
+//
+// - A local tier, such as a disk, has numbered slots. The store keeps the index, evicts, and chooses
+//   the slot of every block. It overwrites a slot without erasing it first.
+// - A shared tier, such as S3, has no capacity and no index here. Others write to it too, so the
+//   store asks it about keys. `slot` means nothing to it.
+//
+// The tier keeps a checksum of each block, which covers the id too. Every call is made without the
+// store's lock, is finished on return, and returns in bounded time. `store` and `erase` come from
+// one thread, in order; all else may come from several at once and beside those, but never two
+// calls for one slot. A call that throws has failed for its whole batch.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "tenure/tiers/key.hpp"
+
+namespace tenure {
+
+struct BlockId {
+  Key space;  // the namespace's digest
+  Key key;
+
+  friend bool operator==(const BlockId&, const BlockId&) = default;
+};
+
+enum class IoResult : std::uint8_t {
+  done,
+  missing,  // a shared tier does not have it
+  corrupt,  // the checksum or the id is wrong
+  failed,
+};
+
+// One block of a batch.
+struct BlockIo {
+  BlockId id;
+  std::optional<Key> parent{};  // for `store`: in the same namespace
+  std::uint32_t slot = 0;
+
+  // One block of host memory; empty for `erase`. It is aligned to 4,096 bytes if its size is a
+  // multiple of that. `store` only reads it, and a load that fails may leave anything in it.
+  std::span<std::byte> bytes{};
+
+  IoResult result = IoResult::failed;  // the tier sets these two
+  std::string error{};                 // the cause, if corrupt or failed
+};
+
+// A block that a local tier held when it was opened.
+struct KeptBlock {
+  BlockId id;
+  std::optional<Key> parent{};
+  std::uint32_t slot = 0;
+  std::uint64_t sequence = 0;  // larger for those stored later
+};
+
+class OuterTier {
+ public:
+  struct Traits {
+    std::string name;                       // for statistics and errors: "disk", "s3"
+    std::optional<std::size_t> capacity{};  // in blocks, below 2^32 - 1; none if it is shared
+    std::size_t batch = 32;                 // the most blocks in one call
+    std::size_t readers = 2;                // the threads that call `load`
+  };
+
+  virtual ~OuterTier() = default;
+
+  virtual Traits traits() const = 0;
+
+  // After a store that failed or was cut short, a slot loads as its old block or not at all.
+  virtual void store(std::span<BlockIo> batch) = 0;
+  virtual void load(std::span<BlockIo> batch) = 0;
+  virtual void erase(std::span<BlockIo> batch) = 0;  // `done` also if it was not there
+
+  // What was stored and erased so far will survive a crash. Throws if it cannot promise that.
+  virtual void flush() = 0;
+
+  // Of a local tier, once, before any other call. In any order; of equal ids the latest counts.
+  virtual void list(const std::function<void(const KeptBlock&)>& /*visit*/) {}
+
+  // Of a shared tier: how many of the leading ids it has. Throws if it cannot tell.
+  virtual std::size_t count_leading(std::span<const BlockId> /*ids*/) { return 0; }
+};
+
+}  // namespace tenure
