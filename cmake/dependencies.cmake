@@ -63,7 +63,12 @@ find_package(Threads REQUIRED)
 tenure_require(xxHash 0.8 libxxhash-dev
   https://github.com/Cyan4973/xxHash/archive/refs/tags/v0.8.3.tar.gz
   aae608dfe8213dfd05d909a57718ef82f30722c392344583d3f39050c7f29a80)
-if(NOT TARGET xxHash::xxHash) # its release has the header at the top, and no CMakeLists.txt there
+if(missing_names AND NOT TENURE_TOOLS) # the library alone can do without
+  message(STATUS "xxHash is not installed, so the block store will have no disk or S3 tier. "
+                 "On Debian or Ubuntu: apt-get install libxxhash-dev")
+  set(missing_names "")
+  set(missing_packages "")
+elseif(NOT TARGET xxHash::xxHash) # its release has the header at the top, and no CMakeLists.txt
   if(NOT xxHash_FOUND)
     FetchContent_GetProperties(xxHash SOURCE_DIR xxHash_INCLUDE_DIR)
   endif()

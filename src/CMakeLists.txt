@@ -5,7 +5,10 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
 add_library(tenure_objects OBJECT ${library_sources})
 target_include_directories(tenure_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(tenure_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
-target_link_libraries(tenure_objects PRIVATE xxHash::xxHash)
+if(TARGET xxHash::xxHash)
+  target_link_libraries(tenure_objects PRIVATE xxHash::xxHash)
+  set_source_files_properties(tiers/checksum.cpp PROPERTIES COMPILE_DEFINITIONS TENURE_HAS_XXHASH)
+endif()
 # Neighbouring fields written one by one and then read as a vector stall the hot path.
 target_compile_options(tenure_objects PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
 # The lint preset does without these, and so finds what a folder forgets to include.

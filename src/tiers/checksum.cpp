@@ -2,24 +2,66 @@
 
 #include <bit>
 
+#include "tenure/error.hpp"
+
+#ifdef TENURE_HAS_XXHASH
 #define XXH_INLINE_ALL
 #include <xxhash.h>
+#endif
 
 namespace tenure {
 
 static_assert(std::endian::native == std::endian::little, "the stored formats are little-endian");
 
-std::uint64_t checksum(std::span<const std::byte> bytes, std::uint64_t seed) noexcept {
+#ifdef TENURE_HAS_XXHASH
+
+bool has_checksums() noexcept {
+  return true;
+}
+
+void require_checksums() {}
+
+std::uint64_t checksum(std::span<const std::byte> bytes, std::uint64_t seed) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
-std::array<std::uint64_t, 2> digest(std::string_view text) noexcept {
+std::array<std::uint64_t, 2> digest(std::string_view text) {
   const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
   return {hash.high64, hash.low64};
 }
 
+#else
+
+namespace {
+
+Error lack_of_xxhash() {
+  return {ErrorCode::invalid_configuration,
+          "tiers outside memory need checksums, and this libtenure was built without xxHash; "
+          "install it (apt-get install libxxhash-dev) and build Tenure again"};
+}
+
+}  // namespace
+
+bool has_checksums() noexcept {
+  return false;
+}
+
+void require_checksums() {
+  throw lack_of_xxhash();
+}
+
+std::uint64_t checksum(std::span<const std::byte> /*bytes*/, std::uint64_t /*seed*/) {
+  throw lack_of_xxhash();
+}
+
+std::array<std::uint64_t, 2> digest(std::string_view /*text*/) {
+  throw lack_of_xxhash();
+}
+
+#endif
+
 std::uint64_t block_checksum(std::string_view name_space, std::uint64_t key_high,
-                             std::uint64_t key_low, std::span<const std::byte> bytes) noexcept {
+                             std::uint64_t key_low, std::span<const std::byte> bytes) {
   const std::array<std::uint64_t, 2> space = digest(name_space);
   const std::array words{space[0], space[1], key_high, key_low, checksum(bytes)};
   return checksum(std::as_bytes(std::span(words)));

@@ -15,13 +15,21 @@ std::vector<std::byte> counting_bytes(std::size_t size) {
   return bytes;
 }
 
-TEST(Checksum, KeepsTheValuesThatStoredBlocksHave) {
+class Checksum : public testing::Test {
+  void SetUp() override {
+    if (!has_checksums()) {
+      GTEST_SKIP() << "this build has no xxHash";
+    }
+  }
+};
+
+TEST_F(Checksum, KeepsTheValuesThatStoredBlocksHave) {
   EXPECT_EQ(checksum({}), 0x2d06800538d394c2);  // as xxHash publishes it
   EXPECT_EQ(checksum(counting_bytes(4097)), 0xb69d29f17d48293f);
   EXPECT_EQ(block_checksum("gpt2", 1, 2, counting_bytes(4097)), 0xb12958bc019d3300);
 }
 
-TEST(Checksum, CoversTheNamespaceTheKeyAndEveryBit) {
+TEST_F(Checksum, CoversTheNamespaceTheKeyAndEveryBit) {
   std::vector<std::byte> bytes = counting_bytes(300);
   const std::uint64_t sound = block_checksum("gpt2", 1, 2, bytes);
   EXPECT_NE(block_checksum("gpt3", 1, 2, bytes), sound);
