@@ -8,6 +8,8 @@
 #include "cli/replay_command.hpp"
 #include "cli/run_command.hpp"
 #include "report/doctor_report.hpp"
+#include "trace/limits.hpp"
+#include "trace/trace.hpp"
 
 namespace tenure::cli {
 namespace {
@@ -27,24 +29,40 @@ CLI::Validator whole_number(unsigned least, unsigned most) {
   return {check, ""};
 }
 
+// What names a trace and picks its device.
+void add_trace(CLI::App& command, std::string& file, std::optional<int>& device) {
+  command
+      .add_option("FILE", file,
+                  "A PyTorch memory snapshot or profiler trace, an RMM log or a Tenure trace, "
+                  "gzipped or not; - for standard input")
+      ->required();
+  const auto check = [number =
+                          whole_number(0, trace::max_device)](std::string& text) -> std::string {
+    if (equals_ignoring_case(text, trace::device_label(trace::cpu_device))) {
+      text = std::to_string(trace::cpu_device);
+      return "";
+    }
+    const std::string flaw = number(text);
+    return flaw.empty() ? flaw : flaw + ", or cpu";
+  };
+  command
+      .add_option(
+          "--device", device,
+          "A device's number, or cpu in a profiler trace (default: the one with most events)")
+      ->type_name("N")
+      ->transform(CLI::Validator(check, ""));
+}
+
 void add_replay(CLI::App& app, ReplayArguments& arguments) {
   CLI::App& command =
       *app.add_subcommand("replay", "Run a recorded workload on several allocators");
-  command
-      .add_option(
-          "FILE", arguments.file,
-          "A PyTorch memory snapshot or a Tenure trace, gzipped or not; - for standard input")
-      ->required();
+  add_trace(command, arguments.file, arguments.device);
   command
       .add_option("--allocator", arguments.allocators,
                   "A spec such as 'pool(shm)', or the model torch or torch-expandable; repeatable "
                   "(default: both models and pool)")
       ->type_name("SPEC")
       ->allow_extra_args(false);
-  command
-      .add_option("--device", arguments.device, "The device (default: the one with most events)")
-      ->type_name("N")
-      ->transform(whole_number(0, 65535));
   command.add_option("--capacity", arguments.capacity, "The memory of the device, such as 24GiB")
       ->type_name("SIZE");
   command.add_option("--passes", arguments.passes, "How often to play the trace (default: 1)")

@@ -1,4 +1,5 @@
-// The bytes of a file or of standard input, unpacked if they are gzip, and read as they are needed.
+// The content of a file or of standard input, read as it is needed. Gzip is unpacked, a byte-order
+// mark is dropped, and UTF-16 that has one becomes UTF-8.
 // Every failure is an `Error` that starts with the file's name. Not thread-safe.
 #pragma once
 
@@ -6,18 +7,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "tenure/error.hpp"
-
-struct gzFile_s;
+#include "trace/unpacker.hpp"
 
 namespace tenure::trace {
 
-// In bytes of the file as it is stored; for a pipe, in unpacked bytes and with a total of 0.
+// In bytes of the file as it is stored. The total is 0 for a pipe.
 using OnProgress = std::function<void(std::uint64_t done, std::uint64_t total)>;
 
 class Input {
@@ -27,10 +24,10 @@ class Input {
 
   // The next `size` bytes, or all that are left if that is fewer. Valid until the next `peek`.
   std::string_view peek(std::size_t size) {
-    if (size > end_ - begin_) [[unlikely]] {
+    if (size > buffer_.size() - begin_) [[unlikely]] {
       fill(size);
     }
-    return {buffer_.data() + begin_, std::min(size, end_ - begin_)};
+    return {buffer_.data() + begin_, std::min(size, buffer_.size() - begin_)};
   }
 
   // No more than `peek` returned.
@@ -39,26 +36,24 @@ class Input {
     position_ += size;
   }
 
-  // In unpacked bytes.
+  // In bytes of the content.
   std::uint64_t position() const noexcept { return position_; }
 
-  [[noreturn]] void fail(const std::string& reason,
-                         ErrorCode code = ErrorCode::invalid_argument) const;
+  // How much of the file as it is stored has been read, which runs a little ahead.
+  std::uint64_t stored_position() const noexcept { return file_.stored_position(); }
+
+  const std::string& name() const noexcept { return file_.name(); }
+  [[noreturn]] void fail(const std::string& reason) const { file_.fail(reason); }
 
  private:
-  struct Closer {
-    void operator()(gzFile_s* file) const noexcept;
-  };
-
   void fill(std::size_t size);
+  void append(std::string_view chunk);
 
-  std::string name_;
+  Unpacker file_;
   OnProgress on_progress_;
-  std::uint64_t stored_size_ = 0;
-  std::unique_ptr<gzFile_s, Closer> file_;
-  std::vector<char> buffer_;
+  std::string utf16_;  // its byte-order mark, then any bytes short of a character; else empty
+  std::string buffer_;
   std::size_t begin_ = 0;
-  std::size_t end_ = 0;
   std::uint64_t position_ = 0;
   bool exhausted_ = false;
 };

@@ -1,11 +1,11 @@
 #include "trace/pickle.hpp"
 
-#include <utility>
+#include <algorithm>
 
 #include <fmt/format.h>
 
 #include "base/text.hpp"
-#include "tenure/size.hpp"
+#include "trace/limits.hpp"
 #include "trace/pickle_opcodes.hpp"
 
 namespace tenure::trace {
@@ -13,22 +13,17 @@ namespace {
 
 using Type = Value::Type;
 
-constexpr std::size_t max_text_size = 256 * MiB;
-
-}  // namespace
-
 class Unpickler {
  public:
-  explicit Unpickler(Input& input) : input_(input) {}
+  Unpickler(Input& input, Document& document) : input_(input), document_(document) {}
 
-  Pickle read() && {
+  Value read() {
     for (;;) {
       start_ = input_.position();
       const auto opcode = static_cast<Opcode>(take_unsigned(1));
       if (opcode == Opcode::stop) {
-        pickle_.root_ = pop();
         input_.peek(1);  // lets gzip compare its checksum
-        return std::move(pickle_);
+        return pop();
       }
       if (!run_scalar(opcode) && !run_container(opcode) && !run_control(opcode)) {
         refuse(opcode);
@@ -69,14 +64,14 @@ class Unpickler {
   Value take_text(std::size_t length_size) {
     const std::uint64_t size = take_unsigned(length_size);
     if (size > max_text_size) {
-      damaged("a text claims more than 256 MiB");
+      fail(fmt::format("a text claims more than {}, which is the limit",
+                       format_size(max_text_size)));
     }
-    const Value text{Type::text, static_cast<std::uint32_t>(size), pickle_.text_.size()};
-    pickle_.text_ += take(size);
-    return text;
+    return document_.add_text(take(size));
   }
 
   bool push(Value value) {
+    document_.count_value();
     stack_.push_back(value);
     return true;
   }
@@ -104,14 +99,15 @@ class Unpickler {
     return mark;
   }
 
-  void move_items(std::size_t first, std::vector<Value>& items) {
-    items.insert(items.end(), stack_.begin() + static_cast<std::ptrdiff_t>(first), stack_.end());
+  void move_items(std::size_t first, Value container) {
+    document_.add_items(container, std::span(stack_).subspan(first));
     stack_.resize(first);
   }
 
   bool make(Type type, std::size_t first) {
-    move_items(first, pickle_.containers_.emplace_back());
-    return push({type, 0, pickle_.containers_.size() - 1});
+    const Value container = document_.add_container(type);
+    move_items(first, container);
+    return push(container);
   }
 
   bool extend(Type type, std::size_t first) {
@@ -120,12 +116,12 @@ class Unpickler {
     if (target.type != type || (type == Type::dict && count % 2 != 0)) {
       damaged("items are added to something that cannot hold them");
     }
-    move_items(first, pickle_.containers_[target.bits]);
+    move_items(first, target);
     return true;
   }
 
   bool remember(std::uint64_t index) {
-    if (index > start_) {  // writers count up, so this bounds the memo by the file's size
+    if (index > document_.extent().values) {  // writers count up, so this bounds the memo
       damaged("a reference is out of range");
     }
     memo_.resize(std::max<std::size_t>(memo_.size(), index + 1), unset);
@@ -156,8 +152,7 @@ class Unpickler {
       case Opcode::long1:
         return push(take_signed(take_unsigned(1)));
       case Opcode::binfloat:
-        take(8);
-        return push({Type::other});
+        return push({Type::real, 0, __builtin_bswap64(take_unsigned(8))});
       case Opcode::short_binunicode:
       case Opcode::short_binstring:
       case Opcode::short_binbytes:
@@ -214,6 +209,9 @@ class Unpickler {
         take(8);
         return true;
       case Opcode::mark:
+        if (marks_.size() == max_nesting) {
+          document_.fail_too_deep();
+        }
         marks_.push_back(stack_.size());
         return true;
       case Opcode::pop:
@@ -254,7 +252,7 @@ class Unpickler {
         refuse_name(module, rest.substr(0, rest.find('\n')));
       }
       case Opcode::stack_global:
-        refuse_name(pickle_.text(stack_[top(2)]), pickle_.text(stack_[top(1)]));
+        refuse_name(document_.text(stack_[top(2)]), document_.text(stack_[top(1)]));
       case Opcode::reduce:
       case Opcode::build:
       case Opcode::obj:
@@ -276,31 +274,22 @@ class Unpickler {
   static constexpr Value unset{Type::none, 0, 1};
 
   Input& input_;
+  Document& document_;
   std::uint64_t start_ = 0;  // of the current opcode
-  Pickle pickle_;
   std::vector<Value> stack_;
   std::vector<std::size_t> marks_;
   std::vector<Value> memo_;
 };
 
-bool Pickle::recognise(Input& input) {
+}  // namespace
+
+bool is_pickle(Input& input) {
   const std::string_view start = input.peek(2);
   return start.starts_with('\x80') && (start.size() == 1 || (start[1] >= 2 && start[1] <= 5));
 }
 
-Pickle Pickle::read(Input& input) {
-  return Unpickler(input).read();
-}
-
-std::string_view Pickle::text(Value value) const noexcept {
-  return value.type == Type::text ? std::string_view(text_.data() + value.bits, value.size) : "";
-}
-
-std::span<const Value> Pickle::items(Value value) const noexcept {
-  if (value.type != Type::list && value.type != Type::dict) {
-    return {};
-  }
-  return containers_[value.bits];
+Value read_pickle(Input& input, Document& document) {
+  return Unpickler(input, document).read();
 }
 
 }  // namespace tenure::trace

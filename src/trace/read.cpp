@@ -1,9 +1,14 @@
 #include "trace/read.hpp"
 
+#include <array>
+#include <utility>
+
 #include "base/text.hpp"
-#include "trace/input.hpp"
-#include "trace/line_reader.hpp"
+#include "trace/json.hpp"
+#include "trace/limits.hpp"
 #include "trace/pickle.hpp"
+#include "trace/profile_reader.hpp"
+#include "trace/rmm_reader.hpp"
 #include "trace/snapshot_reader.hpp"
 #include "trace/text_reader.hpp"
 
@@ -12,16 +17,59 @@ namespace {
 
 // The files that people are most likely to bring by mistake.
 std::string guess(std::string_view start) {
-  if (start.starts_with("PK\x03\x04")) {
-    return " (it is a zip archive, as torch.save writes)";
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 9> signs{{
+      {"PK\x03\x04", "it is a zip archive, as torch.save writes"},
+      {"version https://git-lfs", "it is a Git LFS pointer; run 'git lfs pull'"},
+      {"\x1f\x8b", "it is gzipped twice; unpack it once"},
+      {"BZh", "it is packed with bzip2; unpack it first"},
+      {"\xfd\x37zXZ", "it is packed with xz; unpack it first"},
+      {"\x28\xb5\x2f\xfd", "it is packed with zstd; unpack it first"},
+      {"SQLite format", "it is an SQLite database"},
+      {"<", "it looks like HTML"},
+      {"(", "it looks like a pickle of protocol 0"},
+  }};
+  for (const auto& [sign, meaning] : signs) {
+    if (start.starts_with(sign)) {
+      return " (" + std::string(meaning) + ")";
+    }
   }
-  if (start.starts_with("version https://git-lfs")) {
-    return " (it is a Git LFS pointer; run 'git lfs pull')";
+  const bool tar = start.size() > 257 && start.substr(257).starts_with("ustar");
+  return tar ? " (it is a tar archive; unpack it first)" : "";
+}
+
+// The document goes before the trace is built, since it is the larger of the two.
+Trace read_snapshot(std::optional<Document>& document, Value root, std::optional<int> device) {
+  const Input& input = document->input();
+  Snapshot snapshot = extract_snapshot(*document, root, device);
+  document.reset();
+  return trace_of(std::move(snapshot), input);
+}
+
+Trace read_pickled(Input& input, std::optional<int> device) {
+  std::optional<Document> document(input);
+  const Value root = read_pickle(input, *document);
+  if (!is_snapshot(*document, root)) {
+    input.fail(
+        "it is a pickle, but not a PyTorch memory snapshot: it has no 'segments' and no "
+        "'device_traces'");
   }
-  if (start.starts_with('{') || start.starts_with('[')) {
-    return " (it looks like JSON)";
+  return read_snapshot(document, root, device);
+}
+
+Trace read_from_json(Input& input, std::optional<int> device) {
+  std::optional<Document> document(input);
+  Profile profile(*document);
+  const Value root =
+      read_json(input, *document, "traceEvents", [&](Value event) { return profile.take(event); });
+  if (profile.is_one() || Fields(*document).has(root, "traceEvents")) {
+    return trace_of(std::move(profile), *document, root, device);
   }
-  return start.starts_with('<') ? " (it looks like HTML)" : "";
+  if (profile.events() != 0 || !is_snapshot(*document, root)) {
+    input.fail(
+        "it is JSON, but neither a profiler trace nor a PyTorch memory snapshot: it has no "
+        "'traceEvents', 'segments' or 'device_traces'");
+  }
+  return read_snapshot(document, root, device);
 }
 
 }  // namespace
@@ -29,19 +77,30 @@ std::string guess(std::string_view start) {
 Trace read_trace(const std::string& path, std::optional<int> device,
                  const OnProgress& on_progress) {
   Input input(path, on_progress);
-  if (Pickle::recognise(input)) {
-    return read_snapshot(input, device);
+  return read_trace(input, device);
+}
+
+Trace read_trace(Input& input, std::optional<int> device) {
+  if (is_pickle(input)) {
+    return read_pickled(input, device);
   }
-  if (is_text_trace(input)) {
+  const std::string_view start = input.peek(max_line_size);
+  if (starts_as_json(start)) {
+    return read_from_json(input, device);
+  }
+  if (is_text_trace(start)) {
     return read_text_trace(input, device);
   }
-  const std::string start = LineReader::preview(input);
+  if (is_rmm_log(start)) {
+    return read_rmm_log(input, device);
+  }
   if (strip(start).empty()) {
-    input.fail("the file is empty");
+    input.fail(start.size() < max_line_size ? "the file is empty"
+                                            : "byte 0: it starts with 64 KiB of white space");
   }
   input.fail("byte 0: unknown format" + guess(strip(start)) +
-             "; expected a PyTorch memory snapshot (a pickle of protocol 2 or later), or a trace "
-             "that starts with 'tenure-trace 1'");
+             "; expected a PyTorch memory snapshot (a pickle of protocol 2 or later, or JSON), a "
+             "PyTorch profiler trace, an RMM log, or a trace that starts with 'tenure-trace 1'");
 }
 
 }  // namespace tenure::trace

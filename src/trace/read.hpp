@@ -14,4 +14,7 @@ namespace tenure::trace {
 Trace read_trace(const std::string& path, std::optional<int> device = {},
                  const OnProgress& on_progress = {});
 
+// For a caller that has peeked at the input, and skipped nothing.
+Trace read_trace(Input& input, std::optional<int> device = {});
+
 }  // namespace tenure::trace

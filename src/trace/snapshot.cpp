@@ -1,134 +1,69 @@
 #include "trace/snapshot.hpp"
 
+#include <algorithm>
+#include <array>
+#include <unordered_map>
 #include <utility>
 
 #include <fmt/format.h>
 
-#include "base/arithmetic.hpp"
-#include "trace/trace_builder.hpp"
+#include "base/text.hpp"
+#include "trace/fields.hpp"
+#include "trace/limits.hpp"
+#include "trace/snapshot_origins.hpp"
 
 namespace tenure::trace {
 namespace {
 
-using Type = Value::Type;
-using Action = Snapshot::Action;
-
-// Shared references let a small pickle describe a huge snapshot. Real ones need under 2 steps.
-constexpr std::uint64_t max_steps_per_byte = 64;
-
-std::optional<Action> action_named(std::string_view name) {
-  if (name == "alloc") {
-    return Action::alloc;
+// Nothing for markers, and for whatever later versions add.
+std::optional<Snapshot::Action> action_named(std::string_view name) {
+  using enum Snapshot::Action;
+  constexpr std::array<std::pair<std::string_view, Snapshot::Action>, 9> actions{{
+      {"alloc", alloc},
+      {"free_requested", free_requested},
+      {"free_completed", free_completed},
+      {"free", free_completed},
+      {"segment_alloc", reserve},
+      {"segment_map", reserve},
+      {"segment_free", release},
+      {"segment_unmap", release},
+      {"oom", oom},
+  }};
+  for (const auto& [known, action] : actions) {
+    if (equals_ignoring_case(name, known)) {
+      return action;
+    }
   }
-  if (name == "free_requested") {
-    return Action::free_requested;
-  }
-  if (name == "free_completed" || name == "free") {
-    return Action::free_completed;
-  }
-  if (name == "segment_alloc" || name == "segment_map") {
-    return Action::reserve;
-  }
-  if (name == "segment_free" || name == "segment_unmap") {
-    return Action::release;
-  }
-  return std::nullopt;  // markers, and whatever later versions add
+  return std::nullopt;
 }
 
 class Extractor {
  public:
-  Extractor(const Pickle& pickle, const Input& input)
-      : pickle_(pickle), input_(input), steps_left_(max_steps_per_byte * input.position()) {}
+  explicit Extractor(const Document& document) : document_(document), fields_(document) {}
 
-  Snapshot extract(std::optional<int> wanted) {
-    const Value root = pickle_.root();
-    const bool bare = root.type == Type::list && !pickle_.items(root).empty() &&
-                      find(pickle_.items(root).front(), "total_size").type != Type::none;
-    const bool has_segments = bare || find(root, "segments").type != Type::none;
-    if (!has_segments && find(root, "device_traces").type == Type::none) {
-      input_.fail(
-          "it is a pickle, but not a PyTorch memory snapshot: it has no 'segments' and no "
-          "'device_traces'");
+  Snapshot extract(Value root, std::optional<int> wanted) && {
+    const bool bare = root.type == Value::Type::list;
+    const std::span<const Value> segments =
+        bare ? document_.items(root) : fields_.list(root, "segments");
+    const std::span<const Value> histories = fields_.list(root, "device_traces");
+    snapshot_.has_segments = bare || fields_.has(root, "segments");
+    read_export(fields_.find(root, "tenure"));
+    read_settings(fields_.find(root, "allocator_settings"));
+    choose_device(document_.input(), weigh(segments, histories), wanted, trace_);
+    read_segments(segments);
+    if (std::cmp_less(trace_.device, histories.size())) {
+      read_history(document_.items(histories[static_cast<std::size_t>(trace_.device)]));
     }
-    const std::span<const Value> segments = bare ? pickle_.items(root) : list(root, "segments");
-    const std::span<const Value> histories = list(root, "device_traces");
-
-    const DeviceWeights weights = weigh(segments, histories);
-    Trace choice;
-    if (!choose_device(weights, wanted, choice)) {
-      input_.fail(no_such_device(weights, wanted.value_or(0)));
-    }
-    snapshot_.device = choice.device;
-    snapshot_.other_devices = std::move(choice.other_devices);
-    if (has_segments) {
-      read_segments(segments);
-    }
-    if (std::cmp_less(snapshot_.device, histories.size())) {
-      read_history(pickle_.items(histories[static_cast<std::size_t>(snapshot_.device)]));
-    }
+    read_markers(document_.items(fields_.find(root, "external_annotations")));
+    std::move(origins_).move_to(trace_);
     return std::move(snapshot_);
   }
 
  private:
-  [[noreturn]] void fail(const std::string& reason) const {
-    const std::string index = index_ ? fmt::format("[{}]", *index_) : "";
-    input_.fail(fmt::format("{}{}: {}", where_, index, reason));
-  }
-
-  Value find(Value dict, std::string_view key) {
-    const std::span<const Value> items = pickle_.items(dict);
-    const std::uint64_t steps = 1 + (dict.type == Type::dict ? items.size() / 2 : 0);
-    if (steps > steps_left_) {
-      fail("shared references expand the snapshot far beyond the size of its file");
-    }
-    steps_left_ -= steps;
-    for (std::size_t i = 0; dict.type == Type::dict && i < items.size(); i += 2) {
-      if (pickle_.text(items[i]) == key) {
-        return items[i + 1];
-      }
-    }
-    return {};
-  }
-
-  std::span<const Value> list(Value dict, std::string_view key) {
-    const Value value = find(dict, key);
-    if (value.type != Type::list && value.type != Type::none) {
-      fail(fmt::format("'{}' is not a list", key));
-    }
-    return pickle_.items(value);
-  }
-
-  // Addresses and handles may have been written as signed; sizes may not be.
-  std::uint64_t number(Value dict, std::string_view key,
-                       const std::optional<std::uint64_t>& fallback, bool is_size) {
-    const Value value = find(dict, key);
-    if (value.type == Type::none && fallback) {
-      return *fallback;
-    }
-    if (value.type == Type::none) {
-      fail(fmt::format("'{}' is missing", key));
-    }
-    if (is_size ? value.type != Type::integer || value.bits > max_live_bytes
-                : value.type != Type::integer && value.type != Type::negative) {
-      fail(fmt::format("'{}' is not a whole number in its range", key));
-    }
-    return value.bits;
-  }
-
-  std::size_t size(Value dict, std::string_view key,
-                   const std::optional<std::size_t>& fallback = {}) {
-    return number(dict, key, fallback, true);
-  }
-
-  std::uint64_t handle(Value dict, std::string_view key,
-                       const std::optional<Address>& fallback = {}) {
-    return number(dict, key, fallback, false);
-  }
-
   int device_of(Value segment) {
-    const std::size_t device = size(segment, "device", 0);
-    if (!std::in_range<int>(device)) {
-      fail("'device' is not a whole number in its range");
+    const std::size_t device = fields_.size(segment, "device", 0);
+    if (std::cmp_greater(device, max_device)) {
+      fields_.fail("'device' is not a whole number in its range");
     }
     return static_cast<int>(device);
   }
@@ -136,83 +71,224 @@ class Extractor {
   // Events decide; segments only break ties.
   DeviceWeights weigh(std::span<const Value> segments, std::span<const Value> histories) {
     DeviceWeights weights;
-    where_ = "segments";
-    for (index_ = 0; *index_ < segments.size(); ++*index_) {
-      ++weights[device_of(segments[*index_])];
+    fields_.enter("segments");
+    for (std::size_t index = 0; index < segments.size(); ++index) {
+      fields_.at(index);
+      ++weights[device_of(segments[index])];
     }
-    where_ = "device_traces";
-    for (index_ = 0; *index_ < histories.size(); ++*index_) {
-      if (histories[*index_].type != Type::list) {
-        fail("it is not a list");
+    fields_.enter("device_traces");
+    for (std::size_t index = 0; index < histories.size(); ++index) {
+      fields_.at(index);
+      if (histories[index].type != Value::Type::list) {
+        fields_.fail("it is not a list");
       }
-      if (const std::size_t events = pickle_.items(histories[*index_]).size(); events != 0) {
-        weights[static_cast<int>(*index_)] += events * (segments.size() + 1);
+      if (std::cmp_greater(index, max_device)) {
+        fields_.fail(fmt::format("the highest device is {}", max_device));
+      }
+      if (const std::size_t events = document_.items(histories[index]).size(); events != 0) {
+        weights[static_cast<int>(index)] += events * (segments.size() + 1);
       }
     }
     return weights;
   }
 
-  void read_segments(std::span<const Value> segments) {
-    std::size_t reserved = 0;
-    where_ = "segments";
-    for (index_ = 0; *index_ < segments.size(); ++*index_) {
-      const Value segment = segments[*index_];
-      if (device_of(segment) != snapshot_.device) {
-        continue;
-      }
-      reserved = saturating_add(reserved, size(segment, "total_size"));
-      const Stream stream{handle(segment, "stream", 0)};
-      Address next = handle(segment, "address");
-      for (const Value block : list(segment, "blocks")) {
-        next += read_block(block, next, stream);
-      }
+  void read_export(Value dict) {
+    if (const std::size_t version = fields_.size(dict, "version", 1); version != 1) {
+      fields_.fail(
+          fmt::format("it is an export of version {}, and this Tenure reads version 1", version));
     }
-    snapshot_.final_reserved_bytes = reserved;
+    if (fields_.has(dict, "simulated_start")) {
+      snapshot_.simulated_start = fields_.size(dict, "simulated_start");
+    }
+    trace_.finished = fields_.integer(dict, "finished") != 0;
+    trace_.sizes_are_rounded = fields_.integer(dict, "sizes_are_rounded") == 1;
   }
 
-  // Old files give a block no address of its own, and keep the requested size in its history.
-  std::size_t read_block(Value block, Address tiled_address, Stream stream) {
-    const std::size_t rounded = size(block, "size");
-    const std::string_view state = pickle_.text(find(block, "state"));
-    if (state.starts_with("active")) {
-      const std::span<const Value> history = list(block, "history");
-      const std::size_t old = history.empty() ? rounded : size(history[0], "real_size", rounded);
-      const std::size_t requested = size(block, "requested_size", old);
-      snapshot_.final_blocks.push_back({Action::alloc, handle(block, "address", tiled_address),
-                                        requested != 0 ? requested : rounded, stream});
-    } else if (state != "inactive") {
-      fail("a block's 'state' is missing or unknown");
+  void read_settings(Value dict) {
+    Settings& settings = trace_.settings.emplace();
+    settings.text = fields_.name(dict, "PYTORCH_CUDA_ALLOC_CONF");
+    settings.expandable_segments = fields_.integer(dict, "expandable_segments") == 1;
+    if (const auto size = fields_.integer(dict, "max_split_size"); size > 0) {
+      settings.max_split_size = static_cast<std::size_t>(*size);
     }
-    return rounded;
-  }
-
-  void read_history(std::span<const Value> entries) {
-    where_ = fmt::format("device_traces[{}]", snapshot_.device);
-    for (index_ = 0; *index_ < entries.size(); ++*index_) {
-      const Value entry = entries[*index_];
-      const Value name = find(entry, "action");
-      if (name.type != Type::text) {
-        fail("'action' is missing");
-      }
-      if (const std::optional<Action> action = action_named(pickle_.text(name))) {
-        snapshot_.history.push_back(
-            {*action, handle(entry, "addr"), size(entry, "size"), {handle(entry, "stream", 0)}});
-      }
+    settings.garbage_collection_threshold =
+        fields_.real(dict, "garbage_collection_threshold").value_or(0);
+    const auto divisions = document_.items(fields_.find(dict, "roundup_power2_divisions"));
+    for (std::size_t i = 1; i < divisions.size(); i += 2) {
+      settings.rounds_to_divisions |=
+          divisions[i].type == Value::Type::integer && divisions[i].bits > 1;
     }
   }
 
-  const Pickle& pickle_;
-  const Input& input_;
-  std::uint64_t steps_left_;
-  std::string where_ = "the top level";
-  std::optional<std::size_t> index_;
+  void read_segments(std::span<const Value> dicts) {
+    fields_.enter("segments");
+    for (std::size_t index = 0; index < dicts.size(); ++index) {
+      fields_.at(index);
+      if (device_of(dicts[index]) == trace_.device) {
+        trace_.segments.push_back(read_segment(dicts[index]));
+      }
+    }
+    std::stable_sort(trace_.segments.begin(), trace_.segments.end(),
+                     [](const Segment& a, const Segment& b) { return a.address < b.address; });
+  }
+
+  Segment read_segment(Value dict) {
+    Segment segment;
+    segment.size = fields_.size(dict, "total_size");
+    segment.address = fields_.handle(dict, "address");
+    segment.stream = {fields_.handle(dict, "stream", 0)};
+    segment.small = equals_ignoring_case(fields_.name(dict, "segment_type"), "small");
+    segment.expandable = fields_.integer(dict, "is_expandable") == 1;
+    trace_.settings->expandable_segments |= segment.expandable;
+    if (const auto pool = document_.items(fields_.find(dict, "segment_pool_id"));
+        pool.size() == 2) {
+      segment.pool = {pool[0].bits, pool[1].bits};
+    }
+    Address next = segment.address;
+    for (const Value block : fields_.list(dict, "blocks")) {
+      next += segment.blocks.emplace_back(read_block(block, next)).size;
+    }
+    return segment;
+  }
+
+  // Old files give a block no address of its own, and keep its request and stack in its history.
+  Segment::Block read_block(Value dict, Address tiled_address) {
+    Segment::Block block;
+    block.size = fields_.size(dict, "size");
+    block.address = fields_.handle(dict, "address", tiled_address);
+    const std::string state = to_lower(fields_.name(dict, "state").substr(0, 32));
+    if (state == "inactive") {
+      return block;
+    }
+    if (!state.starts_with("active")) {
+      fields_.fail("a block's 'state' is missing or unknown");
+    }
+    block.state = state.ends_with("_free") ? Segment::Block::State::pending_free
+                                           : Segment::Block::State::live;
+    const std::span<const Value> history = fields_.list(dict, "history");
+    const Value newest = history.empty() ? dict : history[0];
+    block.requested = fields_.size(dict, "requested_size", fields_.size(newest, "real_size", 0));
+    if (block.requested == 0) {
+      block.requested = block.size;
+      trace_.sizes_are_rounded = true;
+    }
+    block.stack = origins_.stack(fields_.has(dict, "frames") ? dict : newest);
+    return block;
+  }
+
+  void read_history(std::span<const Value> dicts) {
+    fields_.enter(fmt::format("device_traces[{}]", trace_.device));
+    snapshot_.history.reserve(dicts.size());
+    for (std::size_t index = 0; index < dicts.size(); ++index) {
+      fields_.at(index);
+      const std::string_view name = fields_.name(dicts[index], "action");
+      if (name.empty()) {
+        fields_.fail("'action' is missing");
+      }
+      trace_.settings->expandable_segments |= name == "segment_map";
+      if (const std::optional<Snapshot::Action> action = action_named(name)) {
+        read_entry(dicts[index], *action);
+      }
+    }
+    for (Snapshot::Entry& entry : snapshot_.history) {
+      const bool frees = entry.action == Snapshot::Action::free_requested ||
+                         entry.action == Snapshot::Action::free_completed;
+      entry.origin.stack = frees && frees_repeat_stacks_ != true ? 0 : entry.origin.stack;
+    }
+  }
+
+  void read_entry(Value dict, Snapshot::Action action) {
+    Snapshot::Entry entry;
+    entry.action = action;
+    entry.address = action == Snapshot::Action::oom ? 0 : fields_.handle(dict, "addr");
+    entry.size = fields_.size(dict, "size");
+    entry.stream = {fields_.handle(dict, "stream", 0)};
+    entry.time = fields_.integer(dict, "time_us");
+    if (action == Snapshot::Action::alloc || action == Snapshot::Action::oom) {
+      entry.origin = origins_.origin(dict);
+    }
+    if (action == Snapshot::Action::oom && fields_.has(dict, "device_free")) {
+      entry.device_free_bytes = fields_.size(dict, "device_free");
+    }
+    compare_stacks(dict, entry);
+    if (snapshot_.simulated_start) {
+      read_exported_streams(dict, entry);
+    }
+    snapshot_.history.push_back(entry);
+  }
+
+  // A free has the stack of the free itself or that of the allocation, depending on an option that
+  // the file does not name. Only the second kind says who made a block from before the first event.
+  void compare_stacks(Value dict, Snapshot::Entry& entry) {
+    if (frees_repeat_stacks_ == false) {
+      return;
+    }
+    if (entry.action == Snapshot::Action::alloc) {
+      stack_by_address_[entry.address] = entry.origin.stack;
+    } else if (entry.action == Snapshot::Action::free_requested ||
+               entry.action == Snapshot::Action::free_completed) {
+      entry.origin.stack = origins_.stack(dict);
+      const auto made = stack_by_address_.find(entry.address);
+      if (made != stack_by_address_.end() && made->second != 0) {
+        frees_repeat_stacks_ = made->second == entry.origin.stack;
+      }
+    }
+  }
+
+  void read_exported_streams(Value dict, Snapshot::Entry& entry) {
+    for (const Value use : fields_.list(dict, "tenure_uses")) {
+      snapshot_.history.push_back({Snapshot::Action::use,
+                                   {},
+                                   fields_.handle(use, "addr"),
+                                   0,
+                                   {fields_.handle(use, "stream")},
+                                   {},
+                                   {}});
+    }
+    entry.stream = {fields_.handle(dict, "tenure_stream", entry.stream.handle)};
+    entry.device_free_bytes.reset();
+  }
+
+  // The list of markers outlives that of events, so those from before the first event are dropped.
+  void read_markers(std::span<const Value> dicts) {
+    fields_.enter("external_annotations");
+    const auto first =
+        std::find_if(snapshot_.history.begin(), snapshot_.history.end(),
+                     [](const Snapshot::Entry& entry) { return entry.time.has_value(); });
+    for (const Value dict : first != snapshot_.history.end() ? dicts : dicts.first(0)) {
+      const std::optional<std::int64_t> time = fields_.integer(dict, "time_us");
+      const std::string_view name = fields_.name(dict, "name");
+      if (time >= first->time &&
+          fields_.integer(dict, "device").value_or(trace_.device) == trace_.device) {
+        fields_.count_visits(name.size());
+        snapshot_.markers.push_back(
+            {*time, std::string(name), !equals_ignoring_case(fields_.name(dict, "stage"), "END")});
+      }
+    }
+  }
+
+  const Document& document_;
+  Fields fields_;
+  SnapshotOrigins origins_{fields_};
   Snapshot snapshot_;
+  Trace& trace_ = snapshot_.trace;
+  std::optional<bool> frees_repeat_stacks_;
+  std::unordered_map<Address, std::uint32_t> stack_by_address_;
 };
 
 }  // namespace
 
-Snapshot extract_snapshot(const Pickle& pickle, const Input& input, std::optional<int> device) {
-  return Extractor(pickle, input).extract(device);
+// An empty list is what `torch.cuda.memory_snapshot()` gives before any allocation.
+bool is_snapshot(const Document& document, Value root) {
+  Fields fields(document);
+  if (root.type == Value::Type::list) {
+    return document.items(root).empty() || fields.has(document.items(root).front(), "total_size");
+  }
+  return fields.has(root, "segments") || fields.has(root, "device_traces");
+}
+
+Snapshot extract_snapshot(const Document& document, Value root, std::optional<int> device) {
+  return Extractor(document).extract(root, device);
 }
 
 }  // namespace tenure::trace

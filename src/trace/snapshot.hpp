@@ -6,33 +6,45 @@
 #include <optional>
 #include <vector>
 
-#include "tenure/size.hpp"
-#include "tenure/stream.hpp"
-#include "trace/input.hpp"
-#include "trace/pickle.hpp"
+#include "trace/document.hpp"
+#include "trace/trace.hpp"
+#include "trace/trace_builder.hpp"
 
 namespace tenure::trace {
 
 struct Snapshot {
-  enum class Action : std::uint8_t { alloc, free_requested, free_completed, reserve, release };
+  enum class Action : std::uint8_t {
+    alloc,
+    free_requested,
+    free_completed,
+    reserve,
+    release,
+    oom,
+    use,  // only in what Tenure exported
+  };
 
   struct Entry {
     Action action = Action::alloc;
+    Origin origin;  // of the allocation, also in a free, if the file tells
     Address address = 0;
     std::size_t size = 0;
     Stream stream;
+    std::optional<std::int64_t> time;
+    std::optional<std::size_t> device_free_bytes;
   };
 
-  int device = 0;
-  std::vector<int> other_devices;
+  // Its devices, texts, frames, stacks, settings and final segments, and no events yet.
+  Trace trace;
+  bool has_segments = false;
   std::vector<Entry> history;  // may have lost its start: PyTorch keeps only the newest entries
+  std::vector<TimedMarker> markers;
 
-  // The state after the last entry. The blocks include those whose free is still pending.
-  std::vector<Entry> final_blocks;
-  std::optional<std::size_t> final_reserved_bytes;
+  // If Tenure made up the addresses and segments when it exported the file: how many of the first
+  // allocations stand for blocks that were live at the start.
+  std::optional<std::size_t> simulated_start;
 };
 
-// `input` is the file that the pickle was read from, for its name and size.
-Snapshot extract_snapshot(const Pickle& pickle, const Input& input, std::optional<int> device);
+bool is_snapshot(const Document& document, Value root);
+Snapshot extract_snapshot(const Document& document, Value root, std::optional<int> device);
 
 }  // namespace tenure::trace

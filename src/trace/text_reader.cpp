@@ -1,5 +1,6 @@
 #include "trace/text_reader.hpp"
 
+#include <array>
 #include <charconv>
 #include <map>
 #include <unordered_map>
@@ -8,15 +9,18 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
+#include "trace/limits.hpp"
 #include "trace/line_reader.hpp"
+#include "trace/origin_table.hpp"
 #include "trace/trace_builder.hpp"
 
 namespace tenure::trace {
 namespace {
 
 constexpr std::string_view magic = "tenure-trace";
+constexpr std::array<std::string_view, 7> records{"alloc", "free", "use",       "refused",
+                                                  "site",  "end",  "unfinished"};
 constexpr std::uint64_t newest_version = 1;
-constexpr std::uint64_t max_device = 65535;
 
 std::string_view take_word(std::string_view& text) {
   text = strip(text);
@@ -43,6 +47,16 @@ std::string unescaped(std::string_view word) {
   return text;
 }
 
+// "train.py:12" has a line; anything else is all file.
+Frame frame_of_site(std::string_view site) {
+  const std::size_t colon = site.rfind(':');
+  std::uint32_t line = 0;
+  const bool has_line =
+      colon != site.npos &&
+      std::from_chars(site.begin() + colon + 1, site.end(), line).ptr == site.end() && line != 0;
+  return {std::string(has_line ? site.substr(0, colon) : site), "", has_line ? line : 0};
+}
+
 class TextReader {
  public:
   explicit TextReader(Input& input) : input_(input), lines_(input) {}
@@ -59,14 +73,12 @@ class TextReader {
       weights[device] = builder.events();
     }
     Trace choice;
-    if (!choose_device(weights, wanted, choice)) {
-      input_.fail(no_such_device(weights, wanted.value_or(0)));
-    }
+    choose_device(input_, weights, wanted, choice);
     Trace trace = std::move(devices_[choice.device]).finish();
     trace.format = "Tenure trace";
     trace.device = choice.device;
     trace.other_devices = std::move(choice.other_devices);
-    trace.texts = std::move(texts_);
+    std::move(origins_).move_to(trace);
     trace.finished = finished_;
     return trace;
   }
@@ -108,9 +120,16 @@ class TextReader {
     return value;
   }
 
+  // A title may stand above it, but no record, since that would be lost.
   void read_header() {
-    if (!next_line() || !equals_ignoring_case(take_word(rest_), magic)) {
-      lines_.fail("a trace starts with 'tenure-trace 1'");
+    for (std::string word; word != magic;) {
+      const bool found = next_line();
+      word = to_lower(take_word(rest_));
+      const bool numbered = !strip(rest_).empty() && is_digit(strip(rest_).front());
+      if (!found ||
+          (numbered && std::find(records.begin(), records.end(), word) != records.end())) {
+        lines_.fail("a trace starts with 'tenure-trace 1', before any record");
+      }
     }
     const std::uint64_t version = number(strip(rest_), "version");
     if (version == 0 || version > newest_version) {
@@ -142,25 +161,16 @@ class TextReader {
       read_site();
     } else if (equals_ignoring_case(record, "refused")) {
       const std::uint64_t size = number(take_word(rest_), "size");
-      devices_[read_options(Takes::place_and_origin).device].refuse(size);
+      const Options options = read_options(Takes::place_and_origin);
+      devices_[options.device].refuse(size, options.stream.value_or(Stream{}), options.origin);
     } else {
       lines_.fail(fmt::format("unknown record {}; {}", quote(std::string(record) += rest_),
-                              suggest(to_lower(record), {"alloc", "free", "use", "refused", "site",
-                                                         "end", "unfinished"})));
+                              suggest(to_lower(record), {records.begin(), records.end()})));
     }
     return true;
   }
 
-  std::uint32_t text_index(std::string_view word) {
-    const auto [entry, added] =
-        text_indices_.try_emplace(unescaped(word), static_cast<std::uint32_t>(texts_.size()));
-    if (added) {
-      texts_.push_back(entry->first);
-    }
-    return entry->second;
-  }
-
-  std::uint32_t site_index(std::string_view word) const {
+  Origin site_named(std::string_view word) const {
     const auto site = sites_.find(number(word, "site"));
     if (site == sites_.end()) {
       lines_.fail(fmt::format("site {0} is unknown; the record 'site {0} TEXT' comes first", word));
@@ -179,14 +189,15 @@ class TextReader {
         options.stream = Stream{number(value, "stream")};
       } else if (key == "device") {
         const std::uint64_t device = number(value, "device");
-        if (device > max_device) {
+        if (std::cmp_greater(device, max_device)) {
           lines_.fail(fmt::format("the device {} is above {}", device, max_device));
         }
         options.device = static_cast<int>(device);
       } else if (origin && key == "tag" && equals != word.npos) {
-        options.origin.tag = text_index(value);
+        options.origin.tag = origins_.texts.number(unescaped(value));
       } else if (origin && key == "site") {
-        options.origin.site = site_index(value);
+        const Origin site = site_named(value);
+        options.origin = {options.origin.tag, site.site, site.stack};
       } else {
         lines_.fail(
             fmt::format("unknown field {}; only {}stream=N and device=N may follow{}", quote(word),
@@ -210,7 +221,7 @@ class TextReader {
       case TraceBuilder::Outcome::key_in_use:
         lines_.fail(fmt::format("block {} is allocated again while it is live", name));
       case TraceBuilder::Outcome::too_large:
-        lines_.fail("the live blocks add up to more than 64 PiB");
+        lines_.fail(too_many_live_bytes);
       case TraceBuilder::Outcome::done:
         break;
     }
@@ -247,7 +258,10 @@ class TextReader {
     if (strip(rest_).empty()) {
       lines_.fail("the text of the site is missing");
     }
-    if (!sites_.emplace(site, text_index(strip(rest_))).second) {
+    const std::string text = unescaped(strip(rest_));
+    const Origin origin{0, origins_.texts.number(text),
+                        origins_.stacks.number({origins_.frames.number(frame_of_site(text))})};
+    if (!sites_.emplace(site, origin).second) {
       lines_.fail(fmt::format("site {} is given twice", site));
     }
   }
@@ -256,17 +270,15 @@ class TextReader {
   LineReader lines_;
   std::string_view rest_;  // of the current line
   std::map<int, TraceBuilder> devices_;
-  std::vector<std::string> texts_{""};
-  std::unordered_map<std::string, std::uint32_t> text_indices_{{"", 0}};
-  std::unordered_map<std::uint64_t, std::uint32_t> sites_;  // the index of each one's text
+  OriginTable origins_;
+  std::unordered_map<std::uint64_t, Origin> sites_;
   bool finished_ = true;
 };
 
 }  // namespace
 
-// Any line near the top will do, so that stray text above the header is named as the mistake.
-bool is_text_trace(Input& input) {
-  const std::string text = "\n" + to_lower(LineReader::preview(input));
+bool is_text_trace(std::string_view start) {
+  const std::string text = "\n" + to_lower(start);
   for (std::size_t at = text.find(magic); at != text.npos; at = text.find(magic, at + 1)) {
     const char before = text[text.find_last_not_of(" \t", at - 1)];
     if (before == '\n' || before == '\r') {

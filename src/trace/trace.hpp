@@ -36,6 +36,11 @@ struct Event {
 // The device number of host memory, in a file that tells it apart.
 inline constexpr int cpu_device = -1;
 
+// As `--device` takes it.
+inline std::string device_label(int device) {
+  return device == cpu_device ? "cpu" : std::to_string(device);
+}
+
 struct Frame {
   std::string file;  // empty or "??" where the recorder did not know it
   std::string function;

@@ -27,13 +27,13 @@ def expanding():
 FILES = {
     "the file is empty": b"",
     "byte 0: unknown format": b"\x7fELF\x02\x01",
-    "it looks like JSON": b'{"traceEvents": []}',
+    "profile_memory=True": b'{"traceEvents": []}',
     "it is a zip archive": b"PK\x03\x04",
     "the pickle is cut short": history()[:-5],
     "the gzip data is cut short": gzip.compress(TRACE)[:-9],
     "the gzip data is damaged": damaged_gzip(),
     "line 2: the trace is cut short": TRACE[:-4],
-    "line 1: a trace starts with": b"Output of my run\n" + TRACE,
+    "line 1: a trace starts with": b"alloc 2 5\n" + TRACE,
     "not a PyTorch memory snapshot": pickle.dumps({"weights": [1, 2]}),
     "names the class or function 'collections.OrderedDict'": pickle.dumps(
         collections.OrderedDict()
@@ -45,7 +45,7 @@ FILES = {
     "a reference is out of range": b"\x80\x04Nr" + struct.pack("<I", 0xFFFFFFFF) + b".",
     "a text claims more than": b"\x80\x04X\xff\xff\xff\xff",
     "shared references expand": expanding(),
-    "it has no 'segments'": b"\x80\x04N" + b"\x85" * 500_000 + b".",
+    "nested more than 200 deep": b"\x80\x04N" + b"\x85" * 500_000 + b".",
 }
 
 

@@ -1,0 +1,79 @@
+#include "trace/json_bytes.hpp"
+
+#include <algorithm>
+#include <cctype>
+
+#include <fmt/format.h>
+
+#include "base/text.hpp"
+#include "trace/limits.hpp"
+
+namespace tenure::trace {
+namespace {
+
+constexpr std::size_t json_chunk_size = 64 * KiB;
+constexpr std::size_t longest_escape = 12;  // a surrogate pair
+
+bool is_unicode_escape(std::string_view text) {
+  return text.size() >= 6 && text.starts_with("\\u") &&
+         std::all_of(&text[2], text.data() + 6, [](unsigned char c) { return std::isxdigit(c); });
+}
+
+// Of the escape that `text` starts with; 0 if it is not one.
+std::size_t escape_length(std::string_view text) {
+  if (!is_unicode_escape(text)) {
+    return text.size() >= 2 && std::string_view("\"\\/bfnrt").find(text[1]) != text.npos ? 2 : 0;
+  }
+  const std::string high_byte = to_lower(text.substr(2, 2));
+  if (high_byte < "d8" || high_byte > "df") {
+    return 6;
+  }
+  const bool paired = high_byte < "dc" && is_unicode_escape(text.substr(6)) &&
+                      to_lower(text.substr(8, 2)) >= "dc" && to_lower(text.substr(8, 2)) <= "df";
+  return paired ? longest_escape : 0;
+}
+
+}  // namespace
+
+void JsonBytes::settle() noexcept {
+  input_.skip(static_cast<std::size_t>(next_ - settled_));
+  settled_ = next_;
+}
+
+// Returns the length of the escape or character there.
+std::size_t JsonBytes::mend_at(std::size_t at) {
+  const std::string_view rest = std::string_view(chunk_).substr(at);
+  const bool escape = rest[0] == '\\';
+  const std::size_t length = escape ? escape_length(rest) : utf8_length(rest);
+  if (length == 0 || static_cast<unsigned char>(rest[0]) < ' ') {
+    chunk_[at] = escape ? '/' : '?';
+  }
+  return std::max<std::size_t>(length, 1);
+}
+
+bool JsonBytes::refill() {
+  settle();
+  if (since_value_ > max_text_size) {
+    input_.fail(fmt::format("byte {}: a text or a gap is longer than {}, which is the limit",
+                            input_.position(), format_size(max_text_size)));
+  }
+  chunk_ = input_.peek(json_chunk_size + longest_escape);
+  const std::size_t size = std::min(chunk_.size(), json_chunk_size);
+  const char* const text = chunk_.data();
+  bool in_string = in_string_;
+  std::size_t at = 0;
+  while (at < size) {
+    const auto c = static_cast<unsigned char>(text[at]);
+    in_string = in_string != (c == '"');
+    const bool plain = (c >= ' ' && c < 0x80 && c != '\\') || !in_string;
+    at += plain ? 1 : mend_at(at);
+  }
+  in_string_ = in_string;
+  settled_ = next_ = text;
+  end_ = text + at;
+  since_value_ += at;
+  ran_out_ = at == 0;
+  return !ran_out_;
+}
+
+}  // namespace tenure::trace

@@ -1,0 +1,62 @@
+// A file's bytes for the JSON parser, with the faults mended that PyTorch's profiler is known to
+// write inside strings: control characters and bytes that are not UTF-8 become '?', and the
+// backslash of a Windows path becomes '/'. Each byte keeps its position. Not thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <string>
+
+#include "trace/input.hpp"
+
+namespace tenure::trace {
+
+class JsonBytes {
+ public:
+  // All iterators share one position, and only the comparison with the end means anything.
+  struct Iterator {
+    using iterator_category = std::input_iterator_tag;
+    using value_type = char;
+    using difference_type = std::ptrdiff_t;
+    using pointer = const char*;
+    using reference = char;
+
+    char operator*() const noexcept { return *bytes->next_; }
+    bool operator==(const Iterator& /*end*/) const {
+      return bytes->next_ == bytes->end_ && !bytes->refill();
+    }
+    Iterator& operator++() noexcept {
+      ++bytes->next_;
+      return *this;
+    }
+
+    JsonBytes* bytes = nullptr;
+  };
+
+  explicit JsonBytes(Input& input) : input_(input) {}
+
+  // The parser keeps all that it has read since its last text or number, so that has a limit.
+  void note_value() noexcept { since_value_ = 0; }
+
+  // Brings the input's position up to the parser's.
+  void settle() noexcept;
+
+  // Whether the parser has asked for more than there is.
+  bool ran_out() const noexcept { return ran_out_; }
+
+ private:
+  bool refill();
+  std::size_t mend_at(std::size_t at);
+
+  Input& input_;
+  std::string chunk_;
+  const char* settled_ = nullptr;
+  const char* next_ = nullptr;
+  const char* end_ = nullptr;
+  std::uint64_t since_value_ = 0;
+  bool in_string_ = false;
+  bool ran_out_ = false;
+};
+
+}  // namespace tenure::trace
