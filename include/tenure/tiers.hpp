@@ -19,6 +19,7 @@
 #include <string>
 #include <vector>
 
+#include "tenure/tiers/disk.hpp"
 #include "tenure/tiers/key.hpp"
 #include "tenure/tiers/layout.hpp"
 #include "tenure/tiers/lease.hpp"
@@ -60,7 +61,8 @@ struct TierStats {
   std::size_t blocks = 0;                 // 0 for a shared tier
   std::size_t held = 0;                   // slots under leases and drafts
 
-  // Of the keys given to `lookup` that no earlier tier served: those that this one did, and the rest.
+  // Of the keys given to `lookup` that no earlier tier served: those that this one did, and the
+  // rest.
   std::uint64_t hits = 0;
   std::uint64_t misses = 0;
 
@@ -69,6 +71,9 @@ struct TierStats {
   std::uint64_t evictions = 0;
   std::uint64_t errors = 0;
   std::string last_error{};
+
+  // What the tier lost or fell back from as it opened, a sentence for each.
+  std::vector<std::string> notes{};
 };
 
 // A call that needs a slot in a tier where all are held throws `OutOfMemory` after the timeout, and

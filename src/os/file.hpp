@@ -1,6 +1,7 @@
 // An owned file descriptor, and the errors of system calls.
 #pragma once
 
+#include <cerrno>
 #include <string>
 #include <utility>
 
@@ -30,6 +31,17 @@ class File {
  private:
   int descriptor_ = -1;
 };
+
+// Of a system call that returns 0 or sets errno: 0 or that. It is made again after a signal.
+template <typename Call>
+int error_of(Call call) noexcept {
+  while (call() != 0) {
+    if (errno != EINTR) {
+      return errno;
+    }
+  }
+  return 0;
+}
 
 // "<action>: No such file or directory"
 Error system_error(ErrorCode code, const std::string& action, int error_number);

@@ -1,5 +1,6 @@
 #include "tiers/checksum.hpp"
 
+#include <array>
 #include <bit>
 
 #include "tenure/error.hpp"
@@ -23,11 +24,6 @@ void require_checksums() {}
 
 std::uint64_t checksum(std::span<const std::byte> bytes, std::uint64_t seed) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
-}
-
-std::array<std::uint64_t, 2> digest(std::string_view text) {
-  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
-  return {hash.high64, hash.low64};
 }
 
 #else
@@ -54,16 +50,10 @@ std::uint64_t checksum(std::span<const std::byte> /*bytes*/, std::uint64_t /*see
   throw lack_of_xxhash();
 }
 
-std::array<std::uint64_t, 2> digest(std::string_view /*text*/) {
-  throw lack_of_xxhash();
-}
-
 #endif
 
-std::uint64_t block_checksum(std::string_view name_space, std::uint64_t key_high,
-                             std::uint64_t key_low, std::span<const std::byte> bytes) {
-  const std::array<std::uint64_t, 2> space = digest(name_space);
-  const std::array words{space[0], space[1], key_high, key_low, checksum(bytes)};
+std::uint64_t block_checksum(const BlockId& id, std::span<const std::byte> bytes) {
+  const std::array words{id.space.low, id.space.high, id.key.low, id.key.high, checksum(bytes)};
   return checksum(std::as_bytes(std::span(words)));
 }
 

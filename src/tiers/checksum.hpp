@@ -4,11 +4,11 @@
 // processor. Thread-safe. The cost is about that of reading the bytes once.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string_view>
+
+#include "tiers/outer_tier.hpp"
 
 namespace tenure {
 
@@ -20,11 +20,7 @@ void require_checksums();
 
 std::uint64_t checksum(std::span<const std::byte> bytes, std::uint64_t seed = 0);
 
-// 128 bits, the high word first: enough to stand for a text, such as a namespace.
-std::array<std::uint64_t, 2> digest(std::string_view text);
-
 // Covers the block's name too, so that intact bytes under another key or namespace do not pass.
-std::uint64_t block_checksum(std::string_view name_space, std::uint64_t key_high,
-                             std::uint64_t key_low, std::span<const std::byte> bytes);
+std::uint64_t block_checksum(const BlockId& id, std::span<const std::byte> bytes);
 
 }  // namespace tenure

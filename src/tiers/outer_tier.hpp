@@ -1,6 +1,7 @@
 // What the block store needs from a tier outside memory. There are two kinds.
 //
-// - A local tier, such as a disk, has numbered slots. The store keeps the index, evicts, and chooses
+// - A local tier, such as a disk, has numbered slots. The store keeps the index, evicts, and
+// chooses
 //   the slot of every block. It overwrites a slot without erasing it first.
 // - A shared tier, such as S3, has no capacity and no index here. Others write to it too, so the
 //   store asks it about keys. `slot` means nothing to it.
@@ -17,6 +18,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "tenure/tiers/key.hpp"
 
@@ -81,6 +83,9 @@ class OuterTier {
 
   // Of a local tier, once, before any other call. In any order; of equal ids the latest counts.
   virtual void list(const std::function<void(const KeptBlock&)>& /*visit*/) {}
+
+  // What it lost or fell back from as it opened, a sentence for each.
+  virtual std::vector<std::string> notes() const { return {}; }
 
   // Of a shared tier: how many of the leading ids it has. Throws if it cannot tell.
   virtual std::size_t count_leading(std::span<const BlockId> /*ids*/) { return 0; }

@@ -7,9 +7,9 @@
 #include <cerrno>
 #include <cstring>
 #include <mutex>
-#include <new>
 
 #include "base/arithmetic.hpp"
+#include "storage/file/bounce.hpp"
 #include "storage/file/per_process.hpp"
 #include "storage/file/rings.hpp"
 
@@ -25,22 +25,6 @@ struct BlockLocks {
   }
 
   std::array<std::mutex, 251> locks;
-};
-
-class Bounce {
- public:
-  Bounce(std::size_t size, std::size_t alignment)
-      : alignment_(static_cast<std::align_val_t>(alignment)),
-        bytes_(static_cast<std::byte*>(::operator new(size, alignment_))) {}
-  Bounce(const Bounce&) = delete;
-  Bounce& operator=(const Bounce&) = delete;
-  ~Bounce() { ::operator delete(bytes_, alignment_); }
-
-  std::byte* bytes() const noexcept { return bytes_; }
-
- private:
-  std::align_val_t alignment_;
-  std::byte* bytes_;
 };
 
 }  // namespace

@@ -30,16 +30,6 @@ std::size_t direct_block_size([[maybe_unused]] const File& file) noexcept {
   return system_page_size();
 }
 
-template <typename Call>
-int error_of(Call call) noexcept {
-  while (call() != 0) {
-    if (errno != EINTR) {
-      return errno;
-    }
-  }
-  return 0;
-}
-
 }  // namespace
 
 DiskSpace space_around(const File& file) noexcept {
@@ -58,6 +48,25 @@ bool means_no_room(int error_number) noexcept {
   return error_number == ENOSPC || error_number == EDQUOT || error_number == EFBIG;
 }
 
+// Not a flag of `open`, which may make the file and only then refuse it.
+std::size_t start_direct_io(const File& file, const std::string& path, std::size_t unit,
+                            std::vector<std::string>& notes) {
+  const std::size_t block = direct_block_size(file);
+  if (block != 0 && unit % block != 0) {
+    notes.push_back("direct I/O needs multiples of " + format_size(block) +
+                    " here, so I/O goes through the page cache");
+    return 1;
+  }
+  if (block != 0 && ::fcntl(file.descriptor(), F_SETFL, O_DIRECT) == 0) {
+    return block;
+  }
+  if (block != 0 && errno != EINVAL) {
+    throw path_error("start direct I/O on", path, errno);
+  }
+  notes.emplace_back("the file system lacks O_DIRECT, so I/O goes through the page cache");
+  return 1;
+}
+
 DiskSetup::DiskSetup(File file, std::string path, std::string label)
     : path_(std::move(path)),
       status_(status_of(file, path_)),
@@ -65,19 +74,7 @@ DiskSetup::DiskSetup(File file, std::string path, std::string label)
             .label = std::move(label),
             .inode = status_.inode,
             .length = status_.size} {
-  start_direct_io();
-}
-
-// Not a flag of `open`, which may make the file and only then refuse it.
-void DiskSetup::start_direct_io() {
-  const std::size_t block = direct_block_size(disk_.file);
-  if (block != 0 && ::fcntl(disk_.file.descriptor(), F_SETFL, O_DIRECT) == 0) {
-    disk_.block_size = block;
-  } else if (block == 0 || errno == EINVAL) {
-    notes_.emplace_back("the file system lacks O_DIRECT, so I/O goes through the page cache");
-  } else {
-    throw path_error("start direct I/O on", path_, errno);
-  }
+  disk_.block_size = start_direct_io(disk_.file, path_, 0, notes_);
 }
 
 bool DiskSetup::try_grow(std::uint64_t length) {

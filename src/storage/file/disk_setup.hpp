@@ -24,6 +24,11 @@ DiskSpace space_around(const File& file) noexcept;
 
 bool means_no_room(int error_number) noexcept;
 
+// Returns the alignment that transfers then need, or 1 and a note of why there is no direct I/O.
+// `unit` is what the caller's transfers are multiples of, or 0 if it can meet any alignment.
+std::size_t start_direct_io(const File& file, const std::string& path, std::size_t unit,
+                            std::vector<std::string>& notes);
+
 class DiskSetup {
  public:
   // Turns direct I/O on. `path` is the file's, or its directory's if it has no name.
@@ -45,7 +50,6 @@ class DiskSetup {
   std::optional<Storage> try_finish(std::size_t size, bool io_uring, std::shared_ptr<void> owner);
 
  private:
-  void start_direct_io();
   int allocate(int mode, std::uint64_t length) const noexcept;
   void note_unreserved(int error_number);
 

@@ -1,0 +1,24 @@
+// A tier in a folder, which has its blocks again after a restart or a crash. docs/disk-tier.md has
+// what it promises, and its format.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "tenure/tiers/tier.hpp"
+
+namespace tenure {
+
+struct DiskTierOptions {
+  std::string dir;  // made if it is missing
+  std::size_t size = 0;
+  bool io_uring = true;
+};
+
+// Holds exactly `size` / block size blocks, and takes disk space as they come. The store that opens
+// it throws `invalid_configuration`, and changes nothing, if the folder is in use, has blocks of
+// another size or a newer format, or holds something else. If the folder has more blocks than fit,
+// it keeps the newest sequences, and says so in the notes of its statistics.
+TENURE_API Tier disk_tier(const DiskTierOptions& options);
+
+}  // namespace tenure

@@ -1,0 +1,157 @@
+#include "tiers/disk_slots.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <limits>
+
+#include "storage/file/regular_file.hpp"
+#include "tiers/checksum.hpp"
+
+namespace tenure {
+namespace {
+
+struct FoundHeader {
+  explicit FoundHeader(TierFile& source) : file(source), length(source.length()) {
+    file.read(0, stored_bytes(header).first(std::min<std::size_t>(length, sizeof header)));
+  }
+
+  // Whether the file is at most the start of a header, as a crash while it was made leaves it.
+  bool is_blank() const {
+    const std::size_t known = std::min<std::size_t>(length, header.magic.size());
+    return length <= sizeof header &&
+           (header.magic == DiskHeader().magic ||
+            std::memcmp(header.magic.data(), DiskHeader::our_magic.data(), known) == 0);
+  }
+
+  TierFile& file;
+  std::uint64_t length;
+  DiskHeader header;
+};
+
+void require_match(const DiskHeader& header, std::size_t block_size, const TierFolder& folder) {
+  if (header.version != DiskHeader::our_version) {
+    throw folder.refusal("has format version " + std::to_string(header.version) +
+                         ", and this Tenure reads version " +
+                         std::to_string(DiskHeader::our_version) + "; use a newer Tenure");
+  }
+  if (header.block_size != block_size) {
+    throw folder.refusal("has a block size of " + std::to_string(header.block_size) +
+                         " bytes, not " + std::to_string(block_size) +
+                         "; use that size, or another folder");
+  }
+}
+
+}  // namespace
+
+DiskSlots::DiskSlots(const std::string& dir, std::size_t block_size, bool io_uring,
+                     std::vector<std::string>& notes)
+    : geometry_(block_size),
+      folder_(dir),
+      index_(folder_.file(), dir, disk_index_name),
+      data_(folder_.file(), dir, disk_data_name) {
+  check_headers(notes);
+  if (geometry_.is_padded()) {
+    data_.use_direct_io(geometry_.stride(), io_uring, notes);
+  }
+}
+
+void DiskSlots::check_headers(std::vector<std::string>& notes) {
+  const std::array found{FoundHeader(index_), FoundHeader(data_)};
+  bool ours = found[0].is_blank() && found[1].is_blank();
+  for (const FoundHeader& one : found) {
+    if (one.header.is_sound()) {
+      require_match(one.header, geometry_.block_size(), folder_);
+      ours = true;
+    }
+  }
+  if (!ours && !has_sound_entry()) {
+    throw folder_.refusal("is damaged beyond repair, or its files hold something else; remove " +
+                          quote_path(index_.path()) + " and " + quote_path(data_.path()) +
+                          " to start again");
+  }
+  for (const FoundHeader& one : found) {
+    if (!one.header.is_sound()) {
+      DiskHeader header = DiskHeader::of(geometry_.block_size());
+      one.file.write(0, stored_bytes(header));
+      one.file.sync();
+      folder_.sync();
+      if (!one.is_blank()) {
+        notes.push_back("the header of " + quote_path(one.file.path()) +
+                        " was damaged, and has been written again");
+      }
+    }
+  }
+}
+
+bool DiskSlots::has_sound_entry() const {
+  bool found = false;
+  scan([&](std::uint32_t slot, const DiskEntry& entry) {
+    found = found || entry.is_sound(slot, geometry_.block_size());
+  });
+  return found;
+}
+
+void DiskSlots::scan(const std::function<void(std::uint32_t, const DiskEntry&)>& visit) const {
+  constexpr std::uint64_t step = 8192;
+  const auto count = std::min<std::uint64_t>(entries(), std::numeric_limits<std::uint32_t>::max());
+  std::vector<std::byte> bytes;
+  for (std::uint64_t first = 0; first < count; first += step) {
+    const std::uint64_t end = std::min(first + step, count);
+    const std::uint64_t start = DiskGeometry::entry_offset(first);
+    bytes.resize(DiskGeometry::entry_offset(end - 1) + sizeof(DiskEntry) - start);
+    if (!index_.read(start, bytes)) {
+      throw Error(ErrorCode::io, quote_path(index_.path()) + " shrank while it was being read");
+    }
+    for (std::uint64_t slot = first; slot < end; ++slot) {
+      DiskEntry entry;
+      std::memcpy(&entry, &bytes[DiskGeometry::entry_offset(slot) - start], sizeof entry);
+      if (entry != DiskEntry()) {
+        visit(static_cast<std::uint32_t>(slot), entry);
+      }
+    }
+  }
+}
+
+std::string DiskSlots::read(std::uint32_t slot, const BlockId& id,
+                            std::span<std::byte> bytes) const {
+  const auto flaw = [&](const TierFile& file, const char* words) {
+    return "slot " + std::to_string(slot) + " of " + quote_path(file.path()) + " " + words;
+  };
+  DiskEntry entry;
+  if (!index_.read(DiskGeometry::entry_offset(slot), stored_bytes(entry))) {
+    return flaw(index_, "has been cut off");
+  }
+  if (entry.id != id || entry == DiskEntry()) {
+    return flaw(index_, "does not hold the block");
+  }
+  if (!data_.read(geometry_.block_offset(slot), bytes)) {
+    return flaw(data_, "has been cut off");
+  }
+  return block_checksum(id, bytes) == entry.block_check ? "" : flaw(data_, "fails its checksum");
+}
+
+void DiskSlots::write(const KeptBlock& block, std::span<std::byte> bytes) const {
+  DiskEntry entry = DiskEntry::of(block, bytes);
+  entry.seal(block.slot, geometry_.block_size());
+  clear(block.slot);
+  data_.write(geometry_.block_offset(block.slot), bytes, geometry_.stride());
+  index_.write(DiskGeometry::entry_offset(block.slot), stored_bytes(entry));
+}
+
+void DiskSlots::clear(std::uint32_t slot) const {
+  DiskEntry empty;
+  index_.write(DiskGeometry::entry_offset(slot), stored_bytes(empty));
+}
+
+void DiskSlots::cut_to(std::uint64_t count) const {
+  data_.cut_to(geometry_.block_offset(count));
+  index_.cut_to(DiskGeometry::entry_offset(count));
+}
+
+void DiskSlots::sync() {
+  data_.sync();
+  index_.sync();
+}
+
+}  // namespace tenure

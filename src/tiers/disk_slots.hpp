@@ -1,0 +1,59 @@
+// The numbered slots of a disk tier: a block in one file, and its entry in the other.
+//
+// An entry is cleared before its block is touched and written after, so a process that dies leaves
+// each slot whole or empty. After a loss of power an entry may describe other bytes, which its
+// checksum then shows. Nothing is kept in memory for a slot. Threads may work on different slots.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tiers/disk_format.hpp"
+#include "tiers/tier_file.hpp"
+#include "tiers/tier_folder.hpp"
+
+namespace tenure {
+
+class DiskSlots {
+ public:
+  // Throws `invalid_configuration`, with the files unchanged, unless they are new or have blocks of
+  // this size in this format. Mends a header, and adds to `notes`.
+  DiskSlots(const std::string& dir, std::size_t block_size, bool io_uring,
+            std::vector<std::string>& notes);
+
+  const DiskGeometry& geometry() const noexcept { return geometry_; }
+  const TierFolder& folder() const noexcept { return folder_; }
+
+  // How many slots each file reaches. The index always reaches as far as the blocks do.
+  std::uint64_t entries() const { return DiskGeometry::entries_in(index_.length()); }
+  std::uint64_t blocks() const { return geometry_.blocks_in(data_.length()); }
+
+  // Each entry that is not empty, sound or not.
+  void scan(const std::function<void(std::uint32_t slot, const DiskEntry&)>& visit) const;
+
+  // Returns what is wrong, or nothing if `bytes` now are those that were stored under `id`.
+  std::string read(std::uint32_t slot, const BlockId& id, std::span<std::byte> bytes) const;
+
+  void write(const KeptBlock& block, std::span<std::byte> bytes) const;
+  void clear(std::uint32_t slot) const;
+
+  // Removes the slots from `count` on.
+  void cut_to(std::uint64_t count) const;
+
+  void sync();
+
+ private:
+  void check_headers(std::vector<std::string>& notes);
+  bool has_sound_entry() const;
+
+  const DiskGeometry geometry_;
+  TierFolder folder_;
+  TierFile index_;
+  TierFile data_;
+};
+
+}  // namespace tenure

@@ -1,0 +1,14 @@
+// The disk tier, as the store sees it.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "tenure/tiers/disk.hpp"
+#include "tiers/outer_tier.hpp"
+
+namespace tenure {
+
+std::shared_ptr<OuterTier> open_disk_folder(const DiskTierOptions& options, std::size_t block_size);
+
+}  // namespace tenure

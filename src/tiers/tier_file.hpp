@@ -1,0 +1,50 @@
+// One file of a disk tier, with errors that name it. Thread-safe once direct I/O is set up.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "os/file.hpp"
+#include "storage/file/transfer.hpp"
+
+namespace tenure {
+
+class TierFile {
+ public:
+  // Makes it if it is missing, for its owner alone: blocks tell what the prompts were.
+  TierFile(const File& folder, const std::string& folder_path, const char* name);
+
+  const std::string& path() const noexcept { return path_; }
+  std::uint64_t length() const;
+
+  // Where it can. Each offset from now on must be a multiple of `stride`.
+  void use_direct_io(std::size_t stride, bool io_uring, std::vector<std::string>& notes);
+
+  // False if the file ends too soon.
+  bool read(std::uint64_t offset, std::span<std::byte> to) const;
+
+  // Zeros follow, up to `padded_size`.
+  void write(std::uint64_t offset, std::span<std::byte> from, std::size_t padded_size = 0) const;
+
+  // Does nothing to a file that is no longer than that.
+  void cut_to(std::uint64_t length) const;
+
+  // The kernel reports lost writes only once, so after one failure every call throws.
+  void sync();
+
+ private:
+  int run(const FileTransfer& transfer) const noexcept;
+  bool needs_bounce(std::span<const std::byte> bytes) const noexcept;
+
+  std::string path_;
+  File file_;
+  std::size_t alignment_ = 1;
+  bool use_rings_ = false;
+  std::atomic<int> sync_error_{0};
+};
+
+}  // namespace tenure

@@ -1,0 +1,209 @@
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "storage/file/io_fault.hpp"
+#include "support/child.hpp"
+#include "support/errors.hpp"
+#include "tenure/host.hpp"
+#include "tiers/bare_disk.hpp"
+
+namespace tenure::test {
+namespace {
+
+using testing::Contains;
+using testing::HasSubstr;
+using testing::Not;
+
+class DiskTier : public BareDisk {
+ protected:
+  void expect_refusal(const std::string& words) {
+    tier.reset();
+    const std::string before = contents_of(index_path) + contents_of(data_path);
+    EXPECT_THAT([&] { open(); }, fails_with(ErrorCode::invalid_configuration, words));
+    EXPECT_EQ(contents_of(index_path) + contents_of(data_path), before);
+  }
+};
+
+TEST_F(DiskTier, ReopensWithItsBlocksWhateverTheirSize) {
+  for (const std::size_t size :
+       {std::size_t{1}, std::size_t{4097}, 64 * KiB - 1, 64 * KiB, 64 * KiB + 1, 2 * MiB + 512}) {
+    SCOPED_TRACE(size);
+    block_size = size;
+    open(3);
+    EXPECT_EQ(tier->traits().capacity, 3);
+    fill(3);
+    store(1, 7);
+    BlockIo last{.id = id_of(102), .slot = 2};
+    tier->erase({&last, 1});
+    EXPECT_EQ(last.result, IoResult::done);
+    open(3);
+    EXPECT_EQ(listed(), (Slots{{0, 100}, {1, 7}}));
+    EXPECT_EQ(intact(), listed());
+    EXPECT_THAT(tier->notes(), Not(Contains(HasSubstr("lost"))));
+    tier.reset();
+    std::filesystem::remove_all(dir);
+  }
+}
+
+TEST_F(DiskTier, ReadsAndWritesTheSampleOfVersionOne) {
+  const std::string sample = TENURE_SOURCE_DIR "/tests/tiers/samples/disk-version-1";
+  std::filesystem::copy(sample, dir);
+  block_size = 16;
+  open();
+  std::vector<KeptBlock> kept;
+  std::string text;
+  tier->list([&](const KeptBlock& block) {
+    std::string bytes(block_size, '?');
+    BlockIo io{block.id, block.parent, block.slot, std::as_writable_bytes(std::span(bytes))};
+    tier->load({&io, 1});
+    EXPECT_EQ(io.result, IoResult::done);
+    if (block.slot == 7) {
+      tier->store({&io, 1});
+    }
+    text += bytes;
+    kept.push_back(block);
+  });
+  EXPECT_EQ(text, "the first block.one that followsin sector three.");
+  ASSERT_EQ(kept.size(), 3);
+  EXPECT_EQ(kept[0].parent, std::nullopt);
+  EXPECT_EQ(kept[1].id, (BlockId{{11, 12}, {2, 9}}));
+  EXPECT_EQ(kept[2].parent, Key(2, 9));
+  EXPECT_EQ(kept[2].sequence, 5);
+  tier->list([&](const KeptBlock& block) { kept.back() = block; });
+  EXPECT_EQ(kept[2].sequence, 6);
+  EXPECT_EQ(contents_of(data_path), contents_of(sample + "/" + disk_data_name));
+}
+
+TEST_F(DiskTier, GivesNoBlockUnderAnotherKeyOrNamespace) {
+  open();
+  fill(1);
+  EXPECT_EQ(load(0, 101).result, IoResult::corrupt);
+  EXPECT_EQ(load(1, 100).result, IoResult::corrupt);
+  std::vector<std::byte> bytes(block_size);
+  BlockIo io{.id = {{11, 13}, 100}, .bytes = bytes};
+  tier->load({&io, 1});
+  EXPECT_EQ(io.result, IoResult::corrupt);
+}
+
+TEST_F(DiskTier, UsesDirectIoForLargeBlocksOrSaysWhyNot) {
+  block_size = 64 * KiB;
+  open();
+  bool direct = false;
+  for (const auto& link : std::filesystem::directory_iterator("/proc/self/fd")) {
+    if (std::error_code ignored; std::filesystem::equivalent(link, data_path, ignored)) {
+      direct = (::fcntl(std::stoi(link.path().filename()), F_GETFL) & O_DIRECT) != 0;
+    }
+  }
+  EXPECT_EQ(direct, tier->notes().empty());
+  const Storage aligned = host_source()->allocate(block_size);
+  const std::span bytes(static_cast<std::byte*>(aligned.host_pointer()), block_size);
+  fill(1);
+  BlockIo io{.id = id_of(100), .bytes = bytes};
+  tier->load({&io, 1});
+  EXPECT_TRUE(read_all(aligned) == noise(block_size, 100));
+
+  const IoFault fault("fcntl", EINVAL);
+  open();
+  EXPECT_THAT(tier->notes(), Contains(HasSubstr("page cache")));
+  EXPECT_EQ(intact().size(), 1);
+}
+
+TEST_F(DiskTier, RefusesASecondOpener) {
+  open();
+  const Slots slots = fill(2);
+  const auto again = [&] { open_disk_folder({.dir = dir + "/.", .size = MiB}, block_size); };
+  const auto refused = fails_with(ErrorCode::invalid_configuration, "in use");
+  EXPECT_THAT(again, refused);
+  EXPECT_TRUE(holds_in_child([&] { return testing::Value(again, refused); }));
+  EXPECT_EQ(intact(), slots);
+}
+
+TEST_F(DiskTier, IsNotHeldByAForkedChildOfItsLastOpener) {
+  open();
+  const pid_t child = ::fork();
+  if (child == 0) {
+    ::alarm(60);
+    ::pause();
+    ::_exit(0);
+  }
+  EXPECT_NO_THROW(open());
+  ::kill(child, SIGKILL);
+  ::waitpid(child, nullptr, 0);
+}
+
+TEST_F(DiskTier, RefusesAnotherBlockSize) {
+  open();
+  fill(2);
+  block_size = 200;
+  expect_refusal("block size of 100 bytes, not 200");
+}
+
+TEST_F(DiskTier, RefusesANewerVersion) {
+  open();
+  fill(2);
+  const DiskHeader newer = DiskHeader::of(block_size, 2);
+  overwrite(index_path, 0, {reinterpret_cast<const char*>(&newer), sizeof newer});
+  expect_refusal("format version 2");
+}
+
+TEST_F(DiskTier, RefusesAFolderThatHoldsSomethingElse) {
+  write_file("a thesis");
+  expect_refusal("holds something else, such as 'bytes'");
+  EXPECT_EQ(entries_in(dir), 1);
+  std::filesystem::rename(path, data_path);
+  expect_refusal("hold something else");
+  EXPECT_THAT([&] { open_disk_folder({.dir = data_path, .size = MiB}, KiB); },
+              fails_with(ErrorCode::invalid_configuration, "Not a directory"));
+}
+
+TEST_F(DiskTier, MakesItsFolderAndTakesSpaceAsBlocksCome) {
+  const std::string nested = dir + "/a/b";
+  tier = open_disk_folder({.dir = nested, .size = 1024 * TiB}, MiB);
+  EXPECT_EQ(tier->traits().capacity, GiB);
+  EXPECT_THAT(tier->notes(), Contains(HasSubstr("writes will fail once that is full")));
+  EXPECT_LT(std::filesystem::file_size(nested + "/" + disk_data_name), KiB);
+}
+
+TEST_F(DiskTier, RefusesASizeThatItCannotHave) {
+  const auto opening = [&](std::size_t size, std::size_t block) {
+    return [=, this] { open_disk_folder({.dir = dir, .size = size}, block); };
+  };
+  EXPECT_THAT(opening(KiB, MiB), fails_with(ErrorCode::invalid_configuration, "no room"));
+  EXPECT_THAT(opening(TiB, 1), fails_with(ErrorCode::invalid_configuration, "too large"));
+  EXPECT_THAT(opening(unlimited, TiB), fails_with(ErrorCode::invalid_configuration, "too large"));
+  EXPECT_EQ(entries_in(dir), 0);
+}
+
+TEST_F(DiskTier, KeepsAllThatFitsAnotherSize) {
+  open(16);
+  for (const std::uint32_t slot : {1, 9, 15}) {
+    store(slot, slot);
+  }
+  open(64);
+  store(63, 63);
+  open(4);
+  EXPECT_EQ(intact(), (Slots{{0, 63}, {1, 1}, {2, 15}, {3, 9}}));
+  EXPECT_THAT(tier->notes(), testing::IsEmpty());
+  EXPECT_EQ(std::filesystem::file_size(data_path), DiskGeometry(block_size).block_offset(4));
+}
+
+TEST_F(DiskTier, KeepsTheNewestSequencesOfTooManyAndSaysSo) {
+  open(8);
+  store(7, 1);
+  store(0, 20, 1);
+  store(1, 21, 20);
+  store(2, 30, 1);
+  store(3, 31, 30);
+  store(4, 40, 1);
+  store(5, 41, 40);
+  open(4);
+  EXPECT_EQ(intact(), (Slots{{0, 1}, {1, 40}, {2, 30}, {3, 41}}));
+  EXPECT_THAT(tier->notes(), Contains(HasSubstr("lost 3 blocks, since the folder held 7")));
+}
+
+}  // namespace
+}  // namespace tenure::test
