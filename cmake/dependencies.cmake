@@ -83,6 +83,11 @@ if(NOT TENURE_URING_INCLUDE_DIR OR NOT TENURE_URING_LIBRARY)
   message(STATUS "liburing is not installed, so disk storage will use pread and pwrite. "
                  "On Debian or Ubuntu: apt-get install liburing-dev")
 endif()
+find_package(CURL 7.87 QUIET)
+if(NOT CURL_FOUND)
+  message(STATUS "libcurl 7.87 or later is not installed, so there will be no S3 storage. "
+                 "On Debian or Ubuntu: apt-get install libcurl4-openssl-dev")
+endif()
 
 if(TENURE_TOOLS)
   tenure_require(CLI11 2.1 libcli11-dev

@@ -16,7 +16,8 @@ namespace tenure {
 TENURE_API void fill(const View& target, std::uint8_t value, Stream stream = {});
 
 // The two may overlap. Memory with no bytes (`null`, `sim`) ignores writes, and reads as zeros.
-// Throws `invalid_argument` unless the sizes are equal, and `read_only`.
+// Throws `invalid_argument` unless the sizes are equal and an object is written whole, and
+// `read_only`.
 TENURE_API void copy(const View& to, const View& from, Stream stream = {});
 
 }  // namespace tenure

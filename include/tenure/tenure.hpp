@@ -23,6 +23,7 @@
 #include "tenure/pool.hpp"
 #include "tenure/record.hpp"
 #include "tenure/registry.hpp"
+#include "tenure/s3.hpp"
 #include "tenure/sim.hpp"
 #include "tenure/size.hpp"
 #include "tenure/source.hpp"

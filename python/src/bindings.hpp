@@ -18,6 +18,7 @@ namespace tenure::python {
 
 void bind_views(nb::module_& module);
 void bind_storage(nb::module_& module);
+void bind_bucket(nb::module_& module);
 void bind_registrations(nb::module_& module);
 void bind_allocator(nb::module_& module);
 void bind_pool(nb::module_& module);

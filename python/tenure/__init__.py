@@ -10,10 +10,10 @@ import importlib
 
 _NAMES = {
     "_core": """
-        Allocator Arena Buffer Cache Capture Descriptor DryRun Failure FailureMarks GraphCapture
-        GraphMemory GrowingBuffer LateHandle MemoryType PersistentPool Pool Source Storage
-        StreamArenas View __version__ borrow cache_for copy cuda_devices current_tag format_size
-        map_file open_allocator open_disk parse_size record_sites synchronize
+        Allocator Arena Bucket Buffer Cache Capture Descriptor DryRun Failure FailureMarks
+        GraphCapture GraphMemory GrowingBuffer LateHandle MemoryType PersistentPool Pool Source
+        Storage StreamArenas View __version__ borrow cache_for copy cuda_devices current_tag
+        format_size map_file open_allocator open_disk parse_size record_sites synchronize
     """,
     "_errors": """
         AccessError DriverError Error ErrorCode InUseError InvalidArgumentError NotFoundError

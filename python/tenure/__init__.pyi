@@ -3,6 +3,7 @@
 from tenure._core import (
     Allocator,
     Arena,
+    Bucket,
     Buffer,
     Cache,
     Capture,
@@ -55,6 +56,7 @@ __all__ = [
     "AccessError",
     "Allocator",
     "Arena",
+    "Bucket",
     "Buffer",
     "Cache",
     "Capture",

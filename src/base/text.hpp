@@ -112,6 +112,18 @@ inline std::string quote(std::string_view text) {
   return "'" + printable(text.substr(0, longest)) + (text.size() > longest ? "...'" : "'");
 }
 
+// Stops at an `s3(`, since someone may have put a secret in there although it is refused.
+inline std::string quote_spec(std::string_view spec) {
+  const std::string lower = to_lower(spec);
+  for (std::size_t at = lower.find("s3"); at != lower.npos; at = lower.find("s3", at + 1)) {
+    const std::string_view rest = strip(spec.substr(at + 2));
+    if (rest.starts_with('(') || rest.starts_with(':')) {
+      return quote(std::string(spec.substr(0, at + 2)) + "(...");
+    }
+  }
+  return quote(spec);
+}
+
 inline std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);

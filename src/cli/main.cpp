@@ -107,6 +107,7 @@ std::span<char*> take_program(int& argc, char** argv) {
 
 struct DoctorArguments {
   std::string dir = "/var/tmp";  // on a real disk, where /tmp often is not
+  std::string s3_url;
   bool json = false;
 };
 
@@ -115,6 +116,8 @@ void add_doctor(CLI::App& app, DoctorArguments& arguments) {
       *app.add_subcommand("doctor", "Say which back ends work here, and if not, why");
   command.add_option("--dir", arguments.dir, "Where to try the disk (default: /var/tmp)")
       ->type_name("DIR");
+  command.add_option("--s3", arguments.s3_url, "A bucket to try (default: contact nothing)")
+      ->type_name("URL");
   command.add_flag("--json", arguments.json, "Print one JSON object instead of the table");
 }
 
@@ -145,7 +148,8 @@ Outcome run(int argc, char** argv) {
     run_program(program);
   }
   if (app.got_subcommand("doctor")) {
-    const std::vector<doctor::Finding> findings = doctor::examine(examination.dir);
+    const std::vector<doctor::Finding> findings =
+        doctor::examine(examination.dir, examination.s3_url);
     return {examination.json ? report::to_json(findings) : report::to_text(findings)};
   }
   throw std::invalid_argument("name a command, as in 'tenure replay FILE'; see 'tenure --help'");

@@ -57,7 +57,7 @@ std::string checked_specs(const std::vector<std::string>& specs) {
       }
       lines += line + '\n';
     } catch (const std::exception& error) {
-      throw std::invalid_argument("--allocator " + quote(text) + ": " + error.what());
+      throw std::invalid_argument("--allocator " + quote_spec(text) + ": " + error.what());
     }
   }
   return lines;

@@ -89,7 +89,33 @@ void copy_now(const Region& to, const Region& from, Stream stream) {
   }
 }
 
+Region region_of(std::span<std::byte> bytes) noexcept {
+  return {{Kind::host}, reinterpret_cast<Address>(bytes.data()), bytes.size()};
+}
+
+void write_object(const Region& to, const ObjectMedium::Step& give) {
+  const Location location = locate(to);
+  static_cast<ObjectMedium&>(*location.medium).write_in_steps(location.offset, to.size, give);
+}
+
+void read_object(const Region& from, const ObjectMedium::Step& take) {
+  const Location location = locate(from);
+  static_cast<ObjectMedium&>(*location.medium).read_in_steps(location.offset, from.size, take);
+}
+
 void copy_staged(const Region& to, const Region& from, Stream stream) {
+  if (to.place.kind == Kind::object) {
+    write_object(to, [&](std::size_t done, std::span<std::byte> bytes) {
+      copy_now(region_of(bytes), from.subregion(done, bytes.size()), stream);
+    });
+    return;
+  }
+  if (from.place.kind == Kind::object) {
+    read_object(from, [&](std::size_t done, std::span<std::byte> bytes) {
+      copy_now(to.subregion(done, bytes.size()), region_of(bytes), stream);
+    });
+    return;
+  }
   const Staging staging(to.size);
   const bool backwards = overlap(to, from) && to.address > from.address;
   for (std::size_t done = 0; done < to.size; done += staging.size()) {
@@ -137,6 +163,10 @@ void fill(const View& target, std::uint8_t value, Stream stream) {
   } else if (region.place.host_accessible()) {
     synchronize(region.place, stream);
     std::memset(region.host_pointer(), value, region.size);
+  } else if (region.place.kind == Kind::object) {
+    write_object(region, [&](std::size_t /*done*/, std::span<std::byte> bytes) {
+      std::memset(bytes.data(), value, bytes.size());
+    });
   } else {
     const Staging staging(region.size);
     std::memset(staging.first(0).host_pointer(), value, staging.size());

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -25,6 +26,17 @@ class Medium {
 
   // What a transfer agent knows it by.
   virtual std::uint64_t device_id() const noexcept = 0;
+};
+
+// The medium of the object kind. It is written only whole, and may be replaced between two reads,
+// so a copy that has to be staged is one call too.
+class ObjectMedium : public Medium {
+ public:
+  // Fills or takes the bytes that follow the first `done`. Called in order, on the caller's thread.
+  using Step = std::function<void(std::size_t done, std::span<std::byte> bytes)>;
+
+  virtual void read_in_steps(std::uint64_t offset, std::size_t size, const Step& take) = 0;
+  virtual void write_in_steps(std::uint64_t offset, std::size_t size, const Step& give) = 0;
 };
 
 // Aligned to 2 MiB. `size` is not 0.

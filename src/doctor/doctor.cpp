@@ -73,9 +73,20 @@ void examine_cuda(std::vector<Finding>& findings) {
   }));
 }
 
+Finding examine_s3(const std::string& url) {
+  if (url.empty()) {
+    const std::optional<std::string> problem = s3_problem();
+    return {"s3", !problem, problem.value_or("libcurl works; to try a bucket, give --s3 URL")};
+  }
+  return probe("s3", [&] {
+    const S3Options options{.url = url, .retries = 1};
+    return round_trip(*s3_source(options), "tried in " + Bucket(options).url());
+  });
+}
+
 }  // namespace
 
-std::vector<Finding> examine(const std::string& dir) {
+std::vector<Finding> examine(const std::string& dir, const std::string& s3_url) {
   std::vector<Finding> findings{
       probe("host", [] { return round_trip(*host_source(), huge_pages()); }),
       probe("numa",
@@ -89,6 +100,7 @@ std::vector<Finding> examine(const std::string& dir) {
       {probe("file", [] { return map_file({.path = "/proc/self/exe", .size = 1}), "read-only"; }),
        probe("disk", [&] { return round_trip(*disk_source({.dir = dir}), "tried in " + dir); }),
        {"io_uring", !ring, ring.value_or("queues disk I/O")},
+       examine_s3(s3_url),
        probe("null", [] { return null_source()->allocate(1), "has no bytes"; }),
        probe("sim", [] { return sim_source()->allocate(1), "a simulated device"; })});
   return findings;

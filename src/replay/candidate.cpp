@@ -65,9 +65,9 @@ Candidate::Candidate(std::string text) : text_(std::move(text)) {
     traits_ = source->traits();
     capacity_ = source->meter().capacity();
   } catch (const OutOfMemory& error) {
-    throw Error(error.code(), fmt::format("--allocator {}: {}", quote(text_), error.what()));
+    throw Error(error.code(), fmt::format("--allocator {}: {}", quote_spec(text_), error.what()));
   } catch (const Error& error) {
-    throw Error(error.code(), fmt::format("--allocator {}: {}", quote(text_), error.what()));
+    throw Error(error.code(), fmt::format("--allocator {}: {}", quote_spec(text_), error.what()));
   }
 }
 

@@ -81,7 +81,8 @@ Result measure(const trace::Trace& trace, const Candidate& candidate,
   result.allocator = candidate.text();
   result.model = candidate.is_model();
   result.simulated = candidate.place().kind == Kind::sim;
-  result.contents_checked = candidate.place().has_bytes();
+  // A tag would be a part of an object, and objects are written whole.
+  result.contents_checked = candidate.place().has_bytes() && !candidate.place().remote();
   result.driver_calls.resize(options.passes);
   if (!instance.allocator) {
     result.refusal = {0, instance.refusal};

@@ -66,6 +66,10 @@ std::string Fields::text(std::string_view key) const {
   return option->value;
 }
 
+std::string Fields::text_or(std::string_view key, const std::string& usual) const {
+  return find(key) != nullptr ? text(key) : usual;
+}
+
 std::optional<bool> Fields::flag(std::string_view key) const {
   const Spec::Option* option = find(key);
   if (option == nullptr) {

@@ -27,6 +27,7 @@ class Fields {
 
   // Refuses the spec if the key is missing.
   std::string text(std::string_view key) const;
+  std::string text_or(std::string_view key, const std::string& usual) const;
 
  private:
   const Spec::Option* find(std::string_view key) const;

@@ -3,6 +3,7 @@
 
 #include "spec/catalogue.hpp"
 #include "spec/fields.hpp"
+#include "spec/s3_options.hpp"
 #include "tenure/cuda.hpp"
 #include "tenure/file.hpp"
 #include "tenure/host.hpp"
@@ -57,6 +58,11 @@ std::shared_ptr<Source> open_disk_source(const Spec& spec) {
                       .io_uring = fields.flag("io_uring").value_or(true)});
 }
 
+std::shared_ptr<Source> open_s3_source(const Spec& spec) {
+  const Fields fields(spec, {.keys = s3_keys({"capacity"})});
+  return s3_source(s3_options(fields), fields.size("capacity").value_or(unlimited));
+}
+
 std::shared_ptr<Source> open_null(const Spec& spec) {
   const Fields fields(spec, {.keys = {"capacity", "device"}});
   return null_source({.device = fields.flag("device").value_or(false),
@@ -80,6 +86,7 @@ constexpr auto sources = std::to_array<SourceEntry>({
     {"unified", open_unified},
     {"file", open_file},
     {"disk", open_disk_source},
+    {"s3", open_s3_source},
     {"null", open_null},
     {"sim", open_sim},
 });

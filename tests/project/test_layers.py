@@ -22,6 +22,7 @@ PUBLIC = {
     "host.hpp": "storage/host",
     "cuda.hpp": "storage/cuda",
     "file.hpp": "storage/file",
+    "s3.hpp": "storage/object",
     "null.hpp": "storage/sim",
     "sim.hpp": "storage/sim",
     "arena.hpp": "allocators/arena",
