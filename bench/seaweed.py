@@ -98,6 +98,9 @@ class Seaweed:
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
+        for role in ("master", "volume", "filer", "s3"):  # it makes these wherever its folder is
+            port = getattr(self, role) + 10_000
+            Path(f"/tmp/seaweedfs-{role}-grpc-{port}.sock").unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

@@ -62,3 +62,16 @@ need_torch() {
   fi
   touch "$prefix/complete"
 }
+
+# SeaweedFS, a real S3 server, and a libcurl later than Debian's. Debian has neither, so without a
+# conda client their tests use `weed` from PATH, or are skipped and say where to get it.
+need_s3() {
+  local prefix=$PWD/build/s3 conda
+  [[ ! -e $prefix/complete ]] || return 0
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || return 0
+  echo "dev: installing into build/s3 with ${conda##*/}: seaweedfs and libcurl" >&2
+  rm -rf "$prefix"
+  "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge 'seaweedfs=4.18' \
+    'libcurl=8' >/dev/null
+  touch "$prefix/complete"
+}

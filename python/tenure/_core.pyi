@@ -184,6 +184,52 @@ def synchronize(place: str, stream: _types.Stream | None = None) -> None:
 def cuda_devices() -> list[dict[str, Any]]:
     """By index. Raises DriverError if there is none."""
 
+class Bucket:
+    """The objects under a URL in an S3 store."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        endpoint: str | None = None,
+        region: str | None = None,
+        profile: str | None = None,
+        ca_file: _types.Path | None = None,
+        anonymous: bool = False,
+        virtual_host: bool = False,
+        timeout_ms: int = 10000,
+        retries: int = 5,
+        part_size: _types.Size = 16777216,
+        connections: int = 8,
+    ) -> None:
+        """Contacts nothing. Credentials come from the AWS variables or files."""
+
+    @property
+    def url(self) -> str: ...
+    def create(self) -> None:
+        """Makes the bucket, unless it is there and is the caller's."""
+
+    def put(self, key: str, source: object) -> None:
+        """From a view, or anything that can be borrowed."""
+
+    def get(self, key: str, offset: _types.Size = 0, size: _types.Size | None = None) -> bytes:
+        """By default, all that follows the offset."""
+
+    def get_into(self, key: str, target: object, offset: _types.Size = 0) -> None:
+        """Fills a view, or anything writable that can be borrowed."""
+
+    def size_of(self, key: str) -> int | None:
+        """None if there is no such object."""
+
+    def remove(self, key: str) -> None:
+        """A missing object is no error."""
+
+    def list(self, prefix: str = "") -> dict[str, int]:
+        """The size of each object, in the keys' order."""
+
+    def open(self, key: str, size: _types.Size | None = None) -> Storage:
+        """A storage for an object. With a size, a copy to all of it makes the object."""
+
 class Buffer(View):
     """A view of all of an allocator's block."""
 

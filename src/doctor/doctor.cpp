@@ -79,7 +79,7 @@ Finding examine_s3(const std::string& url) {
     return {"s3", !problem, problem.value_or("libcurl works; to try a bucket, give --s3 URL")};
   }
   return probe("s3", [&] {
-    const S3Options options{.url = url, .retries = 1};
+    const S3Options options{.url = url, .retries = 2};
     return round_trip(*s3_source(options), "tried in " + Bucket(options).url());
   });
 }

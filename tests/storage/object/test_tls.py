@@ -12,7 +12,8 @@ from tenure import Bucket, TransferError
 
 
 def certificate(folder, name, subject):
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
+    request = ["openssl", "req", "-x509", "-nodes", "-days", "2"]
+    request += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
     request += ["-subj", f"/CN={name}", "-addext", f"subjectAltName={subject}"]
     request += ["-keyout", folder / f"{name}.key", "-out", folder / f"{name}.pem"]
     subprocess.run(request, check=True, capture_output=True)
