@@ -56,10 +56,11 @@ TENURE_API std::shared_ptr<Allocator> open_allocator(const Spec& spec,
                                                      std::shared_ptr<Source> source);
 
 // A block store such as "tiers(host(size=8GiB), disk(dir=D, size=1TiB))". The spec's own keys
-// override the options.
-TENURE_API std::shared_ptr<BlockStore> open_store(std::string_view spec, StoreOptions options);
+// override the options. Tiers that no spec can name, on the caller's memory, come `first`.
+TENURE_API std::shared_ptr<BlockStore> open_store(std::string_view text, StoreOptions options,
+                                                  std::vector<Tier> first = {});
 
-// One of its arguments, for a store that also has a tier on the caller's memory.
+// One of its arguments.
 TENURE_API Tier open_tier(std::string_view spec);
 
 }  // namespace tenure

@@ -35,6 +35,10 @@ class Device {
   // Whether all of its work is done. Nothing if it is capturing.
   virtual std::optional<bool> is_idle(Stream stream) = 0;
 
+  // A stream that does not wait for the default one.
+  virtual Stream create_stream() = 0;
+  virtual void destroy_stream(Stream stream) noexcept = 0;
+
   virtual Fence record(Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
   virtual void synchronize() = 0;

@@ -25,6 +25,9 @@ const typename Table::value_type& look_up(const Table& table, const Spec& spec,
   if (const auto* entry = find(table, spec.name)) {
     return *entry;
   }
+  if (spec.name == "tiers") {
+    refuse_spec(spec.column, "'tiers' is a block store, which is no " + role);
+  }
   std::vector<std::string_view> names;
   names.reserve(table.size());
   for (const auto& row : table) {

@@ -33,6 +33,7 @@ inline constexpr int attribute_host_register = 99;
 inline constexpr int attribute_virtual_memory = 102;
 inline constexpr int attribute_rdma_with_virtual_memory = 110;
 
+inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr std::uint64_t stream_legacy = 1;
 inline constexpr std::uint64_t stream_per_thread = 2;
 inline constexpr int capture_status_none = 0;
@@ -104,6 +105,8 @@ struct Access {
   X(cuMemcpyAsync, (Pointer, Pointer, std::size_t, RawStream))                                    \
   X(cuMemcpyPeerAsync, (Pointer, Context, Pointer, Context, std::size_t, RawStream))              \
   X(cuMemsetD8Async, (Pointer, unsigned char, std::size_t, RawStream))                            \
+  X(cuStreamCreate, (RawStream*, unsigned))                                                       \
+  X(cuStreamDestroy_v2, (RawStream))                                                              \
   X(cuStreamIsCapturing, (RawStream, int*))                                                       \
   X(cuStreamGetId, (RawStream, unsigned long long*))                                              \
   X(cuStreamGetCtx, (RawStream, Context*))                                                        \

@@ -189,6 +189,17 @@ std::optional<bool> Gpu::is_idle(Stream stream) {
   return driver_->call_unless(error_not_ready, driver_->cuStreamQuery, raw(stream));
 }
 
+Stream Gpu::create_stream() {
+  const Scope scope = enter();
+  RawStream stream = nullptr;
+  driver_->call(driver_->cuStreamCreate, &stream, stream_non_blocking);
+  return Stream::from_pointer(stream);
+}
+
+void Gpu::destroy_stream(Stream stream) noexcept {
+  undo(driver_->cuStreamDestroy_v2, raw(stream));
+}
+
 Fence Gpu::record(Stream stream) {
   const Scope scope = enter();
   refuse_capture(stream, "record a fence on");

@@ -57,6 +57,8 @@ class Gpu final : public Device {
   }
   bool is_capturing(Stream stream) override;
   std::optional<bool> is_idle(Stream stream) override;
+  Stream create_stream() override;
+  void destroy_stream(Stream stream) noexcept override;
   Fence record(Stream stream) override;
   void synchronize(Stream stream) override;
   void synchronize() override;

@@ -55,6 +55,7 @@ TEST(CudaDeclarations, HaveTheToolkitsValuesAndLayouts) {
        CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM},
       {attribute_host_register, CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED},
       {attribute_virtual_memory, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED},
+      {stream_non_blocking, CU_STREAM_NON_BLOCKING},
       {stream_legacy, reinterpret_cast<long>(CU_STREAM_LEGACY)},
       {stream_per_thread, reinterpret_cast<long>(CU_STREAM_PER_THREAD)},
       {capture_status_none, CU_STREAM_CAPTURE_STATUS_NONE},

@@ -1,0 +1,111 @@
+// The spec of a block store, and of each of its tiers.
+#include <algorithm>
+#include <array>
+
+#include "base/text.hpp"
+#include "spec/catalogue.hpp"
+#include "spec/disk_tier.hpp"
+#include "spec/fields.hpp"
+#include "spec/spec_error.hpp"
+
+namespace tenure {
+namespace {
+
+struct OuterTierEntry {
+  std::string_view name;
+  Tier (*open)(const Spec&);
+};
+
+constexpr auto outer_tiers = std::to_array<OuterTierEntry>({
+    {"disk", open_disk_tier},
+});
+
+// Any source or allocator, with one more key.
+Tier open_memory_tier(Spec spec) {
+  const auto size = std::find_if(spec.options.begin(), spec.options.end(),
+                                 [](const Spec::Option& option) { return option.key == "size"; });
+  if (size == spec.options.end()) {
+    std::string reason = "the tier " + quote(spec.name) + " needs the key 'size'";
+    for (const Spec::Option& option : spec.options) {
+      if (edit_distance(option.key, "size") <= 2) {
+        refuse_spec(option.column, reason + "; did you mean that by " + quote(option.key) + "?");
+      }
+    }
+    refuse_spec(spec.column, reason);
+  }
+  const Spec own{.name = spec.name, .options = {*size}};
+  const std::size_t bytes = Fields(own, {.keys = {"size"}}).size("size").value_or(0);
+  if (spec.name != "arena") {  // which needs the same size
+    spec.options.erase(size);
+  }
+  return memory_tier(open_source(spec), bytes);
+}
+
+Tier tier_of(const Spec& spec) {
+  std::vector<std::string_view> names;
+  for (const OuterTierEntry& entry : outer_tiers) {
+    if (entry.name == spec.name) {
+      return entry.open(spec);
+    }
+    names.push_back(entry.name);
+  }
+  const auto add = [&](const auto& table) {
+    for (const auto& entry : table) {
+      if (std::find(names.begin(), names.end(), entry.name) == names.end()) {
+        names.push_back(entry.name);
+      }
+    }
+  };
+  add(known_sources());
+  add(known_policies());
+  if (std::find(names.begin(), names.end(), spec.name) == names.end()) {
+    refuse_spec(spec.column, "unknown tier " + quote(spec.name) + "; " + suggest(spec.name, names));
+  }
+  return open_memory_tier(spec);
+}
+
+Eviction eviction_of(const Spec& spec, Eviction otherwise) {
+  for (const Spec::Option& option : spec.options) {
+    if (option.key != "eviction") {
+      continue;
+    }
+    const std::string name = to_lower(option.value);
+    if (name != "adaptive" && name != "lru") {
+      refuse_spec(option.column, "unknown eviction " + quote(option.value) + "; " +
+                                     suggest(name, {"adaptive", "lru"}));
+    }
+    return name == "lru" ? Eviction::lru : Eviction::adaptive;
+  }
+  return otherwise;
+}
+
+}  // namespace
+
+Tier open_tier(std::string_view spec) {
+  return tier_of(Spec::parse(spec));
+}
+
+std::shared_ptr<BlockStore> open_store(std::string_view text, StoreOptions options,
+                                       std::vector<Tier> first) {
+  const Spec spec = Spec::parse(text);
+  if (spec.name != "tiers") {
+    const bool is_typo = edit_distance(spec.name, "tiers") <= 2;
+    refuse_spec(spec.column, quote(spec.name) + " is not a block store; did you mean " +
+                                 quote(is_typo ? "tiers" : "tiers(" + spec.name + "(...))") + "?");
+  }
+  const Fields fields(spec,
+                      {.keys = {"eviction", "queue", "timeout_ms"}, .max_arguments = unlimited});
+  options.eviction = eviction_of(spec, options.eviction);
+  if (const std::optional<int> queue = fields.number("queue")) {
+    options.queue = static_cast<std::size_t>(*queue);
+  }
+  if (const std::optional<int> timeout = fields.number("timeout_ms")) {
+    options.timeout = std::chrono::milliseconds(*timeout);
+  }
+  for (const Spec& tier : spec.arguments) {
+    first.push_back(tier_of(tier));
+  }
+  return std::make_shared<BlockStore>(first, options);
+}
+
+}  // namespace tenure

@@ -1,0 +1,206 @@
+#include "tiers/evictor.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/invariant.hpp"
+
+#ifndef P
+#define P(name, value) value
+#endif
+
+namespace tenure {
+namespace {
+
+// Insertions are what ages a block. A use moves the clock just enough to keep the order.
+constexpr int insertion_shift = 16;
+
+// A tier turns over in 16 to 32 epochs, unless it is tiny.
+int epoch_shift_for(std::size_t capacity) noexcept {
+  return insertion_shift + std::max(static_cast<int>(std::bit_width(capacity)) - (int)P(EPOCH, 5), (int)P(MINEPOCH, 5));
+}
+
+std::uint8_t one_more(std::uint8_t count) noexcept {
+  return static_cast<std::uint8_t>(std::min(count + 1, 255));
+}
+
+}  // namespace
+
+Evictor::Evictor(Eviction eviction, std::size_t capacity)
+    : capacity_(capacity),
+      epoch_shift_(epoch_shift_for(capacity)),
+      model_(eviction == Eviction::adaptive && capacity != 0 ? std::make_unique<ReuseModel>()
+                                                             : nullptr) {}
+
+void Evictor::reserve(std::size_t count) {
+  if (model_ && count == capacity_) {
+    // Small tiers need to remember many times their size, and can afford to.
+    ghosts_.resize(std::max(capacity_, std::min<std::size_t>(32 * capacity_, 1 << 19)));
+  }
+  leaves_.reserve(count);
+  nodes_.reserve(count);
+  nodes_.resize(count);
+}
+
+std::uint8_t Evictor::kind_of(const Node& node) noexcept {
+  const auto scale = [](int uses) { return uses <= 3 ? uses : uses <= 5 ? 4 : uses <= P(HUB, 30) ? 5 : 6; };
+  if (!node.followed) {
+    return node.uses > 1;
+  }
+  if (node.uses > 1) {
+    return (std::uint8_t)scale(node.uses);
+  }
+  return (std::uint8_t)(7 + scale(node.origin));
+}
+
+void Evictor::tick(std::uint64_t ticks) noexcept {
+  now_ += ticks;
+  if (model_ && now_ >> epoch_shift_ != model_->epoch() &&
+      model_->advance(static_cast<double>(capacity_))) {
+    leaves_.rank_again([&](Slot slot) { return rank(slot); });
+  }
+}
+
+void Evictor::stamp(Slot slot) noexcept {
+  Node& node = nodes_[slot];
+  node.stamp = now_;
+  node.orphaned = false;
+  if (model_) {
+    model_->enter(node.kind);
+  }
+}
+
+void Evictor::insert(Slot slot, std::uint64_t hash, Slot parent) noexcept {
+  tick(std::uint64_t{1} << insertion_shift);
+  Node& node = nodes_[slot];
+  node = {.uses = 1};
+  if (const auto ghost = ghosts_.take(hash)) {
+    const auto age = static_cast<std::uint32_t>(model_->epoch() - ghost->epoch);
+    model_->reuse(ghost->kind, model_->epoch() - age);
+    node.uses = one_more(ghost->uses);
+  }
+  if (parent != no_slot) {
+    const Node& before = nodes_[parent];
+    node.origin = before.uses > 1 ? before.uses : before.origin;
+    node.run = before.uses > 1 ? 0 : one_more(before.run);
+    link(slot, parent);
+  }
+  node.kind = kind_of(node);
+  stamp(slot);
+  offer(slot);
+}
+
+void Evictor::use(Slot slot) noexcept {
+  tick(1);
+  Node& node = nodes_[slot];
+  const std::uint8_t earlier = node.kind;
+  if (model_) {
+    model_->reuse(node.kind, epoch_of(node));
+    node.uses = one_more(node.uses);
+    node.kind = kind_of(node);
+  }
+  stamp(slot);
+  if (node.kind != earlier) {
+    offer(slot);
+  }
+}
+
+void Evictor::refresh(Slot slot) noexcept {
+  const Node& node = nodes_[slot];
+  if (model_ && model_->epoch() > epoch_of(node) + 1) {
+    use(slot);
+    return;
+  }
+  tick(1);
+  if (model_) {
+    model_->withdraw(node.kind, epoch_of(node));
+  }
+  stamp(slot);
+}
+
+void Evictor::link(Slot slot, Slot parent) noexcept {
+  Node& node = nodes_[slot];
+  for (Slot above = parent; above != no_slot; above = nodes_[above].parent) {
+    if (above == slot) {
+      return;
+    }
+    if (node.child == no_slot) {
+      break;
+    }
+  }
+  Node& before = nodes_[parent];
+  node.parent = parent;
+  node.next = before.child;
+  if (node.next != no_slot) {
+    nodes_[node.next].previous = slot;
+  }
+  before.child = slot;
+  leaves_.erase(parent);
+  if (!before.followed && model_) {
+    before.followed = true;
+    model_->withdraw(before.kind, epoch_of(before));
+    before.kind = kind_of(before);
+    stamp(parent);
+  }
+}
+
+void Evictor::detach(Slot slot) noexcept {
+  Node& node = nodes_[slot];
+  (node.previous != no_slot ? nodes_[node.previous].next : nodes_[node.parent].child) = node.next;
+  if (node.next != no_slot) {
+    nodes_[node.next].previous = node.previous;
+  }
+  node.parent = node.next = node.previous = no_slot;
+}
+
+// Skipping what is orphaned already keeps the removal of a whole sequence linear.
+void Evictor::orphan_below(Slot top) noexcept {
+  for (Slot at = nodes_[top].child; at != no_slot;) {
+    const bool descends = !nodes_[at].orphaned && nodes_[at].child != no_slot;
+    nodes_[at].orphaned = true;
+    offer(at);
+    if (descends) {
+      at = nodes_[at].child;
+      continue;
+    }
+    while (at != top && nodes_[at].next == no_slot) {
+      at = nodes_[at].parent;
+    }
+    at = at != top ? nodes_[at].next : no_slot;
+  }
+}
+
+void Evictor::remove(Slot slot, std::uint64_t hash) noexcept {
+  const Node& node = nodes_[slot];
+  ghosts_.add(hash, {.epoch = static_cast<std::uint32_t>(epoch_of(node)),
+                     .kind = node.kind,
+                     .uses = node.uses});
+  leaves_.erase(slot);
+  orphan_below(slot);
+  while (node.child != no_slot) {
+    detach(node.child);
+  }
+  if (const Slot parent = node.parent; parent != no_slot) {
+    detach(slot);
+    offer(parent);
+  }
+}
+
+void Evictor::check(Slot slot, bool held) const {
+  const Node& node = nodes_[slot];
+  if (node.child != no_slot) {
+    invariant(nodes_[node.child].parent == slot, "a child knows its parent");
+    invariant(!leaves_.contains(slot), "only leaves wait for eviction");
+  } else if (leaves_.contains(slot)) {
+    invariant(leaves_.rank(slot) <= rank(slot), "a leaf's place in the heap is not too late");
+  } else {
+    invariant(held, "a leaf that is not held can be evicted");
+  }
+  if (node.parent != no_slot) {
+    invariant((node.previous != no_slot ? nodes_[node.previous].next : nodes_[node.parent].child) ==
+                  slot,
+              "a block is among its parent's children");
+  }
+}
+
+}  // namespace tenure

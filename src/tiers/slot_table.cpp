@@ -1,0 +1,210 @@
+#include "tiers/slot_table.hpp"
+
+#include <algorithm>
+
+#include "base/invariant.hpp"
+
+namespace tenure {
+
+void SlotTable::grow(std::size_t count) {
+  if (count > reserved_) {
+    const std::size_t more = std::min(std::max(count, reserved_ + reserved_ / 4 + 64), capacity_);
+    records_.reserve(more);
+    evictor_.reserve(more);
+    reserved_ = more;
+  }
+  index_.reserve(count);
+  records_.resize(count);
+}
+
+void SlotTable::push_free(Slot slot) noexcept {
+  records_[slot] = {.id = {.space = {}, .key = free_}};
+  free_ = slot;
+}
+
+std::vector<Slot> SlotTable::restore(std::vector<KeptBlock> kept) {
+  std::size_t count = 0;
+  for (const KeptBlock& block : kept) {
+    invariant(block.slot < capacity_, "a tier keeps its blocks inside its capacity");
+    count = std::max<std::size_t>(count, block.slot + 1);
+  }
+  grow(count);
+  std::sort(kept.begin(), kept.end(),
+            [](const KeptBlock& a, const KeptBlock& b) { return a.sequence < b.sequence; });
+  std::vector<Slot> stale;
+  for (const KeptBlock& block : kept) {
+    invariant(!records_[block.slot].listed, "a tier keeps one block in a slot");
+    if (const Slot older = find(block.id); older != no_slot) {
+      stale.push_back(older);
+      unlist(older);
+    }
+    list(block.slot, block.id, block.parent, Contents::ready);
+  }
+  for (const KeptBlock& block : kept) {
+    if (block.parent && records_[block.slot].listed) {
+      link(block.slot, *block.parent);
+    }
+  }
+  for (auto slot = static_cast<Slot>(count); slot-- > 0;) {
+    if (!records_[slot].listed) {
+      push_free(slot);
+    }
+  }
+  return stale;
+}
+
+std::size_t SlotTable::drafts() const noexcept {
+  return static_cast<std::size_t>(
+      std::count_if(records_.begin(), records_.end(),
+                    [](const Record& record) { return record.contents == Contents::draft; }));
+}
+
+std::optional<Key> SlotTable::parent_of(Slot slot) const noexcept {
+  const Slot parent = evictor_.parent(slot);
+  return parent != no_slot ? std::optional(records_[parent].id.key) : std::nullopt;
+}
+
+// For when every leaf is held: a block that is not leased still makes room.
+Slot SlotTable::first_unheld() const noexcept {
+  Slot first = no_slot;
+  for (Slot slot = 0; held_ < capacity_ && slot < records_.size(); ++slot) {
+    if (records_[slot].listed && records_[slot].holds == 0 &&
+        (first == no_slot || evictor_.rank(slot) >= evictor_.rank(first))) {
+      first = slot;  // the latest in its sequence, which the fewest blocks need
+    }
+  }
+  return first;
+}
+
+SlotTable::Claim SlotTable::evict(Slot parent, bool may_decline) noexcept {
+  const auto held = [&](Slot slot) { return records_[slot].holds != 0; };
+  Slot victim = evictor_.first_leaf([&](Slot slot) { return slot == parent || held(slot); });
+  if (parent != no_slot) {
+    evictor_.offer(parent);
+  }
+  if (victim == no_slot) {
+    victim = evictor_.first_leaf(held);
+    if (victim != no_slot && may_decline) {
+      return {Room::declined};
+    }
+  }
+  if (victim == no_slot) {
+    victim = first_unheld();
+  }
+  if (victim == no_slot) {
+    return {Room::held};
+  }
+  if (records_[victim].transfers != 0) {
+    return {Room::busy};
+  }
+  unlist(victim);
+  ++evictions_;
+  return {Room::found, victim};
+}
+
+SlotTable::Claim SlotTable::claim(const BlockId& id, const std::optional<Key>& parent,
+                                  bool may_decline) {
+  Claim claim;
+  if (free_ != no_slot) {
+    claim.slot = std::exchange(free_, static_cast<Slot>(records_[free_].id.key.low));
+  } else if (records_.size() < capacity_) {
+    grow(records_.size() + 1);
+    claim.slot = static_cast<Slot>(records_.size() - 1);
+  } else {
+    const Slot before = find_parent(id, parent);
+    const bool follows_declined =
+        may_decline && parent && before == no_slot && declined_ == BlockId{id.space, *parent};
+    claim = follows_declined ? Claim{Room::declined} : evict(before, may_decline);
+  }
+  if (claim.room == Room::found) {
+    records_[claim.slot].contents = Contents::draft;
+  } else if (claim.room == Room::declined) {
+    declined_ = id;
+  }
+  return claim;
+}
+
+void SlotTable::list(Slot slot, const BlockId& id, const std::optional<Key>& parent,
+                     Contents contents) noexcept {
+  const std::uint64_t hash = BlockHash{}(id);
+  evictor_.insert(slot, hash, find_parent(id, parent));
+  index_.insert(hash, slot);
+  Record& record = records_[slot];
+  record.id = id;
+  record.contents = contents;
+  record.listed = true;
+  ++listed_;
+}
+
+void SlotTable::unlist(Slot slot) noexcept {
+  if (std::exchange(records_[slot].listed, false)) {
+    const std::uint64_t hash = BlockHash{}(records_[slot].id);
+    index_.erase(hash, slot);
+    evictor_.remove(slot, hash);
+    --listed_;
+  }
+}
+
+void SlotTable::arrive(Slot slot, bool intact) noexcept {
+  records_[slot].contents = intact ? Contents::ready : Contents::failed;
+  if (!intact) {
+    unlist(slot);
+  }
+}
+
+bool SlotTable::collect(Slot slot) noexcept {
+  const Record& record = records_[slot];
+  if (record.listed || record.holds != 0 || record.transfers != 0) {
+    return false;
+  }
+  push_free(slot);
+  return true;
+}
+
+void SlotTable::release(Slot slot) noexcept {
+  if (--records_[slot].holds == 0) {
+    --held_;
+    if (records_[slot].listed) {
+      evictor_.offer(slot);
+    } else {
+      collect(slot);
+    }
+  }
+}
+
+void SlotTable::link(Slot slot, Key parent) noexcept {
+  if (evictor_.parent(slot) == no_slot) {
+    if (const Slot before = find_parent(records_[slot].id, parent); before != no_slot) {
+      evictor_.link(slot, before);
+    }
+  }
+}
+
+void SlotTable::check() const {
+  std::size_t listed = 0;
+  std::size_t held = 0;
+  std::size_t free = 0;
+  for (Slot slot = 0; slot < records_.size(); ++slot) {
+    const Record& record = records_[slot];
+    const bool needed = record.listed || record.holds != 0 || record.transfers != 0;
+    invariant(needed == (record.contents != Contents::free), "a slot is free or needed");
+    invariant(record.contents != Contents::arriving || record.transfers != 0,
+              "an arriving block has a transfer");
+    if (record.listed) {
+      invariant(find(record.id) == slot, "a listed block is found, and only once");
+      const Slot parent = evictor_.parent(slot);
+      invariant(parent == no_slot || records_[parent].listed, "a parent is listed");
+      evictor_.check(slot, record.holds != 0);
+    }
+    listed += record.listed ? 1 : 0;
+    held += record.holds != 0 ? 1 : 0;
+    free += needed ? 0 : 1;
+  }
+  for (Slot slot = free_; slot != no_slot; slot = static_cast<Slot>(records_[slot].id.key.low)) {
+    --free;
+  }
+  invariant(listed == listed_ && held == held_ && free == 0, "the counts of slots are right");
+  invariant(records_.size() <= capacity_, "a tier stays inside its capacity");
+}
+
+}  // namespace tenure

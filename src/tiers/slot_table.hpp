@@ -1,0 +1,107 @@
+// Which block is in which slot of one tier, and who is using it. No bytes, and no waiting.
+//
+// A block is listed while lookups can find it. A slot is free once it is not listed, not held and in
+// no transfer. Holds change what is evicted, and transfers only delay it, so the choice never
+// depends on timing. It grows with the slots in use. Not thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tiers/block_index.hpp"
+#include "tiers/evictor.hpp"
+
+namespace tenure {
+
+enum class Contents : std::uint8_t { free, draft, arriving, ready, failed };
+
+class SlotTable {
+ public:
+  struct Record {
+    BlockId id;
+    std::uint32_t holds = 0;
+    std::uint16_t transfers = 0;
+    Contents contents = Contents::free;
+    bool listed = false;
+  };
+
+  enum class Room {
+    found,
+    busy,      // the block to evict is in a transfer
+    held,      // every slot is
+    declined,  // only the blocks before this one could make room
+  };
+
+  struct Claim {
+    Room room = Room::found;
+    Slot slot = no_slot;
+  };
+
+  SlotTable(Eviction eviction, std::size_t capacity)
+      : capacity_(capacity), evictor_(eviction, capacity) {}
+
+  // Lists what a tier kept. Returns the slots of older copies, which are now free.
+  std::vector<Slot> restore(std::vector<KeptBlock> kept);
+
+  const Record& operator[](Slot slot) const noexcept { return records_[slot]; }
+  std::size_t capacity() const noexcept { return capacity_; }
+  std::size_t listed() const noexcept { return listed_; }
+  std::size_t held() const noexcept { return held_; }
+  std::size_t drafts() const noexcept;  // takes linear time
+  std::uint64_t evictions() const noexcept { return evictions_; }
+
+  Slot find(const BlockId& id) const noexcept {
+    return index_.find(BlockHash{}(id), [&](Slot slot) { return records_[slot].id == id; });
+  }
+
+  std::optional<Key> parent_of(Slot slot) const noexcept;
+
+  // Gives a draft for that block, evicting if it must. The caller lists it, holds it or collects it.
+  Claim claim(const BlockId& id, const std::optional<Key>& parent, bool may_decline);
+
+  void list(Slot slot, const BlockId& id, const std::optional<Key>& parent,
+            Contents contents) noexcept;
+  void unlist(Slot slot) noexcept;
+  void arrive(Slot slot, bool intact) noexcept;
+
+  // Frees the slot if nothing needs it any more, and says so.
+  bool collect(Slot slot) noexcept;
+
+  void hold(Slot slot) noexcept { held_ += records_[slot].holds++ == 0 ? 1 : 0; }
+  void release(Slot slot) noexcept;
+  void begin_transfer(Slot slot) noexcept { ++records_[slot].transfers; }
+  void end_transfer(Slot slot) noexcept { --records_[slot].transfers; }
+
+  void use(Slot slot) noexcept { evictor_.use(slot); }
+  void refresh(Slot slot) noexcept { evictor_.refresh(slot); }
+
+  // For a block that came before its parent did, or without a word of it.
+  void link(Slot slot, Key parent) noexcept;
+
+  void check() const;
+
+ private:
+  Slot find_parent(const BlockId& id, const std::optional<Key>& parent) const noexcept {
+    return parent ? find({id.space, *parent}) : no_slot;
+  }
+
+  void grow(std::size_t count);
+  void push_free(Slot slot) noexcept;
+  Claim evict(Slot parent, bool may_decline) noexcept;
+  Slot first_unheld() const noexcept;
+
+  std::size_t capacity_;
+  TableVector<Record> records_;
+  std::size_t reserved_ = 0;  // the slots that the index and the evictor have room for
+  Slot free_ = no_slot;       // a free record's key is the next free slot
+  BlockIndex index_;
+  Evictor evictor_;
+  std::optional<BlockId> declined_;  // the latest; what follows it is declined too
+  std::size_t listed_ = 0;
+  std::size_t held_ = 0;
+  std::uint64_t evictions_ = 0;
+};
+
+}  // namespace tenure

@@ -1,0 +1,291 @@
+// The calls that put, find, lend and erase blocks.
+#include <algorithm>
+
+#include "base/undo.hpp"
+#include "tiers/store_state.hpp"
+
+namespace tenure {
+
+// Takes over a hold that the table has counted.
+template <typename Hold>
+Hold StoreState::make_hold(Level& level, Slot slot, Stream stream) noexcept {
+  Hold hold;
+  hold.state_ = self_;
+  hold.level_ = level.number;
+  hold.slot_ = slot;
+  hold.stream_ = stream;
+  return hold;
+}
+
+void StoreState::drop_hold(Level& level, Slot slot) noexcept {
+  level.table.release(slot);
+  if (waiters_ != 0) {
+    changed_.notify_all();
+  }
+}
+
+void StoreState::release(const SlotHold& hold) noexcept {
+  if (!fork_guard_.inherited()) {
+    Level& level = *levels_[hold.level_];
+    level.fences.note_read(hold.slot_, hold.stream_);
+    const std::lock_guard lock(mutex_);
+    drop_hold(level, hold.slot_);
+  }
+}
+
+// A held slot, or `no_slot` if the tier declines.
+Slot StoreState::claim(Call& call, Level& level, const BlockId& id,
+                       const std::optional<Key>& parent, bool may_decline) {
+  for (;;) {
+    const auto [room, slot] = level.table.claim(id, parent, may_decline);
+    if (room == SlotTable::Room::found) {
+      level.table.hold(slot);
+      return slot;
+    }
+    if (room == SlotTable::Room::declined) {
+      return no_slot;
+    }
+    if (!call.wait()) {
+      refuse_room(level);
+    }
+  }
+}
+
+// Waits for a block that is arriving. `no_slot` if the tier lacks it, or its transfer fails.
+Slot StoreState::hold_if_ready(Call& call, Level& level, const BlockId& id) {
+  const Slot slot = level.table.find(id);
+  if (slot == no_slot) {
+    return no_slot;
+  }
+  level.table.hold(slot);
+  while (level.table[slot].contents == Contents::arriving && call.wait()) {
+  }
+  const Contents contents = level.table[slot].contents;
+  if (contents == Contents::ready) {
+    return slot;
+  }
+  drop_hold(level, slot);
+  if (contents == Contents::arriving) {
+    throw Error(ErrorCode::operation_failed, "block " + to_string(id.key) + " did not reach " +
+                                                 level.title() + " in " +
+                                                 std::to_string(options_.timeout.count()) + " ms");
+  }
+  return no_slot;
+}
+
+Draft StoreState::draft(const LeaseOptions& options) {
+  Level& level = lender(options.tier);
+  Call call(*this);
+  auto draft = make_hold<Draft>(level, claim(call, level, {}, {}, false), options.stream);
+  call.lock.unlock();
+  level.fences.before_write(draft.slot_, options.stream);
+  return draft;
+}
+
+// Returns the slot that has the block, with a hold: the draft's own, or a new one on a twin.
+Slot StoreState::list_draft(Call& call, Draft& draft, const BlockId& id,
+                            const std::optional<Key>& parent) {
+  Level& level = *levels_[draft.level_];
+  Slot slot = no_slot;
+  while (slot == no_slot && level.table.find(id) != no_slot) {
+    slot = hold_if_ready(call, level, id);
+  }
+  const bool is_new = holder(id) == nullptr;
+  refresh(id, parent);
+  if (slot == no_slot) {
+    slot = draft.slot_;
+    level.table.list(slot, id, parent, Contents::ready);
+    level.stats.bytes_written += options_.block_size;
+    draft.state_.reset();
+  }
+  demote(call, id, parent, level, is_new);
+  return slot;
+}
+
+Lease StoreState::publish(Draft& draft, const BlockId& id, const std::optional<Key>& parent) {
+  if (draft.state_.get() != this) {
+    throw Error(ErrorCode::invalid_argument, "the draft is empty, or another store's");
+  }
+  Level& level = *levels_[draft.level_];
+  Call call(*this);
+  call.lock.unlock();
+  level.fences.note_write(draft.slot_, draft.stream_);
+  call.lock.lock();
+  auto lease = make_hold<Lease>(level, list_draft(call, draft, id, parent), draft.stream_);
+  call.lock.unlock();
+  if (draft) {
+    level.fences.before_read(lease.slot_, lease.stream_);
+    draft.release();
+  }
+  return lease;
+}
+
+bool StoreState::put(const BlockId& id, const View& bytes, const PutOptions& options) {
+  if (bytes.size() != options_.block_size) {
+    throw Error(ErrorCode::invalid_argument, "cannot put " + std::to_string(bytes.size()) +
+                                                 " bytes in a store with blocks of " +
+                                                 std::to_string(options_.block_size));
+  }
+  Draft draft;  // its release takes the lock, so it outlives the call's
+  Call call(*this);
+  if (holder(id) != nullptr) {
+    refresh(id, options.parent);
+    return false;
+  }
+  // A block must pass through the first tier to reach the others, whatever that costs there.
+  const Slot slot = claim(call, *home_, id, options.parent, levels_.size() == 1);
+  if (slot == no_slot) {
+    return false;
+  }
+  draft = make_hold<Draft>(*home_, slot, options.stream);
+  call.lock.unlock();
+  home_->fences.before_write(slot, options.stream);
+  draft.copy_from(bytes);
+  home_->fences.note_write(slot, options.stream);
+  call.lock.lock();
+  if (holder(id) != nullptr) {
+    return false;
+  }
+  drop_hold(*home_, list_draft(call, draft, id, options.parent));
+  return holder(id) != nullptr;
+}
+
+std::size_t StoreState::lookup(Key space, std::span<const Key> keys) {
+  Call call(*this);
+  keys_asked_ += keys.size();
+  bool asked = first_shared_ == nullptr;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const BlockId id{space, keys[i]};
+    Level* first = nullptr;
+    for (const auto& level : std::span(levels_).first(tiers_)) {
+      if (const Slot slot = level->table.find(id); slot != no_slot) {
+        first = first != nullptr ? first : level.get();
+        level->table.use(slot);
+        if (i != 0) {
+          level->table.link(slot, keys[i - 1]);
+        }
+      }
+    }
+    if (first == nullptr && first_shared_ != nullptr) {
+      if (holder(id) == nullptr && !std::exchange(asked, true)) {
+        ask_shared(call, space, keys, i);
+      }
+      first = holder(id) != nullptr ? holder(id) : sighted_in(id);
+    }
+    if (first == nullptr) {
+      return i;
+    }
+    ++first->stats.hits;
+  }
+  return keys.size();
+}
+
+// A copy that fails to load is dropped, so each round tries the next. `no_slot` if none is left.
+Slot StoreState::fetch(Call& call, Level& level, const BlockId& id) {
+  const Level* last_shared = nullptr;  // that it has tried
+  for (std::size_t round = 0; round <= levels_.size(); ++round) {
+    if (holder(id) == nullptr) {
+      if (sighted_in(id) == nullptr) {
+        ask_shared(call, id.space, {&id.key, 1}, 0, last_shared);
+      }
+      last_shared = sighted_in(id);
+      if (last_shared == nullptr && holder(id) == nullptr) {
+        return no_slot;
+      }
+    }
+    if (promote(call, id, {}, level, Need::required) == Sent::late) {
+      refuse_room(level);
+    }
+    if (const Slot slot = hold_if_ready(call, level, id); slot != no_slot) {
+      if (level.table[slot].listed) {
+        demote(call, id, level.table.parent_of(slot), level, false);
+      }
+      return slot;
+    }
+  }
+  throw Error(ErrorCode::operation_failed, "cannot bring block " + to_string(id.key) + " to " +
+                                               level.title() + ": " + level.stats.last_error);
+}
+
+Lease StoreState::lease(const BlockId& id, const LeaseOptions& options) {
+  Level& level = lender(options.tier);
+  Call call(*this);
+  Slot slot = is_buffer(level) && holder(id) == nullptr ? no_slot : hold_if_ready(call, level, id);
+  if (slot == no_slot) {
+    slot = fetch(call, level, id);
+  }
+  if (slot == no_slot) {
+    return {};
+  }
+  refresh(id, {});
+  auto lease = make_hold<Lease>(level, slot, options.stream);
+  call.lock.unlock();
+  level.fences.before_read(slot, options.stream);
+  return lease;
+}
+
+std::size_t StoreState::prefetch(Key space, std::span<const Key> keys,
+                                 std::optional<std::size_t> tier) {
+  Level& level = lender(tier);
+  std::vector<Slot> held;  // so that the later blocks do not evict the earlier ones
+  held.reserve(keys.size());
+  Call call(*this);
+  const Undo release_all([&] {
+    for (const Slot slot : held) {
+      drop_hold(level, slot);
+    }
+  });
+  const auto is_stored = [&](const BlockId& id) {
+    return holder(id) != nullptr || sighted_in(id) != nullptr;
+  };
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const BlockId id{space, keys[i]};
+    const std::optional<Key> parent = i != 0 ? std::optional(keys[i - 1]) : std::nullopt;
+    if (!is_stored(id)) {
+      ask_shared(call, space, keys, i);
+    }
+    const bool moves = level.table.find(id) == no_slot;
+    if (!is_stored(id) || promote(call, id, parent, level, Need::optional) != Sent::there) {
+      break;
+    }
+    level.table.hold(held.emplace_back(level.table.find(id)));
+    refresh(id, parent);
+    if (moves) {
+      demote(call, id, parent, level, false);
+    }
+  }
+  return held.size();
+}
+
+bool StoreState::erase(const BlockId& id) {
+  Call call(*this);
+  const auto must_wait = [&](const auto& level) {
+    const Slot slot = level->table.find(id);
+    return (slot != no_slot && level->table[slot].transfers != 0) ||
+           (!level->in_memory() && level->writes.waiting.size() >= options_.queue);
+  };
+  while (std::any_of(levels_.begin(), levels_.end(), must_wait) && call.wait()) {
+  }
+  for (const auto& level : levels_) {
+    if (level->shared) {
+      enqueue(level->writes, {.id = id, .to = level.get(), .owed = true});
+    }
+  }
+  bool found = false;
+  for (const auto& level : levels_) {
+    std::erase_if(level->unwritten, [&](const Transfer& write) { return write.id == id; });
+    level->sighted.erase(id);
+    if (const Slot slot = level->table.find(id); slot != no_slot) {
+      found = found || !is_buffer(*level);
+      level->table.unlist(slot);
+      collect(*level, slot, true);
+    }
+  }
+  // A shared tier would go on saying that it has the block.
+  const std::uint64_t ticket = tickets_;
+  while (first_shared_ != nullptr && !is_done(ticket) && call.wait()) {
+  }
+  return found;
+}
+
+}  // namespace tenure

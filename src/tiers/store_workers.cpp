@@ -1,0 +1,176 @@
+// The background threads: one writes into each tier, and a few load from each outer tier.
+#include <pthread.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/undo.hpp"
+#include "tiers/store_state.hpp"
+
+namespace tenure {
+namespace {
+
+Contents contents_at_source(const Transfer& transfer) noexcept {
+  return transfer.from == nullptr || transfer.from->shared
+             ? Contents::ready
+             : transfer.from->table[transfer.from_slot].contents;
+}
+
+}  // namespace
+
+StoreState::Worker::Worker(TransferQueue& served, std::size_t block_size, std::size_t most)
+    : queue(served),
+      limit(std::max<std::size_t>(std::min(most, staging_limit / block_size), 1)),
+      mover(block_size, limit) {
+  batch.reserve(limit);
+}
+
+void StoreState::start_workers() {
+  const auto memories = std::count_if(levels_.begin(), levels_.end(),
+                                      [](const auto& level) { return level->in_memory(); });
+  for (const auto& level : std::span(levels_).first(tiers_)) {
+    const OuterTier::Traits& traits = level->traits;
+    if (level->outer || memories > 1) {
+      workers_.emplace_back(level->writes, options_.block_size, traits.batch);
+    }
+    for (std::size_t i = 0; level->outer && i < std::max<std::size_t>(traits.readers, 1); ++i) {
+      workers_.emplace_back(level->loads, options_.block_size, traits.batch);
+    }
+  }
+  // The threads inherit the mask, so the host's signals go to the host's threads.
+  sigset_t all;
+  sigset_t earlier;
+  ::sigfillset(&all);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) {
+    ::sigdelset(&all, fault);
+  }
+  ::pthread_sigmask(SIG_BLOCK, &all, &earlier);
+  const Undo restore_mask([&] { ::pthread_sigmask(SIG_SETMASK, &earlier, nullptr); });
+  for (Worker& worker : workers_) {
+    worker.thread = std::thread([this, &worker] { work(worker); });
+  }
+}
+
+void StoreState::enqueue(TransferQueue& queue, Transfer transfer) {
+  transfer.ticket = ++tickets_;
+  queue.waiting.push_back(transfer);
+  queue.wake.notify_one();
+}
+
+bool StoreState::is_done(std::uint64_t ticket) const noexcept {
+  return std::all_of(workers_.begin(), workers_.end(), [&](const Worker& worker) {
+    return (worker.batch.empty() || worker.batch.front().ticket > ticket) &&
+           (worker.queue.waiting.empty() || worker.queue.waiting.front().ticket > ticket);
+  });
+}
+
+// Into memory, a transfer may pass those whose source is still arriving. Outer tiers need the order.
+void StoreState::take_batch(Worker& worker) noexcept {
+  std::deque<Transfer>& waiting = worker.queue.waiting;
+  for (std::size_t i = 0; i < waiting.size() && worker.batch.size() < worker.limit;) {
+    const Transfer transfer = waiting[i];
+    const Contents source = contents_at_source(transfer);
+    if (source == Contents::arriving && transfer.to->in_memory()) {
+      ++i;
+      continue;
+    }
+    if (source == Contents::arriving ||
+        (!worker.batch.empty() && (transfer.from == nullptr) != (worker.batch[0].from == nullptr))) {
+      break;
+    }
+    waiting.erase(waiting.begin() + static_cast<std::ptrdiff_t>(i));
+    if (source == Contents::failed) {
+      finish(transfer, {});
+    } else {
+      worker.batch.push_back(transfer);
+    }
+  }
+}
+
+void StoreState::work(Worker& worker) noexcept {
+  ::pthread_setname_np(::pthread_self(), "tenure-tiers");
+  const auto announce = [&] {
+    changed_.notify_all();
+    for (const Worker& other : workers_) {
+      if (!other.queue.waiting.empty()) {
+        other.queue.wake.notify_one();
+      }
+    }
+  };
+  std::unique_lock lock(mutex_);
+  while (!stopping_) {
+    const std::size_t waiting = worker.queue.waiting.size();
+    take_batch(worker);
+    if (worker.queue.waiting.size() == waiting) {
+      worker.queue.wake.wait(lock);
+      continue;
+    }
+    announce();
+    if (worker.batch.empty()) {
+      continue;
+    }
+    lock.unlock();
+    const std::span<const Mover::Outcome> outcomes = worker.mover.run(worker.batch);
+    lock.lock();
+    for (std::size_t i = 0; i < outcomes.size(); ++i) {
+      finish(worker.batch[i], outcomes[i]);
+    }
+    worker.batch.clear();
+    announce();
+  }
+}
+
+// An outer tier must not find the slot's last block again when it reopens.
+void StoreState::collect(Level& level, Slot slot, bool owed) noexcept {
+  const Transfer erasure{.id = level.table[slot].id, .to = &level, .to_slot = slot, .owed = owed};
+  if (level.table.collect(slot) && !level.in_memory() &&
+      !succeeds([&] { enqueue(level.writes, erasure); })) {
+    level.note_error("the heap had no room for an erasure");
+    level.lost += owed ? 1 : 0;
+  }
+}
+
+void StoreState::note_unwritten(const Transfer& transfer) noexcept {
+  constexpr std::size_t most_unwritten = 1 << 16;
+  Level& level = *transfer.to;
+  if (transfer.owed && (level.unwritten.size() >= most_unwritten ||
+                        !succeeds([&] { level.unwritten.push_back(transfer); }))) {
+    ++level.lost;
+  }
+}
+
+void StoreState::finish(const Transfer& transfer, const Mover::Outcome& outcome) noexcept {
+  Level& to = *transfer.to;
+  const bool done = outcome.result == IoResult::done;
+  if (!done && outcome.result != IoResult::missing && outcome.culprit != nullptr) {
+    outcome.culprit->note_error(outcome.error);
+  }
+  if (transfer.from == nullptr) {
+    to.lost += !done && transfer.owed ? 1 : 0;
+    return;
+  }
+  Level& from = *transfer.from;
+  if (done) {
+    from.stats.bytes_read += options_.block_size;
+    to.stats.bytes_written += options_.block_size;
+  } else {
+    note_unwritten(transfer);
+  }
+  const bool source_is_bad = !done && outcome.culprit == &from;
+  if (!from.shared) {
+    from.table.end_transfer(transfer.from_slot);
+    if (source_is_bad) {
+      from.table.unlist(transfer.from_slot);
+    }
+    collect(from, transfer.from_slot, false);
+  } else if (source_is_bad) {
+    from.sighted.erase(transfer.id);
+  }
+  if (!to.shared) {
+    to.table.end_transfer(transfer.to_slot);
+    to.table.arrive(transfer.to_slot, done);
+    collect(to, transfer.to_slot, false);
+  }
+}
+
+}  // namespace tenure

@@ -1,0 +1,216 @@
+// Blocks whose bytes follow from their key, and an outer tier in memory that a test can steer.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include <gmock/gmock.h>
+
+#include "storage/file/folder.hpp"
+#include "support/errors.hpp"
+#include "tenure/tenure.hpp"
+#include "tiers/outer_tier.hpp"
+
+namespace tenure::test {
+
+inline constexpr std::size_t small_block = 256;
+
+// For a call that is meant to run out of time. Nothing else may wait in such a store.
+inline constexpr std::chrono::milliseconds short_timeout{20};
+
+inline std::string bytes_for(Key key, std::size_t size = small_block) {
+  std::string bytes(size, '\0');
+  for (std::size_t i = 0; i < size; ++i) {
+    bytes[i] = static_cast<char>(((key.low + 3 * key.high) >> 8 * (i % 8)) + i / 8);
+  }
+  return bytes;
+}
+
+inline std::vector<Key> keys_from(std::uint64_t first, std::size_t count) {
+  std::vector<Key> keys;
+  while (keys.size() < count) {
+    keys.emplace_back(first + keys.size());
+  }
+  return keys;
+}
+
+inline bool put_block(BlockStore& store, Key key, std::optional<Key> parent = {}) {
+  return store.put({}, key, region_of(bytes_for(key, store.options().block_size)),
+                   {.parent = parent});
+}
+
+// As an engine serves a request. Returns the hits.
+inline std::size_t serve(BlockStore& store, const std::vector<Key>& keys) {
+  const std::size_t hits = store.lookup({}, keys);
+  for (std::size_t i = hits; i < keys.size(); ++i) {
+    put_block(store, keys[i], i != 0 ? std::optional(keys[i - 1]) : std::nullopt);
+  }
+  return hits;
+}
+
+inline std::string leased_bytes(const Lease& lease) {
+  if (!lease) {
+    return "a miss";
+  }
+  std::string bytes(lease.layout().block_size(), '\0');
+  lease.copy_to(region_of(bytes));
+  return bytes;
+}
+
+inline Tier host_blocks(std::size_t count, std::size_t block_size = small_block) {
+  return memory_tier(host_source(), count * block_size);
+}
+
+// With no capacity it is a shared tier. Stores may take it in turn, or together if it is shared.
+class SteeredTier final : public OuterTier {
+ public:
+  enum class Mode { works, fails, throws };
+
+  struct Counts {
+    std::size_t stored = 0;
+    std::size_t loaded = 0;
+    std::size_t largest_batch = 0;
+    std::size_t flushes = 0;
+    std::size_t misaligned = 0;
+  };
+
+  explicit SteeredTier(std::optional<std::size_t> capacity) : capacity_(capacity) {}
+
+  static Tier of(const std::shared_ptr<SteeredTier>& tier) {
+    return Tier(Tier::OpenOuter([tier](std::size_t) { return tier; }));
+  }
+
+  void set(Mode mode) { change([&] { mode_ = mode; }); }
+  void fail_nth(std::size_t nth) { change([&] { countdown_ = nth; }); }
+  bool fired() { return change([&] { return countdown_ == 0; }); }
+  Counts counts() { return change([&] { return counts_; }); }
+  std::size_t size() { return change([&] { return blocks_.size(); }); }
+
+  // While it is paused, stores and loads wait inside it.
+  void pause(bool paused) { change([&] { paused_ = paused; }); }
+  void await_caller() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return inside_ != 0; });
+  }
+
+  void damage(Key key) {
+    change([&] {
+      for (auto& [where, block] : blocks_) {
+        block.damaged = block.damaged || block.kept.id.key == key;
+      }
+    });
+  }
+
+  Traits traits() const override { return {.name = "steered", .capacity = capacity_, .batch = 8}; }
+
+  void store(std::span<BlockIo> batch) override {
+    each(batch, [&](BlockIo& io) {
+      blocks_[where(io)] = {{io.id, io.parent, io.slot, ++counts_.stored},
+                            {io.bytes.begin(), io.bytes.end()}};
+    });
+  }
+
+  void load(std::span<BlockIo> batch) override {
+    each(batch, [&](BlockIo& io) {
+      ++counts_.loaded;
+      const auto found = blocks_.find(where(io));
+      if (found == blocks_.end()) {
+        io.result = IoResult::missing;
+      } else if (found->second.damaged || found->second.kept.id != io.id) {
+        std::memset(io.bytes.data(), 0xee, io.bytes.size() / 2);
+        io.result = IoResult::corrupt;
+        io.error = "wrong checksum";
+      } else {
+        std::copy(found->second.bytes.begin(), found->second.bytes.end(), io.bytes.begin());
+      }
+    });
+  }
+
+  void erase(std::span<BlockIo> batch) override {
+    each(batch, [&](BlockIo& io) { blocks_.erase(where(io)); });
+  }
+
+  void flush() override { change([&] { ++counts_.flushes; }); }
+
+  void list(const std::function<void(const KeptBlock&)>& visit) override {
+    for (const auto& [where, block] : blocks_) {
+      visit(block.kept);
+    }
+  }
+
+  std::size_t count_leading(std::span<const BlockId> ids) override {
+    const std::lock_guard lock(mutex_);
+    if (next_mode() != Mode::works) {
+      throw Error(ErrorCode::transport, "told to fail");
+    }
+    std::size_t count = 0;
+    while (count < ids.size() && blocks_.contains(where({.id = ids[count]}))) {
+      ++count;
+    }
+    return count;
+  }
+
+ private:
+  struct Stored {
+    KeptBlock kept;
+    std::vector<std::byte> bytes;
+    bool damaged = false;
+  };
+
+  std::pair<Key, Key> where(const BlockIo& io) const {
+    return capacity_ ? std::pair<Key, Key>({}, io.slot) : std::pair(io.id.space, io.id.key);
+  }
+
+  template <typename Action>
+  std::invoke_result_t<Action> change(Action action) {
+    const std::lock_guard lock(mutex_);
+    changed_.notify_all();
+    return action();
+  }
+
+  Mode next_mode() { return countdown_ != 0 && --countdown_ == 0 ? Mode::throws : mode_; }
+
+  void each(std::span<BlockIo> batch, const std::function<void(BlockIo&)>& action) {
+    std::unique_lock lock(mutex_);
+    ++inside_;
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return !paused_; });
+    --inside_;
+    counts_.largest_batch = std::max(counts_.largest_batch, batch.size());
+    const Mode mode = next_mode();
+    if (mode == Mode::throws) {
+      throw Error(ErrorCode::io, "told to fail");
+    }
+    for (BlockIo& io : batch) {
+      const bool aligned =
+          io.bytes.size() % 4096 != 0 || reinterpret_cast<Address>(io.bytes.data()) % 4096 == 0;
+      counts_.misaligned += aligned ? 0 : 1;
+      io.result = mode == Mode::works ? IoResult::done : IoResult::failed;
+      io.error = mode == Mode::works ? "" : "told to fail";
+      if (mode == Mode::works) {
+        action(io);
+      }
+    }
+  }
+
+  std::optional<std::size_t> capacity_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<std::pair<Key, Key>, Stored> blocks_;
+  Counts counts_;
+  Mode mode_ = Mode::works;
+  std::size_t countdown_ = 0;
+  std::size_t inside_ = 0;
+  bool paused_ = false;
+};
+
+inline std::shared_ptr<SteeredTier> steered(std::optional<std::size_t> capacity) {
+  return std::make_shared<SteeredTier>(capacity);
+}
+
+}  // namespace tenure::test
