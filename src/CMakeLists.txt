@@ -53,10 +53,11 @@ endif()
 
 # The tools use only the library's public interface, and the header-only parts of base/.
 file(GLOB_RECURSE tool_sources CONFIGURE_DEPENDS trace/*.cpp replay/*.cpp doctor/*.cpp
-     report/*.cpp)
+     verdict/*.cpp report/*.cpp)
 add_library(tenure_tools STATIC ${tool_sources})
 target_include_directories(tenure_tools PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(tenure_tools PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
+include(report/page/embed.cmake)
 tenure_warnings(tenure_tools)
 tenure_unify_by_folder(tenure_tools)
 

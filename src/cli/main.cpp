@@ -55,7 +55,7 @@ void add_trace(CLI::App& command, std::string& file, std::optional<int>& device)
 
 void add_replay(CLI::App& app, ReplayArguments& arguments) {
   CLI::App& command =
-      *app.add_subcommand("replay", "Run a recorded workload on several allocators");
+      *app.add_subcommand("replay", "Say where a trace's memory went, and what would fit");
   add_trace(command, arguments.file, arguments.device);
   command
       .add_option("--allocator", arguments.allocators,
@@ -69,6 +69,8 @@ void add_replay(CLI::App& app, ReplayArguments& arguments) {
       ->type_name("N")
       ->transform(whole_number(1, 1'000'000));
   command.add_flag("--json", arguments.json, "Print one JSON object instead of the table");
+  command.add_option("--html", arguments.html, "Also write a page with the verdict and charts")
+      ->type_name("OUT");
 }
 
 void add_run(CLI::App& app, RunArguments& arguments) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/output_file.hpp"
 #include "cli/progress.hpp"
 #include "replay/replay.hpp"
 #include "report/replay_report.hpp"
@@ -25,18 +26,30 @@ Outcome run_replay(const ReplayArguments& arguments) {
   const std::vector<std::string> usual{"torch", "torch-expandable", "pool"};
   const std::vector<std::string>& specs =
       arguments.allocators.empty() ? usual : arguments.allocators;
-  const std::vector<replay::Candidate> candidates(specs.begin(), specs.end());
   report::Comparison comparison;
+  comparison.candidates = std::vector<replay::Candidate>(specs.begin(), specs.end());
   comparison.file = arguments.file;
   comparison.options.passes = arguments.passes;
   if (arguments.capacity) {
     comparison.options.capacity = parse_capacity(*arguments.capacity);
   }
+  if (arguments.html) {
+    check_output("--html", *arguments.html, arguments.file);
+  }
 
   comparison.trace = trace::read_trace(arguments.file, arguments.device,
                                        Progress("reading", Progress::Unit::bytes).callback());
-  for (const replay::Candidate& candidate : candidates) {
+  Progress progress("replaying");
+  for (const replay::Candidate& candidate : comparison.candidates) {
+    progress.update(candidate.text());
     comparison.results.push_back(replay::replay(comparison.trace, candidate, comparison.options));
+  }
+  progress.update("for the verdict");
+  comparison.verdict = verdict::judge(comparison.trace, comparison.candidates, comparison.results,
+                                      comparison.options);
+  if (arguments.html) {
+    progress.update("for the page");
+    write_output("--html", *arguments.html, report::to_html(comparison));
   }
   const bool any_fits = std::any_of(comparison.results.begin(), comparison.results.end(),
                                     [](const replay::Result& result) { return result.fits(); });

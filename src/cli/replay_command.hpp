@@ -16,6 +16,7 @@ struct ReplayArguments {
   std::optional<int> device;
   std::optional<std::string> capacity;
   std::size_t passes = 1;
+  std::optional<std::string> html;
   bool json = false;
 };
 

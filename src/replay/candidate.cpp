@@ -14,9 +14,6 @@
 namespace tenure::replay {
 namespace {
 
-constexpr std::string_view plain_model = "torch";
-constexpr std::string_view expandable_model = "torch-expandable";
-
 bool names_model(const Spec& spec) {
   const bool known = spec.name == plain_model || spec.name == expandable_model;
   if (known && (spec.index || !spec.arguments.empty() || !spec.options.empty())) {

@@ -5,10 +5,14 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "tenure/spec.hpp"
 
 namespace tenure::replay {
+
+inline constexpr std::string_view plain_model = "torch";
+inline constexpr std::string_view expandable_model = "torch-expandable";
 
 struct Instance {
   std::shared_ptr<Allocator> allocator;  // null if it takes more on opening than the source has
@@ -22,6 +26,7 @@ class Candidate {
   explicit Candidate(std::string text);
 
   const std::string& text() const noexcept { return text_; }
+  const std::string& policy() const noexcept { return spec_.name; }
   bool is_model() const noexcept { return !source_; }
   Place place() const noexcept { return is_model() ? Place{Kind::sim} : traits_.place; }
 

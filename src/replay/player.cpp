@@ -12,7 +12,7 @@ namespace tenure::replay {
 Player::Player(const trace::Trace& trace, Allocator& allocator)
     : trace_(trace), allocator_(allocator), place_(allocator.place()), held_(trace.sizes.size()) {}
 
-std::optional<Refusal> Player::play(bool tagged) {
+std::optional<Refusal> Player::play(bool tagged, const Watcher& watcher) {
   const bool real_streams = place_.device_accessible();
   std::optional<Refusal> refusal;
   const TagScope untagged("");
@@ -23,26 +23,25 @@ std::optional<Refusal> Player::play(bool tagged) {
     const Stream stream = real_streams ? Stream{} : event.stream;
     if (event.action == trace::Event::Action::free) {
       free(event.block, stream, tagged);
-      continue;
-    }
-    if (event.action == trace::Event::Action::use) {
-      if (!real_streams) {
-        allocator_.mark_used(held_[event.block].block, stream);
+    } else if (event.action == trace::Event::Action::allocate) {
+      if (const std::uint32_t next = trace_.origin_of(event.block).tag; next != tag) {
+        set_tag(trace_.texts[tag = next]);
       }
-      continue;
+      const std::size_t size = trace_.sizes[event.block];
+      const Block block = allocator_.try_allocate(size, stream);
+      if (!block) {
+        refusal = {index, allocator_.out_of_memory(size).what()};
+        break;
+      }
+      held_[event.block] = {block, stream};
+      if (tagged) {
+        write_tags({place_, block.address, size}, event.block);
+      }
+    } else if (!real_streams) {
+      allocator_.mark_used(held_[event.block].block, stream);
     }
-    if (const std::uint32_t next = trace_.origin_of(event.block).tag; next != tag) {
-      set_tag(trace_.texts[tag = next]);
-    }
-    const std::size_t size = trace_.sizes[event.block];
-    const Block block = allocator_.try_allocate(size, stream);
-    if (!block) {
-      refusal = {index, allocator_.out_of_memory(size).what()};
-      break;
-    }
-    held_[event.block] = {block, stream};
-    if (tagged) {
-      write_tags({place_, block.address, size}, event.block);
+    if (watcher) {
+      watcher(index, held_[event.block].block.address);
     }
   }
   for (trace::BlockId id = 0; id < held_.size(); ++id) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,11 +19,14 @@ struct Refusal {
 
 class Player {
  public:
+  // Is given the index of each event that was played, and the address of its block if it is live.
+  using Watcher = std::function<void(std::size_t event, Address address)>;
+
   Player(const trace::Trace& trace, Allocator& allocator);
 
   // Ends by freeing whatever is live, also after a refusal. With `tagged`, which needs memory that
   // has bytes, a block whose tags have changed throws `operation_failed`.
-  std::optional<Refusal> play(bool tagged);
+  std::optional<Refusal> play(bool tagged, const Watcher& watcher = {});
 
  private:
   void free(trace::BlockId id, Stream stream, bool tagged);

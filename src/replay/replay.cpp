@@ -79,6 +79,7 @@ Result measure(const trace::Trace& trace, const Candidate& candidate,
   const Meter& meter = *instance.meter;
   Result result;
   result.allocator = candidate.text();
+  result.policy = candidate.policy();
   result.model = candidate.is_model();
   result.simulated = candidate.place().kind == Kind::sim;
   // A tag would be a part of an object, and objects are written whole.
@@ -120,14 +121,18 @@ Result replay(const trace::Trace& trace, const Candidate& candidate, const Repla
   Result result = measure(trace, candidate, options);
 
   // The hint never comes from a run under `--capacity`, so the answer does not depend on that.
-  const std::optional<std::size_t> hint =
+  result.min_capacity_bytes =
       options.capacity || !result.fits()
-          ? simulated_peak(trace, candidate, SimOptions::max_capacity, options.passes)
-          : result.peak_reserved_bytes;
-  if (hint) {
-    result.min_capacity_bytes = CapacitySearch(trace, candidate, options.passes).run(*hint);
-  }
+          ? smallest_device(trace, candidate, options.passes)
+          : CapacitySearch(trace, candidate, options.passes).run(result.peak_reserved_bytes);
   return result;
+}
+
+std::optional<std::size_t> smallest_device(const trace::Trace& trace, const Candidate& candidate,
+                                           std::size_t passes) {
+  const std::optional<std::size_t> hint =
+      simulated_peak(trace, candidate, SimOptions::max_capacity, passes);
+  return hint ? CapacitySearch(trace, candidate, passes).run(*hint) : std::nullopt;
 }
 
 }  // namespace tenure::replay

@@ -29,6 +29,7 @@ struct Warmth {
 
 struct Result {
   std::string allocator;
+  std::string policy;  // the name in its spec
   bool model = false;
   bool simulated = false;
   bool contents_checked = false;
@@ -42,5 +43,9 @@ struct Result {
 };
 
 Result replay(const trace::Trace& trace, const Candidate& candidate, const ReplayOptions& options);
+
+// `Result::min_capacity_bytes` alone.
+std::optional<std::size_t> smallest_device(const trace::Trace& trace, const Candidate& candidate,
+                                           std::size_t passes);
 
 }  // namespace tenure::replay

@@ -29,7 +29,7 @@ Block TorchModel::try_allocate(std::size_t size, Stream stream) {
   }
   const std::size_t rounded = align_up(size, rounding);
   const bool small = rounded <= small_size;
-  Cache& cache = caches_.try_emplace({stream, small}, Cache{small}).first->second;
+  Cache& cache = caches_.try_emplace({stream, small}, Cache{stream, small}).first->second;
 
   auto chunk = best_fit(cache, rounded);
   if (chunk == chunks_.end()) {
@@ -112,7 +112,12 @@ TorchModel::Cursor TorchModel::try_add_segment(Cache& cache, std::size_t size) {
   const std::size_t bytes =
       size < shared_segment / 2 ? page_size(cache.small) : align_up(size, small_segment);
   meter_.count_calls(1, SimCosts::allocate);
-  return meter_.try_charge(bytes) ? add_segment(cache, bytes, State::cached) : chunks_.end();
+  if (!meter_.try_charge(bytes)) {
+    return chunks_.end();
+  }
+  const auto chunk = add_segment(cache, bytes, State::cached);
+  announce(chunk, false);
+  return chunk;
 }
 
 TorchModel::Cursor TorchModel::try_expand(Cache& cache, std::size_t size) {
@@ -131,6 +136,7 @@ TorchModel::Cursor TorchModel::try_expand(Cache& cache, std::size_t size) {
     if (gap->second.size > pages * page) {
       split(gap, pages * page);
     }
+    announce(gap, false);
     chunk = change(gap, State::cached);
   }
   return chunk;
@@ -172,6 +178,7 @@ void TorchModel::release(Cursor chunk) {
     if (start == 0 && above(chunk) == chunks_.end()) {
       meter_.count_calls(1, SimCosts::free);
       meter_.refund(chunk->second.size);
+      announce(chunk, true);
       unlist(chunk);
       chunks_.erase(chunk);
     }
@@ -191,7 +198,14 @@ void TorchModel::release(Cursor chunk) {
   }
   meter_.count_calls(2 * pages, pages * (SimCosts::unmap + SimCosts::release));
   meter_.refund(pages * page);
+  announce(chunk, true);
   change(chunk, State::unmapped);
+}
+
+void TorchModel::announce(Cursor chunk, bool released) const {
+  if (watcher_) {
+    watcher_(chunk->first, chunk->second.size, chunk->second.cache->stream, released);
+  }
 }
 
 // The neighbours within a segment, or the end.

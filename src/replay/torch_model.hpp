@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -40,11 +41,16 @@ class TorchModel final : public Allocator {
 
   const Meter& meter() const noexcept { return meter_; }
 
+  // Is told of each range that is taken from the device or given back.
+  using Watcher = std::function<void(Address address, std::size_t size, Stream, bool released)>;
+  void watch(Watcher watcher) { watcher_ = std::move(watcher); }
+
  private:
   enum class State { live, cached, unmapped };
 
   // One for each stream and size class. They never share memory.
   struct Cache {
+    Stream stream;
     bool small = false;
     std::set<std::pair<std::size_t, Address>> by_size{};
     std::set<Address> unmapped{};
@@ -69,6 +75,7 @@ class TorchModel final : public Allocator {
   Cursor find_room(Cache& cache, std::size_t size);
   Cursor add_segment(Cache& cache, std::size_t size, State state);
   void release(Cursor chunk);
+  void announce(Cursor chunk, bool released) const;
 
   Cursor above(Cursor chunk);
   Cursor below(Cursor chunk);
@@ -83,6 +90,7 @@ class TorchModel final : public Allocator {
   Chunks chunks_;
   Address next_segment_ = 0;
   Stats stats_;
+  Watcher watcher_;
 };
 
 }  // namespace tenure::replay

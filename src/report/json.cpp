@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "report/doctor_report.hpp"
-#include "report/replay_report.hpp"
+#include "report/verdict_words.hpp"
 #include "trace/peak.hpp"
 
 namespace tenure::report {
@@ -15,9 +15,9 @@ Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json(nullptr);
 }
 
-// A file name need not be UTF-8.
+// Text from outside need not be UTF-8. In ASCII, none of it can command a terminal.
 std::string dump(const Json& root) {
-  return root.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return root.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
 Json describe(const replay::Result& result) {
@@ -49,6 +49,86 @@ Json describe(const std::vector<trace::Share>& shares, const char* key) {
   return list;
 }
 
+const char* key_of(verdict::Cause cause) {
+  for (const Part& part : parts) {
+    if (part.cause == cause) {
+      return part.key;
+    }
+  }
+  return cause == verdict::Cause::limit ? "limit" : "unknown";
+}
+
+Json describe(const verdict::Breakdown& breakdown) {
+  Json object{{"reserved_bytes", breakdown.reserved()}};
+  for (const Part& part : parts) {
+    object[part.key + std::string("_bytes")] = breakdown.bytes_of(part.cause);
+  }
+  object["largest_free_bytes"] = or_null(breakdown.largest_hole);
+  return object;
+}
+
+Json describe(const std::vector<verdict::Holding>& holdings) {
+  constexpr std::size_t most = 100;
+  Json list = Json::array();
+  for (std::size_t index = 0; index < std::min(holdings.size(), most); ++index) {
+    const verdict::Holding& holding = holdings[index];
+    list.push_back({{"name", holding.holder.name},
+                    {"function", holding.holder.function},
+                    {"own", holding.holder.kind == verdict::Holder::Kind::own_line},
+                    {"blocks", holding.blocks},
+                    {"bytes", holding.bytes}});
+  }
+  return list;
+}
+
+Json describe(const verdict::Failure& failure, const std::vector<replay::Result>& results) {
+  Json trials = Json::array();
+  for (std::size_t index = 0; index < failure.trials.size(); ++index) {
+    const auto& [outcome, smallest] = failure.trials[index];
+    trials.push_back({{"allocator", results[index].allocator},
+                      {"fits", outcome ? Json(outcome == verdict::Trial::Outcome::served) : Json()},
+                      {"min_capacity_bytes", or_null(smallest)}});
+  }
+  return {
+      {"after_event", failure.request.position},
+      {"requested_bytes", failure.request.size},
+      {"line", failure.asker ? Json(failure.asker->name) : Json()},
+      {"cause", key_of(failure.cause)},
+      {"live_bytes", failure.live_bytes},
+      {"room_bytes", or_null(failure.room_bytes)},
+      {"memory", failure.breakdown ? describe(*failure.breakdown) : Json()},
+      {"holders", describe(failure.holdings)},
+      {"trials", trials},
+  };
+}
+
+Json describe_verdict(const Comparison& comparison) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  Json failures = Json::array();
+  for (const verdict::Failure& failure : verdict.recorded_failures) {
+    failures.push_back(describe(failure, comparison.results));
+  }
+  const std::optional<verdict::Growth>& growth = verdict.growth;
+  return {
+      {"cause", key_of(verdict.cause)},
+      {"summary", headline_of(comparison)},
+      {"text", verdict_text(comparison)},
+      {"model", verdict.model},
+      {"state_only", verdict.of_state},
+      {"memory", describe(verdict.breakdown)},
+      {"expandable_segments_suffice", or_null(verdict.expandable_suffices)},
+      {"holders", describe(verdict.holdings)},
+      {"growth", growth ? Json{{"bytes_per_step", growth->bytes_per_step()},
+                               {"steps", growth->steps},
+{"may_be_layers", growth->may_be_layers},
+                               {"holders", describe(growth->holdings)}}
+                        : Json()},
+      {"recorded_failures", failures},
+      {"modelled_failure",
+       verdict.modelled_failure ? describe(*verdict.modelled_failure, {}) : Json()},
+  };
+}
+
 }  // namespace
 
 std::string to_json(const Comparison& comparison) {
@@ -68,6 +148,7 @@ std::string to_json(const Comparison& comparison) {
         {"live_at_start", trace.live_at_start},
         {"peak_live_bytes", trace.peak_live_bytes},
         {"recorded_peak_reserved_bytes", or_null(trace.recorded_peak_reserved_bytes)},
+        {"caveats", trace.caveats},
         {"finished", trace.finished},
         {"refused_requests", trace.refused_requests},
         {"largest_refused_bytes", trace.largest_refused_bytes},
@@ -76,6 +157,7 @@ std::string to_json(const Comparison& comparison) {
       {"passes", comparison.options.passes},
       {"capacity_bytes", or_null(comparison.options.capacity)},
       {"results", results},
+      {"verdict", describe_verdict(comparison)},
   };
   return dump(root);
 }

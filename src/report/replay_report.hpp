@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "replay/replay.hpp"
+#include "report/table.hpp"
 #include "trace/trace.hpp"
+#include "verdict/verdict.hpp"
 
 namespace tenure::report {
 
@@ -13,10 +15,21 @@ struct Comparison {
   std::string file;
   trace::Trace trace;
   replay::ReplayOptions options;
-  std::vector<replay::Result> results;
+  std::vector<replay::Candidate> candidates;
+  std::vector<replay::Result> results;  // by candidate
+  verdict::Verdict verdict;
 };
 
 std::string to_text(const Comparison& comparison);
 std::string to_json(const Comparison& comparison);
+
+// One page that needs no other file. It plays the trace once more on each candidate.
+std::string to_html(const Comparison& comparison);
+
+// The parts of the text that the page has too.
+std::string describe_source(const Comparison& comparison);
+std::string describe_totals(const Comparison& comparison);
+std::vector<Row> result_rows(const Comparison& comparison);  // the first two are the heading
+std::string result_notes(const Comparison& comparison);
 
 }  // namespace tenure::report

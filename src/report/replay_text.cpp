@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
-#include "report/replay_report.hpp"
-#include "report/table.hpp"
+#include "report/figures.hpp"
+#include "report/verdict_words.hpp"
 #include "trace/peak.hpp"
 
 namespace tenure::report {
@@ -12,57 +12,14 @@ namespace {
 
 using replay::Result;
 
-std::string grouped(std::uint64_t count) {
-  return fmt::format("{}", fmt::group_digits(count));
-}
-
-std::string percent(std::size_t part, std::size_t whole) {
-  if (whole == 0) {
-    return "-";
-  }
-  return fmt::format("{:.1f}%", 100 * static_cast<double>(part) / static_cast<double>(whole));
-}
-
 std::string duration(std::chrono::duration<double, std::milli> time) {
   return time.count() < 999.5 ? fmt::format("{:.{}f} ms", time.count(), time.count() < 10 ? 1 : 0)
                               : fmt::format("{:.2f} s", time.count() / 1000);
 }
 
-std::string heading(const Comparison& comparison) {
-  const trace::Trace& trace = comparison.trace;
-  std::string text =
-      fmt::format("{}: {}, device {}", printable(comparison.file), trace.format, trace.device);
-  if (!trace.other_devices.empty()) {
-    text +=
-        fmt::format(" (also in the file, for --device: {})", fmt::join(trace.other_devices, ", "));
-  }
-  text += fmt::format("\n{} allocations", grouped(trace.sizes.size()));
-  if (trace.live_at_start != 0) {
-    text += fmt::format(" ({} live at the start)", grouped(trace.live_at_start));
-  }
-  text += fmt::format(", peak live {}", format_size(trace.peak_live_bytes));
-  if (trace.recorded_peak_reserved_bytes) {
-    text += fmt::format(", recorded peak reserved {}",
-                        format_size(*trace.recorded_peak_reserved_bytes));
-  }
-  if (comparison.options.capacity) {
-    text += fmt::format(", on a device of {}", format_size(*comparison.options.capacity));
-  }
-  if (trace.refused_requests != 0) {
-    text +=
-        fmt::format("\nRequests that were refused, and are not replayed: {}, the largest for {}",
-                    grouped(trace.refused_requests), format_size(trace.largest_refused_bytes));
-  }
-  if (!trace.finished) {
-    text += "\nThe recording is unfinished: its program is running, was killed or could not write";
-  }
-  return text + "\n\n";
-}
-
-std::string peak_table(const trace::Trace& trace, const std::string& what,
-                       std::uint32_t trace::Origin::*field) {
+std::string tag_table(const trace::Trace& trace) {
   constexpr std::size_t most_rows = 10;
-  std::vector<trace::Share> shares = shares_of_peak(trace, field);
+  std::vector<trace::Share> shares = shares_of_peak(trace, &trace::Origin::tag);
   if (shares.empty()) {
     return "";
   }
@@ -74,7 +31,7 @@ std::string peak_table(const trace::Trace& trace, const std::string& what,
     }
     shares.push_back(rest);
   }
-  std::vector<Row> rows{{what, "live at the peak", "share", "blocks"}};
+  std::vector<Row> rows{{"tag", "live at the peak", "share", "blocks"}};
   for (const trace::Share& share : shares) {
     rows.push_back({share.name.empty() ? "(none)" : printable(share.name), format_size(share.bytes),
                     percent(share.bytes, trace.peak_live_bytes), grouped(share.blocks)});
@@ -137,15 +94,44 @@ std::string findings(const Comparison& comparison, const Result& result) {
 
 }  // namespace
 
-std::string to_text(const Comparison& comparison) {
+std::string describe_source(const Comparison& comparison) {
+  const trace::Trace& trace = comparison.trace;
+  return fmt::format("{}, device {}{}", trace.format, trace::device_label(trace.device),
+                     trace.device_name.empty() ? "" : " (" + printable(trace.device_name) + ")");
+}
+
+std::string describe_totals(const Comparison& comparison) {
+  const trace::Trace& trace = comparison.trace;
+  std::string text = counted(trace.sizes.size(), "allocation");
+  if (trace.live_at_start != 0) {
+    text += fmt::format(" ({} live at the start)", grouped(trace.live_at_start));
+  }
+  text += fmt::format(", peak live {}", format_size(trace.peak_live_bytes));
+  if (trace.recorded_peak_reserved_bytes) {
+    text += fmt::format(", recorded peak reserved {}",
+                        format_size(*trace.recorded_peak_reserved_bytes));
+  }
+  if (comparison.options.capacity) {
+    text += fmt::format(", on a device of {}", format_size(*comparison.options.capacity));
+  }
+  return text;
+}
+
+std::vector<Row> result_rows(const Comparison& comparison) {
   std::vector<Row> rows{
       {"", "peak", "", "smallest", "warm-up", "warm-up", "warm", "ns per"},
       {"allocator", "reserved", "waste", "device", "calls", "time", "calls", "operation"},
   };
+  for (const Result& result : comparison.results) {
+    rows.push_back(row_of(result, comparison.trace.peak_live_bytes));
+  }
+  return rows;
+}
+
+std::string result_notes(const Comparison& comparison) {
   std::string notes;
   bool simulated = false;
   for (const Result& result : comparison.results) {
-    rows.push_back(row_of(result, comparison.trace.peak_live_bytes));
     notes += findings(comparison, result);
     simulated = simulated || (result.simulated && result.warmth);
   }
@@ -154,9 +140,16 @@ std::string to_text(const Comparison& comparison) {
   if (simulated) {
     notes += "Rows with ~ are simulated, and that time is estimated from published CUDA costs.\n";
   }
-  return heading(comparison) + format_table(rows) + "\n" + notes +
-         peak_table(comparison.trace, "tag", &trace::Origin::tag) +
-         peak_table(comparison.trace, "site", &trace::Origin::site);
+  return notes;
+}
+
+std::string to_text(const Comparison& comparison) {
+  // The verdict lists the tags itself if there are no lines.
+  const bool by_tag = comparison.verdict.basis == verdict::Holders::Basis::tags;
+  return fmt::format("{}: {}\n{}\n\n{}\n{}{}\n{}", printable(comparison.file),
+                     describe_source(comparison), describe_totals(comparison),
+                     format_table(result_rows(comparison)), result_notes(comparison),
+                     by_tag ? "" : tag_table(comparison.trace), verdict_text(comparison));
 }
 
 }  // namespace tenure::report

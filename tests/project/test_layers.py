@@ -10,6 +10,7 @@ ROWS = [
     ["tiers", "plan"],
     ["spec"],
     ["replay", "doctor"],
+    ["verdict"],
     ["report"],
     ["c_api", "cli"],
 ]

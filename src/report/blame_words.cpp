@@ -1,0 +1,148 @@
+// Which of my lines is to blame?
+#include <algorithm>
+#include <span>
+
+#include "report/figures.hpp"
+#include "report/verdict_words.hpp"
+
+namespace tenure::report {
+namespace {
+
+using verdict::Holder;
+using verdict::Holding;
+using Basis = verdict::Holders::Basis;
+
+constexpr std::size_t most_lines = 5;
+constexpr std::size_t most_others = 3;
+
+std::size_t total_of(std::span<const Holding> holdings) {
+  std::size_t bytes = 0;
+  for (const Holding& holding : holdings) {
+    bytes += holding.bytes;
+  }
+  return bytes;
+}
+
+// Those after the first `most` share a row.
+std::vector<Row> rows_of(std::span<const Holding> holdings, std::size_t most, std::size_t whole) {
+  std::vector<Holding> shown(holdings.begin(),
+                             holdings.size() > most + 1 ? holdings.begin() + most : holdings.end());
+  if (shown.size() < holdings.size()) {
+    Holding rest{.holder = {.name = "(" + counted(holdings.size() - most, "other") + ")"}};
+    for (const Holding& holding : holdings.subspan(most)) {
+      rest.blocks += holding.blocks;
+      rest.bytes += holding.bytes;
+    }
+    shown.push_back(rest);
+  }
+  std::vector<Row> rows;
+  rows.reserve(shown.size());
+  for (const Holding& holding : shown) {
+    rows.push_back({label_of(holding.holder), format_size(holding.bytes),
+                    percent(holding.bytes, whole), counted(holding.blocks, "block")});
+  }
+  return rows;
+}
+
+void list_holdings(Passages& passages, std::vector<Holding> holdings, const std::string& when) {
+  const std::size_t whole = total_of(holdings);
+  const auto first_other = std::stable_partition(holdings.begin(), holdings.end(), [](auto& one) {
+    return one.holder.kind == Holder::Kind::own_line;
+  });
+  const std::span<const Holding> own(holdings.begin(), first_other);
+  const std::span<const Holding> others(first_other, holdings.end());
+  if (own.empty()) {
+    passages.push_back({fmt::format("The {} live {} has no line of yours. It divides into:",
+                                    format_size(whole), when),
+                        rows_of(others, most_lines, whole)});
+    return;
+  }
+  passages.push_back({fmt::format("Of the {} live {}, your lines hold:", format_size(whole), when),
+                      rows_of(own, most_lines, whole)});
+  if (!others.empty()) {
+    passages.push_back({"The rest has no line of yours:", rows_of(others, most_others, whole)});
+  }
+}
+
+std::string how_to_record_lines(const trace::Trace& trace) {
+  if (trace.settings) {
+    return "call torch.cuda.memory._record_memory_history() before the model is built";
+  }
+  if (trace.format.find("profiler") != std::string::npos) {
+    return "profile with with_stack=True, or record a memory snapshot";
+  }
+  return "record with tenure run --record OUT --lines";
+}
+
+}  // namespace
+
+Answer explain_blame(const Comparison& comparison) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  const std::size_t peak = comparison.trace.peak_live_bytes;
+  if (verdict.holdings.empty()) {
+    return {};
+  }
+  Answer answer{"Which lines are to blame", {}};
+  const std::string when = verdict.of_state ? "in the snapshot" : "at the peak";
+  if (verdict.basis != Basis::stacks) {
+    answer.passages.push_back(
+        {fmt::format("The file has no stacks. By {}, the {} live {} is:",
+                     verdict.basis == Basis::tags ? "tag" : "size", format_size(peak), when),
+         rows_of(verdict.holdings, most_lines, peak)});
+  } else {
+    list_holdings(answer.passages, verdict.holdings, when);
+  }
+  for (const verdict::Failure& failure : verdict.recorded_failures) {
+    const std::size_t live = total_of(failure.holdings);
+    if (verdict.basis == Basis::stacks && live != 0 && live < peak - peak / 20) {
+      list_holdings(answer.passages, failure.holdings,
+                    "when " + format_size(failure.request.size) + " was refused");
+    }
+  }
+  std::size_t blind = 0;
+  std::size_t unplaced = 0;
+  for (const Holding& holding : verdict.holdings) {
+    blind += holding.stack == 0 && holding.holder.name != verdict::no_stack ? holding.bytes : 0;
+    unplaced += holding.holder.name == verdict::no_stack ? holding.bytes : 0;
+  }
+  if (blind > peak / 4) {
+    answer.passages.push_back({fmt::format("For {}lines, {}.",
+                                           verdict.basis == Basis::stacks ? "more " : "",
+                                           how_to_record_lines(comparison.trace))});
+  }
+  if (unplaced > peak / 20 && comparison.trace.settings) {
+    answer.passages.push_back(
+        {"Blocks with no stack are usually the backward pass's, whose thread runs no Python."});
+  }
+  return answer;
+}
+
+Answer explain_growth(const Comparison& comparison) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  if (!verdict.growth) {
+    return {};
+  }
+  const verdict::Growth& growth = *verdict.growth;
+  if (growth.may_be_layers) {
+    return {"A pattern that keeps memory",
+            {{fmt::format("The same requests come again and again, and {} stays live each time. "
+                          "That is normal if these are the layers of one forward pass. If they are "
+                          "steps, memory grows with each. The file has no stacks to tell by.",
+                          format_size(growth.bytes_per_step()))}}};
+  }
+  Passage passage{fmt::format("What stays live between steps rose by {} over the last {}: {} in "
+                              "each, with no sign of stopping{}",
+                              format_size(growth.bytes), counted(growth.steps, "step"),
+                              format_size(growth.bytes_per_step()),
+                              growth.holdings.empty() ? "." : ". It comes from:")};
+  for (const Holding& holding : growth.holdings) {
+    passage.rows.push_back(
+        {label_of(holding.holder), format_size(holding.bytes / growth.steps) + " a step"});
+  }
+  return {"Memory that grows from step to step",
+          {passage,
+           {"Unless that is meant, as in a KV cache, it is a leak: look for tensors that are kept "
+            "in a list or a sum without .detach() or .item()."}}};
+}
+
+}  // namespace tenure::report

@@ -1,0 +1,208 @@
+// Why did it fail, or where does the memory go?
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+#include "report/figures.hpp"
+#include "report/verdict_words.hpp"
+
+namespace tenure::report {
+namespace {
+
+using verdict::Breakdown;
+using verdict::Cause;
+using verdict::Failure;
+
+// The kinds of waste that there is none of are left out.
+std::vector<Row> rows_of(const Breakdown& breakdown) {
+  std::vector<Row> rows;
+  for (const Part& part : parts) {
+    if (const std::size_t bytes = breakdown.bytes_of(part.cause); bytes != 0) {
+      rows.push_back({fmt::format("{} ({})", part.name, part.meaning), format_size(bytes),
+                      percent(bytes, breakdown.reserved())});
+    }
+  }
+  return rows;
+}
+
+std::string waste_phrase(Cause cause) {
+  switch (cause) {
+    case Cause::fragmentation:
+      return "fragmentation";
+    case Cause::rounding:
+      return "rounding";
+    case Cause::stranded:
+      return "memory stranded on a stream";
+    case Cause::private_pools:
+      return "free memory in private pools";
+    default:
+      return "cache that is not in use";
+  }
+}
+
+// What follows "because".
+std::string reason_for(const Failure& failure) {
+  const std::string asked = format_size(failure.request.size);
+  const std::string live = format_size(failure.live_bytes);
+  const std::string needed = format_size(saturating_add(failure.live_bytes, failure.request.size));
+  const std::string room = format_size(failure.room_bytes.value_or(0));
+  switch (failure.cause) {
+    case Cause::live_data:
+      return fmt::format("because live data alone is too large: {} was live and {} more was asked "
+                         "for, with room for {}.", live, asked, room);
+    case Cause::limit:
+      return fmt::format("although there was room for the {} that was asked for, beside {} live. "
+                         "Look for a limit, such as set_per_process_memory_fraction.", asked, live);
+    case Cause::unknown:
+      return fmt::format("when {} was live and {} more was asked for, which makes {}{}.", live,
+                         asked, needed, failure.room_bytes ? " and would fit in " + room : "");
+    default:
+      return fmt::format("because of {}: live data and the request for {} make only {}, with room "
+                         "for {}.", waste_phrase(failure.cause), asked, needed, room);
+  }
+}
+
+std::string waste_headline(const Comparison& comparison) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  const Breakdown& breakdown = verdict.breakdown;
+  const std::string reserved = format_size(breakdown.reserved());
+  const char* when = verdict.of_state ? "in this snapshot" : "at the peak";
+  if (verdict.cause == Cause::live_data) {
+    return fmt::format("Live data takes nearly all of the memory: {} of the {} reserved {}.",
+                       format_size(breakdown.live), reserved, when);
+  }
+  return fmt::format("Of the {} reserved {}, {} ({}) is not live data. {} is {}.", reserved, when,
+                     format_size(breakdown.waste()),
+                     percent(breakdown.waste(), breakdown.reserved()),
+                     2 * breakdown.bytes_of(verdict.cause) > breakdown.waste() ? "Most of that"
+                                                                               : "Its largest part",
+                     waste_phrase(verdict.cause));
+}
+
+void describe_failure(Passages& passages, const Failure& failure, const std::string& opening) {
+  const trace::Refusal& request = failure.request;
+  std::string text = fmt::format("{} for {}", opening, format_size(request.size));
+  text += failure.asker ? ", from " + label_of(*failure.asker) + "." : ".";
+  if (request.device_free_bytes) {
+    text += fmt::format(" Outside the allocator, {} was free.",
+                        format_size(*request.device_free_bytes));
+  }
+  passages.push_back({text});
+  if (!failure.breakdown || failure.breakdown->reserved() == 0) {
+    return;
+  }
+  const Breakdown& breakdown = *failure.breakdown;
+  passages.push_back({fmt::format("The allocator held {} then:", format_size(breakdown.reserved())),
+                      rows_of(breakdown)});
+  if (breakdown.largest_hole && breakdown.fragmentation != 0) {
+    passages.push_back({fmt::format("The largest free piece that the request could use was {}.",
+                                    format_size(*breakdown.largest_hole))});
+  } else if (!breakdown.largest_hole && breakdown.fragmentation != 0) {
+    passages.push_back({"Without its segments, all that was free there counts as fragmentation."});
+  }
+}
+
+Passages describe_recorded_failures(const Comparison& comparison) {
+  const trace::Trace& trace = comparison.trace;
+  const std::vector<Failure>& failures = comparison.verdict.recorded_failures;
+  const auto when = [&](const Failure& failure) {
+    return fmt::format("after event {} of {}", grouped(failure.request.position),
+                       grouped(trace.events.size()));
+  };
+  const Failure& last = failures.front();
+  Passages passages;
+  describe_failure(passages, last,
+                   trace.refusals.size() == 1
+                       ? fmt::format("A request was refused {}. It was", when(last))
+                       : fmt::format("{} requests were refused. The last, {}, was",
+                                     grouped(trace.refusals.size()), when(last)));
+  if (failures.size() > 1) {
+    passages.push_back({fmt::format("The largest, {}, was refused {}", when(failures.back()),
+                                    reason_for(failures.back()))});
+  }
+  if (!last.room_bytes) {
+    passages.push_back({"The file does not say how much room there was. Give it with --capacity."});
+  } else if (trace.device_capacity > last.room_bytes && last.request.device_free_bytes) {
+    passages.push_back({fmt::format("The rest of the device, {}, was in use outside the allocator.",
+                                    format_size(*trace.device_capacity - *last.room_bytes))});
+  }
+  return passages;
+}
+
+Passages describe_state(const Comparison& comparison) {
+  const Breakdown& breakdown = comparison.verdict.breakdown;
+  Passages passages{{fmt::format("PyTorch held {}, in {}:", format_size(breakdown.reserved()),
+                                 counted(comparison.trace.segments.size(), "segment")),
+                     rows_of(breakdown)}};
+  if (breakdown.largest_hole > 0U) {
+    passages.push_back({fmt::format("A request for more than {}, the largest free piece, would "
+                                    "have needed new memory from the driver.",
+                                    format_size(*breakdown.largest_hole))});
+  }
+  if (breakdown.cached != 0) {
+    passages.push_back({"PyTorch gives the cache back before it fails, or on empty_cache()."});
+  }
+  return passages;
+}
+
+Passages describe_peak(const Comparison& comparison) {
+  const trace::Trace& trace = comparison.trace;
+  const verdict::Verdict& verdict = comparison.verdict;
+  const std::string reserved = format_size(verdict.breakdown.reserved());
+  Passages passages{
+      {trace.recorded_peak_reserved_bytes
+           ? fmt::format("The recorded run reserved {}, which the model {} divides like this:",
+                         reserved, verdict.model)
+           : fmt::format("Under PyTorch's rules (the model {}), one pass reserves {}:",
+                         verdict.model, reserved),
+       rows_of(verdict.breakdown)}};
+  if (trace.sizes_are_rounded) {
+    passages.push_back({"The file's sizes are rounded already, so live data has rounding in it."});
+  }
+  return passages;
+}
+
+}  // namespace
+
+std::string headline_of(const Comparison& comparison) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  const std::optional<std::size_t>& capacity = comparison.options.capacity;
+  std::string text;
+  if (!verdict.recorded_failures.empty()) {
+    text = "The program ran out of memory " + reason_for(verdict.recorded_failures.front());
+  } else if (comparison.trace.sizes.empty() && !verdict.of_state) {
+    text = "The file has no allocations.";
+  } else if (verdict.modelled_failure && verdict.breakdown.live > *capacity) {
+    text = fmt::format("Live data alone is too large: it reaches {}, and the device has {}.",
+                       format_size(verdict.breakdown.live), format_size(*capacity));
+  } else if (verdict.modelled_failure) {
+    text = "PyTorch's allocator runs out of memory " + reason_for(*verdict.modelled_failure);
+  } else if (capacity) {
+    text = fmt::format("It fits in {} under PyTorch's rules. Given all the room it wants: {}",
+                       format_size(*capacity), waste_headline(comparison));
+  } else {
+    text = waste_headline(comparison);
+  }
+  const bool grows = verdict.growth && !verdict.growth->may_be_layers;
+  return grows ? text + " Memory grows from step to step." : text;
+}
+
+Answer explain_cause(const Comparison& comparison) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  if (!verdict.recorded_failures.empty()) {
+    return {"Why it failed", describe_recorded_failures(comparison)};
+  }
+  if (const std::optional<Failure>& failure = verdict.modelled_failure) {
+    Answer answer{"Why it fails", {}};
+    describe_failure(answer.passages, *failure,
+                     fmt::format("The model {} stops at event {}, a request", verdict.model,
+                                 grouped(failure->request.position + 1)));
+    return answer;
+  }
+  if (verdict.breakdown.reserved() == 0) {
+    return {};
+  }
+  return {"Where the memory goes",
+          verdict.of_state ? describe_state(comparison) : describe_peak(comparison)};
+}
+
+}  // namespace tenure::report

@@ -1,0 +1,84 @@
+#include "report/verdict_words.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "report/figures.hpp"
+
+namespace tenure::report {
+namespace {
+
+Answer explain_file(const Comparison& comparison) {
+  const trace::Trace& trace = comparison.trace;
+  Passages notes;
+  if (!trace.other_devices.empty()) {
+    std::vector<std::string> others(trace.other_devices.size());
+    std::transform(trace.other_devices.begin(), trace.other_devices.end(), others.begin(),
+                   trace::device_label);
+    notes.push_back({fmt::format("This is about device {} alone. The file has other devices: {}. "
+                                 "Choose one with --device.",
+                                 trace::device_label(trace.device), fmt::join(others, ", "))});
+  }
+  if (comparison.verdict.of_state) {
+    notes.push_back(
+        {"The snapshot has a state and no events, so it shows neither the peak nor what led here. "
+         "Call torch.cuda.memory._record_memory_history() before the work to record them."});
+  }
+  if (trace.device == trace::cpu_device) {
+    notes.push_back(
+        {"This is host memory. The models show what PyTorch's CUDA allocator would make of the "
+         "same requests."});
+  }
+  if (trace.settings && (trace.settings->max_split_size || trace.settings->rounds_to_divisions ||
+                         trace.settings->garbage_collection_threshold != 0)) {
+    notes.push_back({fmt::format("The program changed settings that the models leave alone: {}.",
+                                 quote(trace.settings->text))});
+  }
+  if (!trace.finished) {
+    notes.push_back(
+        {"The recording is unfinished: its program is running, was killed or could not write."});
+  }
+  for (const std::string& caveat : trace.caveats) {
+    notes.push_back({printable(caveat)});
+  }
+  return {"About this file", notes};
+}
+
+}  // namespace
+
+std::string label_of(const verdict::Holder& holder) {
+  constexpr std::size_t longest_name = 100;
+  constexpr std::size_t longest_function = 60;
+  verdict::Holder cut = holder;
+  if (cut.name.size() > longest_name) {
+    cut.name.replace(0, cut.name.size() - longest_name, "...");
+  }
+  if (cut.function.size() > longest_function) {
+    cut.function.replace(longest_function, std::string::npos, "...");
+  }
+  return printable(cut.label());
+}
+
+std::vector<Answer> answers_of(const Comparison& comparison) {
+  std::vector<Answer> answers{explain_cause(comparison), explain_fit(comparison),
+                              explain_blame(comparison), explain_growth(comparison),
+                              explain_file(comparison)};
+  std::erase_if(answers, [](const Answer& answer) { return answer.passages.empty(); });
+  return answers;
+}
+
+std::string verdict_text(const Comparison& comparison) {
+  std::string text = "Verdict: " + headline_of(comparison) + "\n";
+  for (const Answer& answer : answers_of(comparison)) {
+    text += "\n" + answer.title + "\n";
+    for (Passage passage : answer.passages) {
+      for (Row& row : passage.rows) {
+        row.front().insert(0, "    ");
+      }
+      text += "  " + passage.text + "\n" + format_table(passage.rows);
+    }
+  }
+  return text;
+}
+
+}  // namespace tenure::report

@@ -1,0 +1,118 @@
+#include "verdict/steps.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <unordered_map>
+
+namespace tenure::verdict {
+namespace {
+
+constexpr std::size_t most_guesses = 8;
+
+// Of allocations that look alike. Distances are in blocks, and leave out the first, which has the
+// warm-up in it.
+struct Recurrence {
+  std::size_t count = 0;
+  trace::BlockId first = 0;
+  trace::BlockId last = 0;
+  std::size_t shortest = unlimited;
+  std::size_t longest = 0;
+  bool by_size = false;
+
+  void add(trace::BlockId block) {
+    if (count >= 2) {
+      shortest = std::min<std::size_t>(shortest, block - last);
+      longest = std::max<std::size_t>(longest, block - last);
+    }
+    first = count++ == 0 ? block : first;
+    last = block;
+  }
+};
+
+// Where shapes vary, only the stack comes back.
+std::uint64_t likeness(const trace::Trace& trace, trace::BlockId block, bool by_size) {
+  return trace.origin_of(block).stack * 0x9e3779b97f4a7c15 + (by_size ? trace.sizes[block] : 0);
+}
+
+// Whether the calls that all blocks of the stretch share reach into a part of a step.
+bool is_inner_loop(const trace::Trace& trace, const Holders& holders, const Recurrence& loop) {
+  const auto calls = [&](std::uint32_t stack) {
+    trace::Stack outermost_first(trace.stacks[stack].rbegin(), trace.stacks[stack].rend());
+    std::erase_if(outermost_first, [&](std::uint32_t frame) {
+      return holders.author(frame) == Author::native && !runs_backward(trace.frames[frame]);
+    });
+    return outermost_first;
+  };
+  trace::Stack shared = calls(trace.origin_of(loop.first).stack);
+  std::vector<bool> seen(trace.stacks.size());
+  seen[0] = true;
+  bool any_stack = false;
+  for (trace::BlockId block = loop.first; block < loop.last; ++block) {
+    if (const std::uint32_t stack = trace.origin_of(block).stack; !seen[stack]) {
+      const trace::Stack own = calls(stack);
+      shared = any_stack ? shared : own;
+      seen[stack] = any_stack = true;
+      shared.erase(std::mismatch(shared.begin(), shared.end(), own.begin(), own.end()).first,
+                   shared.end());
+    }
+  }
+  // With Python's stacks alone, a backward pass is a stretch that has none.
+  return !any_stack || std::any_of(shared.begin(), shared.end(), [&](std::uint32_t frame) {
+    return lies_within_a_step(trace.frames[frame]);
+  });
+}
+
+}  // namespace
+
+std::vector<Steps> guess_steps(const trace::Trace& trace, const Holders& holders,
+                               std::size_t least) {
+  std::vector<std::size_t> positions;  // by block
+  for (std::size_t index = 0; index < trace.events.size(); ++index) {
+    if (trace.events[index].action == trace::Event::Action::allocate) {
+      positions.push_back(index);
+    }
+  }
+  const bool stacks = holders.basis() == Holders::Basis::stacks;
+  const std::size_t blocks = positions.size();
+  const auto frees_before = [&](std::size_t block) { return positions[block] - block; };
+  // Work is measured in frees, since loading a model allocates as regularly as a leak does.
+  const auto fills_the_trace = [&](const Recurrence& loop) {
+    return 2 * (frees_before(loop.last) - frees_before(loop.first)) > frees_before(blocks - 1) &&
+           blocks - loop.last <= std::max(2 * loop.longest, blocks / 4);
+  };
+
+  std::map<std::size_t, Recurrence, std::greater<>> by_count;
+  for (const bool by_size : {true, false}) {
+    std::unordered_map<std::uint64_t, Recurrence> recurrences;
+    for (auto block = static_cast<trace::BlockId>(trace.live_at_start);
+         block < blocks && (by_size || stacks); ++block) {
+      recurrences[likeness(trace, block, by_size)].add(block);
+    }
+    for (auto& [key, loop] : recurrences) {
+      if (loop.count >= least && 2 * loop.longest <= 5 * loop.shortest && fills_the_trace(loop)) {
+        loop.by_size = by_size;
+        Recurrence& kept = by_count.try_emplace(loop.count, loop).first->second;
+        kept = loop.first < kept.first ? loop : kept;
+      }
+    }
+  }
+
+  std::vector<Steps> guesses;
+  for (auto entry = by_count.begin(); entry != by_count.end() && guesses.size() < most_guesses;
+       ++entry) {
+    const Recurrence& loop = entry->second;
+    if (stacks && is_inner_loop(trace, holders, loop)) {
+      continue;
+    }
+    Steps& steps = guesses.emplace_back();
+    for (trace::BlockId block = loop.first; block <= loop.last; ++block) {
+      if (likeness(trace, block, loop.by_size) == likeness(trace, loop.first, loop.by_size)) {
+        steps.push_back(positions[block]);
+      }
+    }
+  }
+  return guesses;
+}
+
+}  // namespace tenure::verdict

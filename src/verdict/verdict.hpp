@@ -1,0 +1,54 @@
+// What a replay shows: why memory ran short, what would make it fit, and who holds it. These are
+// the facts; report/verdict_words.hpp puts them into sentences.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "replay/replay.hpp"
+#include "trace/trace.hpp"
+#include "verdict/breakdown.hpp"
+#include "verdict/failure.hpp"
+#include "verdict/growth.hpp"
+#include "verdict/holders.hpp"
+
+namespace tenure::verdict {
+
+// Of one allocator, for the whole trace and for the recorded failure that the verdict is about.
+struct Need {
+  std::optional<std::size_t> min_capacity_bytes;
+  std::optional<bool> fits;  // none if the size of the device is not known
+};
+
+struct Verdict {
+  Cause cause = Cause::live_data;
+  std::string model;    // of the allocator that the program had, or of PyTorch's default
+  bool of_state = false;  // the file is a snapshot with no events
+  Breakdown breakdown;  // of that state, or else of the peak
+
+  std::vector<Failure> recorded_failures;  // the last, and the largest if that is another
+  std::optional<Failure> modelled_failure;  // under `--capacity`
+
+  std::vector<Need> needs;  // by candidate
+  // Indices into those: the two models, and the one of the others that needs least.
+  std::optional<std::size_t> plain;
+  std::optional<std::size_t> expandable;
+  std::optional<std::size_t> best_other;
+  std::optional<bool> expandable_suffices;  // none if there is nothing to compare
+
+  Holders::Basis basis = Holders::Basis::sizes;
+  std::size_t peak_position = 0;
+  std::vector<Holding> holdings;  // at the peak
+  std::optional<Growth> growth;
+};
+
+// `results` are those of `candidates`.
+Verdict judge(const trace::Trace& trace, const std::vector<replay::Candidate>& candidates,
+              const std::vector<replay::Result>& results, const replay::ReplayOptions& options);
+
+// If either is known to fit: whether the first does. Otherwise, whether it needs about as little.
+bool does_as_well(const Need& one, const Need& other);
+
+}  // namespace tenure::verdict
