@@ -38,11 +38,10 @@ int write_and_rename(const std::string& path, std::string_view content) {
   struct stat old {};
   const bool exists = ::lstat(path.c_str(), &old) == 0;
   const std::string draft = path + "." + std::to_string(::getpid()) + ".part";
-  const int descriptor =
-      exists && !S_ISREG(old.st_mode)
-          ? -1
-          : ::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                   exists ? old.st_mode & 0777 : 0666);
+  const int descriptor = exists && !S_ISREG(old.st_mode)
+                             ? -1
+                             : ::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                                      exists ? old.st_mode & 0777 : 0666);
   if (descriptor < 0) {
     return write_in_place(path, content);
   }

@@ -26,7 +26,7 @@ struct Span {
 struct Layout {
   std::vector<Address> addresses;  // by block, up to a refusal; 0 where unknown
   std::vector<trace::ReservedBytes> reserved;
-  std::vector<Span> spans;               // in address order
+  std::vector<Span> spans;                // in address order
   std::optional<std::size_t> stopped_at;  // the position of the request that was refused
 
   std::size_t peak_reserved_bytes() const noexcept;

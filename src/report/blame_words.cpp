@@ -59,19 +59,9 @@ void list_holdings(Passages& passages, std::vector<Holding> holdings, const std:
   }
   passages.push_back({fmt::format("Of the {} live {}, your lines hold:", format_size(whole), when),
                       rows_of(own, most_lines, whole)});
-  if (!others.empty()) {
+  if (total_of(others) > whole / 1000) {
     passages.push_back({"The rest has no line of yours:", rows_of(others, most_others, whole)});
   }
-}
-
-std::string how_to_record_lines(const trace::Trace& trace) {
-  if (trace.settings) {
-    return "call torch.cuda.memory._record_memory_history() before the model is built";
-  }
-  if (trace.format.find("profiler") != std::string::npos) {
-    return "profile with with_stack=True, or record a memory snapshot";
-  }
-  return "record with tenure run --record OUT --lines";
 }
 
 }  // namespace
@@ -99,20 +89,17 @@ Answer explain_blame(const Comparison& comparison) {
                     "when " + format_size(failure.request.size) + " was refused");
     }
   }
-  std::size_t blind = 0;
-  std::size_t unplaced = 0;
-  for (const Holding& holding : verdict.holdings) {
-    blind += holding.stack == 0 && holding.holder.name != verdict::no_stack ? holding.bytes : 0;
-    unplaced += holding.holder.name == verdict::no_stack ? holding.bytes : 0;
-  }
-  if (blind > peak / 4) {
-    answer.passages.push_back({fmt::format("For {}lines, {}.",
-                                           verdict.basis == Basis::stacks ? "more " : "",
-                                           how_to_record_lines(comparison.trace))});
-  }
-  if (unplaced > peak / 20 && comparison.trace.settings) {
+  const bool much_unplaced =
+      std::any_of(verdict.holdings.begin(), verdict.holdings.end(), [&](const Holding& holding) {
+        return holding.holder.name == verdict::no_stack && holding.bytes > peak / 20;
+      });
+  if (much_unplaced && comparison.trace.settings) {
     answer.passages.push_back(
         {"Blocks with no stack are usually the backward pass's, whose thread runs no Python."});
+  }
+  // The readers of other formats say how to get stacks.
+  if (verdict.basis != Basis::stacks && comparison.trace.format.starts_with("Tenure")) {
+    answer.passages.push_back({"To see lines, record with: tenure run --record OUT --lines"});
   }
   return answer;
 }
@@ -130,11 +117,11 @@ Answer explain_growth(const Comparison& comparison) {
                           "steps, memory grows with each. The file has no stacks to tell by.",
                           format_size(growth.bytes_per_step()))}}};
   }
-  Passage passage{fmt::format("What stays live between steps rose by {} over the last {}: {} in "
-                              "each, with no sign of stopping{}",
-                              format_size(growth.bytes), counted(growth.steps, "step"),
-                              format_size(growth.bytes_per_step()),
-                              growth.holdings.empty() ? "." : ". It comes from:")};
+  Passage passage{fmt::format(
+      "What stays live between steps rose by {} over the last {}: {} in "
+      "each, with no sign of stopping{}",
+      format_size(growth.bytes), counted(growth.steps, "step"),
+      format_size(growth.bytes_per_step()), growth.holdings.empty() ? "." : ". It comes from:")};
   for (const Holding& holding : growth.holdings) {
     passage.rows.push_back(
         {label_of(holding.holder), format_size(holding.bytes / growth.steps) + " a step"});

@@ -13,15 +13,21 @@ using verdict::Cause;
 using verdict::Failure;
 
 // The kinds of waste that there is none of are left out.
-std::vector<Row> rows_of(const Breakdown& breakdown) {
-  std::vector<Row> rows;
+void add_breakdown(Passages& passages, const std::string& opening, const Breakdown& breakdown) {
+  Passage& passage = passages.emplace_back(Passage{opening});
   for (const Part& part : parts) {
     if (const std::size_t bytes = breakdown.bytes_of(part.cause); bytes != 0) {
-      rows.push_back({fmt::format("{} ({})", part.name, part.meaning), format_size(bytes),
-                      percent(bytes, breakdown.reserved())});
+      passage.rows.push_back({fmt::format("{} ({})", part.name, part.meaning), format_size(bytes),
+                              percent(bytes, breakdown.reserved())});
     }
   }
-  return rows;
+  if (breakdown.pending != 0) {
+    passages.push_back(
+        {fmt::format("Of the stranded memory, {} had been freed but waited for work "
+                     "on another stream (record_stream). The replays, and the list "
+                     "of lines, count that as live.",
+                     format_size(breakdown.pending))});
+  }
 }
 
 std::string waste_phrase(Cause cause) {
@@ -47,17 +53,23 @@ std::string reason_for(const Failure& failure) {
   const std::string room = format_size(failure.room_bytes.value_or(0));
   switch (failure.cause) {
     case Cause::live_data:
-      return fmt::format("because live data alone is too large: {} was live and {} more was asked "
-                         "for, with room for {}.", live, asked, room);
+      return fmt::format(
+          "because live data alone is too large: {} was live and {} more was asked "
+          "for, with room for {}.",
+          live, asked, room);
     case Cause::limit:
-      return fmt::format("although there was room for the {} that was asked for, beside {} live. "
-                         "Look for a limit, such as set_per_process_memory_fraction.", asked, live);
+      return fmt::format(
+          "although there was room for the {} that was asked for, beside {} live. "
+          "Look for a limit, such as set_per_process_memory_fraction.",
+          asked, live);
     case Cause::unknown:
       return fmt::format("when {} was live and {} more was asked for, which makes {}{}.", live,
                          asked, needed, failure.room_bytes ? " and would fit in " + room : "");
     default:
-      return fmt::format("because of {}: live data and the request for {} make only {}, with room "
-                         "for {}.", waste_phrase(failure.cause), asked, needed, room);
+      return fmt::format(
+          "because of {}: live data and the request for {} make only {}, with room "
+          "for {}.",
+          waste_phrase(failure.cause), asked, needed, room);
   }
 }
 
@@ -65,12 +77,17 @@ std::string waste_headline(const Comparison& comparison) {
   const verdict::Verdict& verdict = comparison.verdict;
   const Breakdown& breakdown = verdict.breakdown;
   const std::string reserved = format_size(breakdown.reserved());
-  const char* when = verdict.of_state ? "in this snapshot" : "at the peak";
+  const char* when = "that PyTorch's rules reserve";
+  if (verdict.of_state) {
+    when = "reserved in this snapshot";
+  } else if (comparison.trace.recorded_peak_reserved_bytes) {
+    when = "reserved at the peak";
+  }
   if (verdict.cause == Cause::live_data) {
-    return fmt::format("Live data takes nearly all of the memory: {} of the {} reserved {}.",
+    return fmt::format("Live data takes nearly all of the memory: {} of the {} {}.",
                        format_size(breakdown.live), reserved, when);
   }
-  return fmt::format("Of the {} reserved {}, {} ({}) is not live data. {} is {}.", reserved, when,
+  return fmt::format("Of the {} {}, {} ({}) is not live data. {} is {}.", reserved, when,
                      format_size(breakdown.waste()),
                      percent(breakdown.waste(), breakdown.reserved()),
                      2 * breakdown.bytes_of(verdict.cause) > breakdown.waste() ? "Most of that"
@@ -91,8 +108,9 @@ void describe_failure(Passages& passages, const Failure& failure, const std::str
     return;
   }
   const Breakdown& breakdown = *failure.breakdown;
-  passages.push_back({fmt::format("The allocator held {} then:", format_size(breakdown.reserved())),
-                      rows_of(breakdown)});
+  add_breakdown(passages,
+                fmt::format("The allocator held {} then:", format_size(breakdown.reserved())),
+                breakdown);
   if (breakdown.largest_hole && breakdown.fragmentation != 0) {
     passages.push_back({fmt::format("The largest free piece that the request could use was {}.",
                                     format_size(*breakdown.largest_hole))});
@@ -130,13 +148,16 @@ Passages describe_recorded_failures(const Comparison& comparison) {
 
 Passages describe_state(const Comparison& comparison) {
   const Breakdown& breakdown = comparison.verdict.breakdown;
-  Passages passages{{fmt::format("PyTorch held {}, in {}:", format_size(breakdown.reserved()),
-                                 counted(comparison.trace.segments.size(), "segment")),
-                     rows_of(breakdown)}};
+  Passages passages;
+  add_breakdown(passages,
+                fmt::format("PyTorch held {}, in {}:", format_size(breakdown.reserved()),
+                            counted(comparison.trace.segments.size(), "segment")),
+                breakdown);
   if (breakdown.largest_hole > 0U) {
-    passages.push_back({fmt::format("A request for more than {}, the largest free piece, would "
-                                    "have needed new memory from the driver.",
-                                    format_size(*breakdown.largest_hole))});
+    passages.push_back(
+        {fmt::format("The largest free piece on its main stream was {}. A larger "
+                     "request there needs new memory from the driver.",
+                     format_size(*breakdown.largest_hole))});
   }
   if (breakdown.cached != 0) {
     passages.push_back({"PyTorch gives the cache back before it fails, or on empty_cache()."});
@@ -148,13 +169,20 @@ Passages describe_peak(const Comparison& comparison) {
   const trace::Trace& trace = comparison.trace;
   const verdict::Verdict& verdict = comparison.verdict;
   const std::string reserved = format_size(verdict.breakdown.reserved());
-  Passages passages{
-      {trace.recorded_peak_reserved_bytes
-           ? fmt::format("The recorded run reserved {}, which the model {} divides like this:",
-                         reserved, verdict.model)
-           : fmt::format("Under PyTorch's rules (the model {}), one pass reserves {}:",
-                         verdict.model, reserved),
-       rows_of(verdict.breakdown)}};
+  Passages passages;
+  add_breakdown(
+      passages,
+      trace.recorded_peak_reserved_bytes
+          ? fmt::format("The recorded run reserved {}, which the model {} divides like this:",
+                        reserved, verdict.model)
+          : fmt::format("Under PyTorch's rules (the model {}), one pass reserves {}:",
+                        verdict.model, reserved),
+      verdict.breakdown);
+  if (verdict.breakdown.cached > verdict.breakdown.reserved() / 100) {
+    passages.push_back(
+        {"The cache was there when the recording began, and these requests do not "
+         "need it. Earlier work may have."});
+  }
   if (trace.sizes_are_rounded) {
     passages.push_back({"The file's sizes are rounded already, so live data has rounding in it."});
   }
@@ -177,8 +205,11 @@ std::string headline_of(const Comparison& comparison) {
   } else if (verdict.modelled_failure) {
     text = "PyTorch's allocator runs out of memory " + reason_for(*verdict.modelled_failure);
   } else if (capacity) {
-    text = fmt::format("It fits in {} under PyTorch's rules. Given all the room it wants: {}",
-                       format_size(*capacity), waste_headline(comparison));
+    text =
+        fmt::format("It fits in {} under PyTorch's rules. {}", format_size(*capacity),
+                    verdict.breakdown.reserved() <= *capacity
+                        ? waste_headline(comparison)
+                        : "For that they have to give their cache back when the device is full.");
   } else {
     text = waste_headline(comparison);
   }

@@ -69,7 +69,8 @@ std::size_t excess_of(const verdict::Verdict& verdict, std::size_t index) {
 
 std::string as_well(const Comparison& comparison, std::size_t model) {
   const verdict::Verdict& verdict = comparison.verdict;
-  const std::string text = "as well as " + printable(comparison.results[*verdict.best_other].allocator);
+  const std::string text =
+      "as well as " + printable(comparison.results[*verdict.best_other].allocator);
   if (verdict.needs[model].fits == true) {
     return text + " on this device";
   }
@@ -84,17 +85,18 @@ std::string at_what_price(const Comparison& comparison, std::size_t model) {
   if (tried_capacity(comparison) || result.peak_reserved_bytes <= smallest + smallest / 20) {
     return "";
   }
-  return fmt::format(" That relies on giving the cache back whenever the device is full, which "
-                     "takes time. With room to spare, {} reserves {} more.",
-                     printable(result.allocator), format_size(result.peak_reserved_bytes - smallest));
+  return fmt::format(
+      " That relies on giving the cache back whenever the device is full, which "
+      "takes time. With room to spare, {} reserves {} more.",
+      printable(result.allocator), format_size(result.peak_reserved_bytes - smallest));
 }
 
 std::string advise_plain(const Comparison& comparison) {
   const verdict::Verdict& verdict = comparison.verdict;
-  return fmt::format("PyTorch's default allocator does {}{}.{}", as_well(comparison, *verdict.plain),
-                     verdict.expandable_suffices == true ? ", and so would its expandable segments"
-                                                         : "",
-                     at_what_price(comparison, *verdict.plain));
+  return fmt::format(
+      "PyTorch's default allocator does {}{}.{}", as_well(comparison, *verdict.plain),
+      verdict.expandable_suffices == true ? ", and so would its expandable segments" : "",
+      at_what_price(comparison, *verdict.plain));
 }
 
 std::string advise_expandable(const Comparison& comparison) {
@@ -182,8 +184,10 @@ Answer explain_fit(const Comparison& comparison) {
         verdict.model == replay::plain_model ? verdict.plain : verdict.expandable;
     if (own && verdict.needs[*own].fits == true && comparison.trace.settings &&
         !comparison.options.capacity) {
-      say(fmt::format("The model {} serves what PyTorch refused: it starts with an empty cache, "
-                      "and has no private pools and no limit.", verdict.model));
+      say(
+          fmt::format("The model {} serves what PyTorch refused: it starts with an empty cache, "
+                      "and has no private pools and no limit.",
+                      verdict.model));
     }
     say("What the program would have asked for after that request is not in the file.");
   }

@@ -120,7 +120,7 @@ Json describe_verdict(const Comparison& comparison) {
       {"holders", describe(verdict.holdings)},
       {"growth", growth ? Json{{"bytes_per_step", growth->bytes_per_step()},
                                {"steps", growth->steps},
-{"may_be_layers", growth->may_be_layers},
+                               {"may_be_layers", growth->may_be_layers},
                                {"holders", describe(growth->holdings)}}
                         : Json()},
       {"recorded_failures", failures},

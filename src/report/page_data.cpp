@@ -70,11 +70,11 @@ std::string blocks_json(const Comparison& comparison, const verdict::Holders& ho
       stream.push_back(number->second);
     }
   }
-  return fmt::format(
-      R"("blocks":{{"begin":{},"end":{},"size":{},"group":{},"shade":{},"stack":{},)"
-      R"("tag":{},"stream":{}}},"streams":{})",
-      pack(begin, Packing::differences), pack(end, Packing::differences), pack(trace.sizes),
-      pack(group), pack(shade), pack(stack), pack(tag), pack(stream), json_list(streams));
+  return fmt::format(R"("blocks":{{"begin":{},"end":{},"size":{},"group":{},"shade":{},"stack":{},)"
+                     R"("tag":{},"stream":{}}},"streams":{})",
+                     pack(begin, Packing::differences), pack(end, Packing::differences),
+                     pack(trace.sizes), pack(group), pack(shade), pack(stack), pack(tag),
+                     pack(stream), json_list(streams));
 }
 
 // By shade.
@@ -92,8 +92,8 @@ std::string legend_json(const verdict::Verdict& verdict) {
   }
   while (legend.size() < std::min(verdict.holdings.size(), colored_groups)) {
     const verdict::Holder& holder = verdict.holdings[legend.size()].holder;
-    const bool is_path = holder.kind != verdict::Holder::Kind::other &&
-                         holder.name.find(".py") != std::string::npos;
+    const bool is_path =
+        holder.kind != verdict::Holder::Kind::other && holder.name.find(".py") != std::string::npos;
     const std::size_t start = is_path ? holder.name.find_last_of("/\\") + 1 : 0;
     add(fmt::format("color-{}", legend.size()), label_of({.name = holder.name.substr(start)}));
   }
@@ -200,10 +200,11 @@ std::string allocators_json(const Comparison& comparison) {
 std::string page_data(const Comparison& comparison) {
   const trace::Trace& trace = comparison.trace;
   const verdict::Holders holders(trace);
-  return fmt::format(R"({{"moments":{},"start":{},"microseconds":{},"marks":{},"legend":{},{},{},{}}})",
-                     moment_at(trace, trace.events.size()) + 1, trace.live_at_start,
-                     clock_json(trace), marks_json(comparison), legend_json(comparison.verdict), blocks_json(comparison, holders), origins_json(trace, holders),
-                     allocators_json(comparison));
+  return fmt::format(
+      R"({{"moments":{},"start":{},"microseconds":{},"marks":{},"legend":{},{},{},{}}})",
+      moment_at(trace, trace.events.size()) + 1, trace.live_at_start, clock_json(trace),
+      marks_json(comparison), legend_json(comparison.verdict), blocks_json(comparison, holders),
+      origins_json(trace, holders), allocators_json(comparison));
 }
 
 }  // namespace tenure::report

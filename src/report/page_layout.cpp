@@ -103,11 +103,11 @@ std::string map_fields(const trace::Trace& trace, const replay::Layout& layout) 
     offset.push_back(islands.offset_of(span.address));
     size.push_back(span.size);
   }
-  return fmt::format(
-      R"("end":{},"unplaced":{},"height":{},"offset":{},"islands":{},)"
-      R"("spans":{{"begin":{},"end":{},"offset":{},"size":{}}})",
-      end_of(trace, layout), unknown, islands.height(), pack(offsets, Packing::differences),
-      islands.json(), pack(begin), pack(end), pack(offset, Packing::differences), pack(size));
+  return fmt::format(R"("end":{},"unplaced":{},"height":{},"offset":{},"islands":{},)"
+                     R"("spans":{{"begin":{},"end":{},"offset":{},"size":{}}})",
+                     end_of(trace, layout), unknown, islands.height(),
+                     pack(offsets, Packing::differences), islands.json(), pack(begin), pack(end),
+                     pack(offset, Packing::differences), pack(size));
 }
 
 }  // namespace tenure::report

@@ -30,10 +30,10 @@ std::string cells_html(const Row& row, std::string_view tag = "td") {
 }
 
 std::string table_html(const Row& heading, const std::string& body) {
-  return fmt::format(R"(<div class="scroll"><table>{}<tbody>)"
-                     "\n{}</tbody></table></div>\n",
-                     heading.empty() ? "" : "<thead><tr>" + cells_html(heading, "th") + "</tr></thead>",
-                     body);
+  return fmt::format(
+      R"(<div class="scroll"><table>{}<tbody>)"
+      "\n{}</tbody></table></div>\n",
+      heading.empty() ? "" : "<thead><tr>" + cells_html(heading, "th") + "</tr></thead>", body);
 }
 
 std::string rows_html(std::span<const Row> rows) {
@@ -62,9 +62,9 @@ std::string parts_html(const verdict::Verdict& verdict) {
                             format_size(bytes));
     }
   }
-  return bar.empty() ? ""
-                     : fmt::format(R"(<div class="parts">{}</div><ul class="legend">{}</ul>)", bar,
-                                   legend);
+  return bar.empty()
+             ? ""
+             : fmt::format(R"(<div class="parts">{}</div><ul class="legend">{}</ul>)", bar, legend);
 }
 
 std::string verdict_html(const Comparison& comparison) {
@@ -98,12 +98,12 @@ std::string holders_html(const Comparison& comparison) {
       continue;
     }
     const std::string label = escaped(label_of(holding.holder));
-    body += fmt::format(R"(<tr data-group="{}" data-stack="{}"><td>{}</td>{}</tr>)"
-                        "\n",
-                        group, holding.stack,
-                        holding.stack != 0 ? "<details><summary>" + label + "</summary></details>"
-                                           : label,
-                        figures(holding));
+    body += fmt::format(
+        R"(<tr data-group="{}" data-stack="{}"><td>{}</td>{}</tr>)"
+        "\n",
+        group, holding.stack,
+        holding.stack != 0 ? "<details><summary>" + label + "</summary></details>" : label,
+        figures(holding));
   }
   if (rest.blocks != 0) {
     body += fmt::format(R"(<tr data-group="{}"><td>({})</td>{}</tr>)", most_groups,

@@ -15,24 +15,15 @@ Answer explain_file(const Comparison& comparison) {
     std::vector<std::string> others(trace.other_devices.size());
     std::transform(trace.other_devices.begin(), trace.other_devices.end(), others.begin(),
                    trace::device_label);
-    notes.push_back({fmt::format("This is about device {} alone. The file has other devices: {}. "
-                                 "Choose one with --device.",
-                                 trace::device_label(trace.device), fmt::join(others, ", "))});
-  }
-  if (comparison.verdict.of_state) {
     notes.push_back(
-        {"The snapshot has a state and no events, so it shows neither the peak nor what led here. "
-         "Call torch.cuda.memory._record_memory_history() before the work to record them."});
+        {fmt::format("This is about device {} alone. The file has other devices: {}. "
+                     "Choose one with --device.",
+                     trace::device_label(trace.device), fmt::join(others, ", "))});
   }
   if (trace.device == trace::cpu_device) {
     notes.push_back(
-        {"This is host memory. The models show what PyTorch's CUDA allocator would make of the "
-         "same requests."});
-  }
-  if (trace.settings && (trace.settings->max_split_size || trace.settings->rounds_to_divisions ||
-                         trace.settings->garbage_collection_threshold != 0)) {
-    notes.push_back({fmt::format("The program changed settings that the models leave alone: {}.",
-                                 quote(trace.settings->text))});
+        {"The models show what PyTorch's CUDA allocator would make of these requests for host "
+         "memory."});
   }
   if (!trace.finished) {
     notes.push_back(

@@ -49,7 +49,7 @@ inline constexpr Part parts[] = {
     {verdict::Cause::rounding, "rounding", "rounding", "ends of blocks and segments"},
     {verdict::Cause::stranded, "stranded", "stranded on a stream", "free, but not for others"},
     {verdict::Cause::private_pools, "private_pools", "private pools", "free, but kept for graphs"},
-    {verdict::Cause::cached, "cached", "cache", "free, and left from earlier work"},
+    {verdict::Cause::cached, "cached", "cache", "free, and kept for later"},
 };
 
 // Short enough for a line of a table.

@@ -105,7 +105,8 @@ Author author_of(const trace::Frame& frame) {
 }
 
 bool may_be_own_native(const trace::Frame& frame) {
-  const std::string_view name = std::string_view(frame.function).substr(0, frame.function.find('('));
+  const std::string_view name =
+      std::string_view(frame.function).substr(0, frame.function.find('('));
   const auto in_name = [&](std::string_view part) { return has_part(name, part); };
   return frame.line != 0 && !frame.file.empty() && frame.file != "??" &&
          !frame.file.starts_with("/usr/include/") && !name.starts_with('_') &&

@@ -85,8 +85,9 @@ Stream stream_with_most(const std::vector<trace::Segment>& segments) {
       live += block.requested;
     }
   }
-  const auto most = std::max_element(shares.begin(), shares.end(),
-                                     [](const auto& a, const auto& b) { return a.second < b.second; });
+  const auto most =
+      std::max_element(shares.begin(), shares.end(),
+                       [](const auto& a, const auto& b) { return a.second < b.second; });
   return most == shares.end() ? Stream{} : most->first;
 }
 
@@ -142,7 +143,8 @@ Cause Breakdown::largest_waste() const noexcept {
 Breakdown break_down_peak(const trace::Trace& trace, const replay::Layout& model) {
   const std::size_t live = trace.peak_live_bytes;
   const std::size_t modelled = std::max(model.peak_reserved_bytes(), live);
-  const std::size_t reserved = std::max(trace.recorded_peak_reserved_bytes.value_or(modelled), live);
+  const std::size_t reserved =
+      std::max(trace.recorded_peak_reserved_bytes.value_or(modelled), live);
   std::size_t left = std::min(modelled, reserved) - live;
   const auto take = [&](std::size_t bytes) {
     bytes = std::min(bytes, left);
@@ -151,7 +153,7 @@ Breakdown break_down_peak(const trace::Trace& trace, const replay::Layout& model
   };
   const auto [rounded, apart] = other_peaks(trace);
   const std::size_t pending = pending_bytes(trace, peak_position(trace));
-  Breakdown parts{.live = live - pending};
+  Breakdown parts{.live = live - pending, .pending = pending};
   parts.stranded = pending + take(apart - live);
   parts.rounding = take(rounded - live + untouched_bytes(trace, model));
   parts.fragmentation = left;
@@ -176,6 +178,7 @@ Breakdown break_down_segments(const std::vector<trace::Segment>& segments,
         parts.private_pools += block.size;
       } else if (block.state == BlockState::pending_free || segment.stream != stream) {
         parts.stranded += block.size;
+        parts.pending += block.state == BlockState::pending_free ? block.size : 0;
       } else {
         add_free_block(parts, segment, block);
         if (request == nullptr || segment.small == (request->size <= small_block_size)) {

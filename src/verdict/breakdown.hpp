@@ -29,6 +29,7 @@ struct Breakdown {
   std::size_t stranded = 0;
   std::size_t private_pools = 0;
   std::size_t cached = 0;
+  std::size_t pending = 0;  // of `stranded`: freed, but work on another stream still uses it
   std::optional<std::size_t> largest_hole{};  // of a moment whose segments are known
 
   std::size_t waste() const noexcept {

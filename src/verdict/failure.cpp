@@ -37,7 +37,8 @@ Trial::Outcome outcome_of(const trace::Trace& cut, const replay::Candidate& cand
   if (!instance.allocator) {
     return Trial::Outcome::stopped_earlier;
   }
-  const std::optional<replay::Refusal> refusal = replay::Player(cut, *instance.allocator).play(false);
+  const std::optional<replay::Refusal> refusal =
+      replay::Player(cut, *instance.allocator).play(false);
   if (!refusal) {
     return Trial::Outcome::served;
   }
@@ -87,7 +88,8 @@ Failure explain(const trace::Trace& trace, const Holders& holders, const trace::
   } else if (request.reserved_bytes && reserved >= failure.live_bytes + pending) {
     failure.breakdown = {.live = failure.live_bytes,
                          .fragmentation = reserved - failure.live_bytes - pending,
-                         .stranded = pending};
+                         .stranded = pending,
+                         .pending = pending};
   }
   failure.room_bytes = capacity;
   if (request.device_free_bytes) {
@@ -104,10 +106,9 @@ Failure explain_recorded(const trace::Trace& trace, const Holders& holders,
                          const std::vector<replay::Candidate>& candidates,
                          std::optional<std::size_t> capacity) {
   const bool expandable = trace.settings && trace.settings->expandable_segments;
-  Failure failure =
-      explain(trace, holders, request,
-              segments_at(trace, replay::recorded_layout(trace), request.position, expandable),
-              capacity);
+  Failure failure = explain(
+      trace, holders, request,
+      segments_at(trace, replay::recorded_layout(trace), request.position, expandable), capacity);
   failure.cause = cause_of(failure);
   failure.trial_capacity = capacity ? capacity : failure.room_bytes;
   const trace::Trace cut = ending_with(trace, request);
@@ -128,8 +129,12 @@ std::optional<Failure> explain_modelled(const trace::Trace& trace, const Holders
     return std::nullopt;
   }
   const trace::Event& event = trace.events[*layout.stopped_at];
-  const trace::Refusal request{*layout.stopped_at, trace.sizes[event.block], event.stream,
-                               trace.origin_of(event.block), {}, {}};
+  const trace::Refusal request{*layout.stopped_at,
+                               trace.sizes[event.block],
+                               event.stream,
+                               trace.origin_of(event.block),
+                               {},
+                               {}};
   const bool expandable = model.policy() == replay::expandable_model;
   Failure failure = explain(trace, holders, request,
                             segments_at(trace, layout, request.position, expandable), capacity);

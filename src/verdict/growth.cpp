@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <span>
+#include <utility>
 
 #include "base/arithmetic.hpp"
 #include "verdict/steps.hpp"
@@ -50,8 +51,8 @@ bool rises_steadily(std::span<const Floor> floors) {
   }
   const std::size_t count = rises.size();
   const std::size_t recent = std::max<std::size_t>(count / 3, 1);
-  const double lately = static_cast<double>(floors[count].bytes) -
-                        static_cast<double>(floors[count - recent].bytes);
+  const double lately =
+      static_cast<double>(floors[count].bytes) - static_cast<double>(floors[count - recent].bytes);
   const bool ended = rises[count - 1] <= 0 && rises[count - 2] <= 0;
   std::sort(rises.begin(), rises.end());
   const double usual = rises[count / 2];
@@ -88,44 +89,106 @@ std::vector<Holding> gains(const Holders& holders, const Floor& from, const Floo
     holding.bytes = saturating_subtract(holding.bytes, before[holding.id].bytes);
     holding.blocks = saturating_subtract(holding.blocks, before[holding.id].blocks);
   }
-  std::erase_if(holdings, [&](const Holding& h) { return h.bytes <= (to.bytes - from.bytes) / 10; });
+  std::erase_if(holdings,
+                [&](const Holding& h) { return h.bytes <= (to.bytes - from.bytes) / 10; });
   std::sort(holdings.begin(), holdings.end(),
             [](const Holding& a, const Holding& b) { return a.bytes > b.bytes; });
   return holdings;
 }
 
-// `blind` says that nothing but their sizes tells steps from layers.
-std::optional<Growth> growth_over(const trace::Trace& trace, const Holders& holders,
-                                  const Steps& steps, bool blind) {
-  const std::vector<Floor> all = floors_of(trace, steps);
-  // Less would need ten thousand steps to double the peak, as a list of losses does.
-  const std::size_t noticeable = std::min(trace.peak_live_bytes / 10'000, MiB);
-  // The first quarter may be warm-up. A leak may also begin late, but must then go on for longer.
-  for (const std::size_t length : {std::max(all.size() - all.size() / 4, groups), all.size() / 3}) {
-    if (length > all.size() || length < (length == all.size() / 3 ? 2 * groups : groups)) {
-      continue;
-    }
-    const std::span<const Floor> floors = std::span(all).last(length);
-    const std::size_t bytes = saturating_subtract(floors.back().bytes, floors.front().bytes);
-    if (bytes / (length - 1) > noticeable && (rises_steadily(floors) || rises_in_groups(floors))) {
-      const std::size_t blocks = saturating_subtract(live_blocks(trace, floors.back().position).size(),
-                                                     live_blocks(trace, floors.front().position).size());
-      return Growth{length - 1, bytes, blind && blocks >= blocks_of_a_layer * (length - 1),
-                    gains(holders, floors.front(), floors.back())};
+// Less would need ten thousand steps to double the peak, as a list of losses does.
+std::size_t noticeable_bytes(const trace::Trace& trace) {
+  return std::min(trace.peak_live_bytes / 10'000, MiB);
+}
+
+// For a few steps only, whose floors prove nothing: lines that keep the same bytes from each of
+// them to the end, which is not how warm-up goes.
+std::optional<Growth> kept_by_lines(const trace::Trace& trace, const Holders& holders,
+                                    const Steps& steps) {
+  const std::vector<Floor> floors = floors_of(trace, steps);
+  if (floors.back().bytes <= floors.front().bytes) {
+    return std::nullopt;
+  }
+  // By holder, and then by step; what comes before the first bound counts as one.
+  std::map<std::uint32_t, std::vector<std::size_t>> kept;
+  std::vector<std::size_t> step_of;  // by block
+  std::size_t end = 0;               // of the work, before all may be freed
+  for (std::size_t index = 0; index < trace.events.size(); ++index) {
+    if (trace.events[index].action == trace::Event::Action::allocate) {
+      step_of.push_back(std::upper_bound(steps.begin(), steps.end(), index) - steps.begin());
+      end = index + 1;
     }
   }
-  return std::nullopt;
+  for (const trace::BlockId block : live_blocks(trace, end)) {
+    kept.try_emplace(holders.id_of(block), steps.size() + 1).first->second[step_of[block]] +=
+        trace.sizes[block];
+  }
+  Growth growth{.steps = steps.size()};
+  for (Holding& holding : holders.at(end)) {
+    const std::vector<std::size_t>& bytes = kept[holding.id];
+    const std::size_t each = bytes[steps.size() - 1];
+    const auto alike = std::count(bytes.begin(), bytes.end(), each);
+    if (holding.stack != 0 && each > noticeable_bytes(trace) && bytes[steps.size() - 2] == each &&
+        std::cmp_greater_equal(alike, steps.size())) {
+      holding.blocks = holding.blocks / static_cast<std::size_t>(alike) * growth.steps;
+      holding.bytes = each * growth.steps;
+      growth.bytes += holding.bytes;
+      growth.holdings.push_back(std::move(holding));
+    }
+  }
+  return growth.bytes != 0 ? std::optional(growth) : std::nullopt;
+}
+
+// `blind` says that nothing but their sizes tells steps from layers.
+std::optional<Growth> growth_of(const trace::Trace& trace, const Holders& holders,
+                                std::span<const Floor> floors, bool blind) {
+  const bool steady = rises_steadily(floors);
+  if (!steady && !rises_in_groups(floors)) {
+    return std::nullopt;
+  }
+  if (steady && floors[1].bytes > floors[0].bytes + 2 * (floors.back().bytes - floors[1].bytes) /
+                                                        (floors.size() - 2)) {
+    floors = floors.subspan(1);  // the end of the warm-up
+  }
+  const std::size_t steps = floors.size() - 1;
+  const std::size_t bytes = saturating_subtract(floors.back().bytes, floors.front().bytes);
+  const std::size_t blocks =
+      saturating_subtract(live_blocks(trace, floors.back().position).size(),
+                          live_blocks(trace, floors.front().position).size());
+  // What is left of batches of random size can rise for a while, but it gets no more blocks.
+  const bool no_chance = blocks >= std::min(steps, least_rises) || (steady && steps >= 2 * groups);
+  if (!no_chance || bytes / steps <= noticeable_bytes(trace)) {
+    return std::nullopt;
+  }
+  return Growth{steps, bytes, blind && blocks >= blocks_of_a_layer * steps,
+                gains(holders, floors.front(), floors.back())};
+}
+
+std::optional<Growth> growth_over(const trace::Trace& trace, const Holders& holders,
+                                  const Steps& steps, bool blind) {
+  if (steps.size() < least_steps) {
+    return kept_by_lines(trace, holders, steps);
+  }
+  // The first quarter may be warm-up. A leak may also begin late, but must then go on for longer.
+  const std::vector<Floor> floors = floors_of(trace, steps);
+  const std::size_t most = std::max(floors.size() - floors.size() / 4, groups);
+  std::optional<Growth> growth = growth_of(trace, holders, std::span(floors).last(most), blind);
+  if (!growth && floors.size() / 3 >= 2 * groups) {
+    return growth_of(trace, holders, std::span(floors).last(floors.size() / 3), blind);
+  }
+  return growth;
 }
 
 }  // namespace
 
 std::optional<Growth> find_growth(const trace::Trace& trace, const Holders& holders) {
-  if (trace.steps.size() >= least_steps) {
+  if (trace.steps.size() >= least_rises) {
     return growth_over(trace, holders, trace.steps, false);
   }
   const bool blind = holders.basis() != Holders::Basis::stacks && trace.steps.size() < 2;
-  for (const Steps& steps : guess_steps(trace, holders, least_steps)) {
-    const bool within_marked_ones = trace.steps.size() >= 2 && steps.size() > trace.steps.size() + 1;
+  for (const Steps& steps : guess_steps(trace, holders, least_rises)) {
+    const bool within_marked_ones =
+        trace.steps.size() >= 2 && steps.size() > trace.steps.size() + 1;
     if (!within_marked_ones) {
       if (std::optional<Growth> growth = growth_over(trace, holders, steps, blind)) {
         return growth;

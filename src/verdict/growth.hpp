@@ -1,7 +1,8 @@
 // Finds memory that grows from step to step.
 //
 // It follows the least that is live within each step, which larger batches do not raise. That must
-// rise steadily up to the last step: what levels off or slows down is warm-up.
+// rise steadily up to the last step: what levels off or slows down is warm-up. With three or four
+// steps, it takes a line that keeps the same bytes from each.
 #pragma once
 
 #include <cstddef>
@@ -16,8 +17,8 @@ namespace tenure::verdict {
 struct Growth {
   std::size_t steps = 0;  // the last ones, over which it was measured
   std::size_t bytes = 0;
-  bool may_be_layers = false;     // of one forward pass, for all that the file shows
-  std::vector<Holding> holdings;  // what each of those that matter gained, the largest first
+  bool may_be_layers = false;       // of one forward pass, for all that the file shows
+  std::vector<Holding> holdings{};  // what each of those that matter gained, the largest first
 
   std::size_t bytes_per_step() const noexcept { return bytes / steps; }
 };

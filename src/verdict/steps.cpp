@@ -4,29 +4,45 @@
 #include <functional>
 #include <map>
 #include <unordered_map>
+#include <utility>
 
 namespace tenure::verdict {
 namespace {
 
 constexpr std::size_t most_guesses = 8;
 
-// Of allocations that look alike. Distances are in blocks, and leave out the first, which has the
-// warm-up in it.
+// The last run of allocations that look alike and come at even distances, which are in blocks. The
+// first distance may be longer, since it has the warm-up in it.
 struct Recurrence {
   std::size_t count = 0;
   trace::BlockId first = 0;
+  trace::BlockId second = 0;
+  trace::BlockId previous = 0;
   trace::BlockId last = 0;
   std::size_t shortest = unlimited;
   std::size_t longest = 0;
   bool by_size = false;
 
   void add(trace::BlockId block) {
+    const std::size_t distance = block - last;
     if (count >= 2) {
-      shortest = std::min<std::size_t>(shortest, block - last);
-      longest = std::max<std::size_t>(longest, block - last);
+      shortest = std::min(shortest, distance);
+      longest = std::max(longest, distance);
     }
-    first = count++ == 0 ? block : first;
-    last = block;
+    if (count >= 2 && 2 * longest > 5 * shortest) {
+      *this = {2, previous, last, previous, last, distance, distance};
+    }
+    first = count == 0 ? block : first;
+    second = count == 1 ? block : second;
+    previous = std::exchange(last, block);
+    ++count;
+  }
+
+  void drop_stray_start() {
+    if (count >= 3 && (second - first > 6 * longest || 3 * (second - first) < shortest)) {
+      first = second;
+      --count;
+    }
   }
 };
 
@@ -63,17 +79,10 @@ bool is_inner_loop(const trace::Trace& trace, const Holders& holders, const Recu
   });
 }
 
-}  // namespace
-
-std::vector<Steps> guess_steps(const trace::Trace& trace, const Holders& holders,
-                               std::size_t least) {
-  std::vector<std::size_t> positions;  // by block
-  for (std::size_t index = 0; index < trace.events.size(); ++index) {
-    if (trace.events[index].action == trace::Event::Action::allocate) {
-      positions.push_back(index);
-    }
-  }
-  const bool stacks = holders.basis() == Holders::Basis::stacks;
+// One for each count, of those that fill most of the trace and go on to the end of the others.
+std::map<std::size_t, Recurrence, std::greater<>> find_loops(const trace::Trace& trace,
+                                                             const Steps& positions, bool stacks,
+                                                             std::size_t least) {
   const std::size_t blocks = positions.size();
   const auto frees_before = [&](std::size_t block) { return positions[block] - block; };
   // Work is measured in frees, since loading a model allocates as regularly as a leak does.
@@ -81,8 +90,8 @@ std::vector<Steps> guess_steps(const trace::Trace& trace, const Holders& holders
     return 2 * (frees_before(loop.last) - frees_before(loop.first)) > frees_before(blocks - 1) &&
            blocks - loop.last <= std::max(2 * loop.longest, blocks / 4);
   };
-
-  std::map<std::size_t, Recurrence, std::greater<>> by_count;
+  std::vector<Recurrence> loops;
+  std::size_t end = 0;
   for (const bool by_size : {true, false}) {
     std::unordered_map<std::uint64_t, Recurrence> recurrences;
     for (auto block = static_cast<trace::BlockId>(trace.live_at_start);
@@ -90,14 +99,35 @@ std::vector<Steps> guess_steps(const trace::Trace& trace, const Holders& holders
       recurrences[likeness(trace, block, by_size)].add(block);
     }
     for (auto& [key, loop] : recurrences) {
-      if (loop.count >= least && 2 * loop.longest <= 5 * loop.shortest && fills_the_trace(loop)) {
-        loop.by_size = by_size;
-        Recurrence& kept = by_count.try_emplace(loop.count, loop).first->second;
-        kept = loop.first < kept.first ? loop : kept;
+      loop.drop_stray_start();
+      if (loop.count >= least && fills_the_trace(loop)) {
+        loops.emplace_back(loop).by_size = by_size;
+        end = std::max<std::size_t>(end, loop.last);
       }
     }
   }
+  std::map<std::size_t, Recurrence, std::greater<>> by_count;
+  for (const Recurrence& loop : loops) {
+    if (end - loop.last <= loop.longest) {
+      Recurrence& kept = by_count.try_emplace(loop.count, loop).first->second;
+      kept = loop.first < kept.first ? loop : kept;
+    }
+  }
+  return by_count;
+}
 
+}  // namespace
+
+std::vector<Steps> guess_steps(const trace::Trace& trace, const Holders& holders,
+                               std::size_t least) {
+  Steps positions;  // by block
+  for (std::size_t index = 0; index < trace.events.size(); ++index) {
+    if (trace.events[index].action == trace::Event::Action::allocate) {
+      positions.push_back(index);
+    }
+  }
+  const bool stacks = holders.basis() == Holders::Basis::stacks;
+  const auto by_count = find_loops(trace, positions, stacks, least);
   std::vector<Steps> guesses;
   for (auto entry = by_count.begin(); entry != by_count.end() && guesses.size() < most_guesses;
        ++entry) {

@@ -78,7 +78,8 @@ bool does_as_well(const Need& one, const Need& other) {
   const std::size_t theirs = other.min_capacity_bytes.value_or(unlimited / 2);
   // Expandable segments grow by a large and a small page, which no choice should hang on.
   const std::size_t pages = std::min(large_page_size + small_segment_size, theirs / 20);
-  return one.min_capacity_bytes && *one.min_capacity_bytes <= theirs + std::max(theirs / 100, pages);
+  return one.min_capacity_bytes &&
+         *one.min_capacity_bytes <= theirs + std::max(theirs / 100, pages);
 }
 
 Verdict judge(const trace::Trace& trace, const std::vector<replay::Candidate>& candidates,
@@ -98,8 +99,7 @@ Verdict judge(const trace::Trace& trace, const std::vector<replay::Candidate>& c
     verdict.modelled_failure = explain_modelled(trace, holders, model, *options.capacity);
   }
   if (verdict.modelled_failure) {
-    const bool too_large =
-                           verdict.breakdown.live > *options.capacity;
+    const bool too_large = verdict.breakdown.live > *options.capacity;
     verdict.cause = too_large ? Cause::live_data : verdict.modelled_failure->cause;
   }
   for (const trace::Refusal* request : worth_explaining(trace.refusals)) {

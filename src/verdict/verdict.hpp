@@ -24,11 +24,11 @@ struct Need {
 
 struct Verdict {
   Cause cause = Cause::live_data;
-  std::string model;    // of the allocator that the program had, or of PyTorch's default
+  std::string model;      // of the allocator that the program had, or of PyTorch's default
   bool of_state = false;  // the file is a snapshot with no events
-  Breakdown breakdown;  // of that state, or else of the peak
+  Breakdown breakdown;    // of that state, or else of the peak
 
-  std::vector<Failure> recorded_failures;  // the last, and the largest if that is another
+  std::vector<Failure> recorded_failures;   // the last, and the largest if that is another
   std::optional<Failure> modelled_failure;  // under `--capacity`
 
   std::vector<Need> needs;  // by candidate
