@@ -42,6 +42,20 @@ std::vector<Floor> floors_of(const trace::Trace& trace, const Steps& steps) {
   return floors;
 }
 
+// Whether it ends with more steps without a rise than it ever had before.
+bool has_stalled(std::span<const Floor> floors) {
+  std::size_t longest = 1;
+  std::size_t current = 0;
+  for (std::size_t step = 1; step < floors.size(); ++step) {
+    if (floors[step].bytes > floors[step - 1].bytes) {
+      longest = std::max(longest, std::exchange(current, 0));
+    } else {
+      ++current;
+    }
+  }
+  return current > longest;
+}
+
 // Three quarters of the steps rise, and the last ones about as fast as is usual.
 bool rises_steadily(std::span<const Floor> floors) {
   std::vector<double> rises;
@@ -53,10 +67,9 @@ bool rises_steadily(std::span<const Floor> floors) {
   const std::size_t recent = std::max<std::size_t>(count / 3, 1);
   const double lately =
       static_cast<double>(floors[count].bytes) - static_cast<double>(floors[count - recent].bytes);
-  const bool ended = rises[count - 1] <= 0 && rises[count - 2] <= 0;
   std::sort(rises.begin(), rises.end());
   const double usual = rises[count / 2];
-  return !ended && rises[count / 4] > usual / 3 && usual > 0 &&
+  return !has_stalled(floors) && rises[count / 4] > usual / 3 && usual > 0 &&
          lately >= 0.7 * usual * static_cast<double>(recent) &&
          floors.back().bytes > floors.front().bytes;
 }
@@ -75,8 +88,7 @@ bool rises_in_groups(std::span<const Floor> floors) {
     lowest.push_back(*std::min_element(part.begin(), part.end(), lower_floor));
   }
   const auto highest = std::max_element(floors.begin(), floors.begin() + length, lower_floor);
-  const bool ended = floors.back().bytes == floors[floors.size() - length - 1].bytes;
-  return rises_steadily(lowest) && lowest.back().bytes > highest->bytes && !ended;
+  return rises_steadily(lowest) && lowest.back().bytes > highest->bytes && !has_stalled(floors);
 }
 
 std::vector<Holding> gains(const Holders& holders, const Floor& from, const Floor& to) {

@@ -88,6 +88,7 @@ std::map<std::size_t, Recurrence, std::greater<>> find_loops(const trace::Trace&
   // Work is measured in frees, since loading a model allocates as regularly as a leak does.
   const auto fills_the_trace = [&](const Recurrence& loop) {
     return 2 * (frees_before(loop.last) - frees_before(loop.first)) > frees_before(blocks - 1) &&
+           frees_before(loop.last) > frees_before(loop.previous) &&
            blocks - loop.last <= std::max(2 * loop.longest, blocks / 4);
   };
   std::vector<Recurrence> loops;
