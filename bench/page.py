@@ -75,8 +75,9 @@ def main() -> None:
             hover = median_frame(browser, ["PointerEvent('pointermove', {WHERE})"] * 9)
             wheel = [f"WheelEvent('wheel', {{deltaY: {delta}, WHERE}})" for delta in (-50, 50)]
             zoom = median_frame(browser, wheel * 5)
+            megabytes = page.stat().st_size / 1e6
             print(
-                f"{workload.__name__}: {page.stat().st_size / 1e6:.0f} MB, drawn in {loading:.1f} s; "
+                f"{workload.__name__}: {megabytes:.0f} MB, drawn in {loading:.1f} s; "
                 f"hover {hover:.0f} ms, zoom {zoom:.0f} ms; at most {TARGET_MILLISECONDS} ms  "
                 + ("met" if max(hover, zoom) <= TARGET_MILLISECONDS else "MISSED")
             )

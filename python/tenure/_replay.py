@@ -36,6 +36,7 @@ class TraceFacts(TypedDict):
     live_at_start: int
     peak_live_bytes: int
     recorded_peak_reserved_bytes: int | None
+    caveats: list[str]
     finished: bool
     refused_requests: int
     largest_refused_bytes: int
@@ -63,11 +64,70 @@ class Result(TypedDict):
     contents_checked: bool
 
 
+class Breakdown(TypedDict):
+    reserved_bytes: int
+    live_data_bytes: int
+    fragmentation_bytes: int
+    rounding_bytes: int
+    stranded_bytes: int
+    private_pools_bytes: int
+    cached_bytes: int
+    largest_free_bytes: int | None
+
+
+class Holder(TypedDict):
+    name: str
+    function: str
+    own: bool
+    blocks: int
+    bytes: int
+
+
+class Growth(TypedDict):
+    bytes_per_step: int
+    steps: int
+    may_be_layers: bool
+    holders: list[Holder]
+
+
+class Trial(TypedDict):
+    allocator: str
+    fits: bool | None
+    min_capacity_bytes: int | None
+
+
+class Failure(TypedDict):
+    after_event: int
+    requested_bytes: int
+    line: str | None
+    cause: str
+    live_bytes: int
+    room_bytes: int | None
+    memory: Breakdown | None
+    holders: list[Holder]
+    trials: list[Trial]
+
+
+class Verdict(TypedDict):
+    cause: str
+    summary: str
+    text: str
+    model: str
+    state_only: bool
+    memory: Breakdown
+    expandable_segments_suffice: bool | None
+    holders: list[Holder]
+    growth: Growth | None
+    recorded_failures: list[Failure]
+    modelled_failure: Failure | None
+
+
 class Comparison(TypedDict):
     trace: TraceFacts
     passes: int
     capacity_bytes: int | None
     results: list[Result]
+    verdict: Verdict
 
 
 def replay(
@@ -77,11 +137,12 @@ def replay(
     device: int | None = None,
     capacity: Size | None = None,
     passes: int = 1,
+    html: Path | None = None,
 ) -> Comparison:
     """Plays a trace on each allocator, and returns what `tenure replay --json` prints.
 
     An allocator is a spec or a model; by default they are torch, torch-expandable and pool. One
-    that runs out of room is no error: its result says so.
+    that runs out of room is no error: its result says so. `html` is where to write the page.
     """
     file = os.path.join(os.curdir, os.fsdecode(path))  # so that it is never an option
     if not os.path.exists(file):
@@ -94,6 +155,8 @@ def replay(
     if capacity is not None:
         size = capacity if isinstance(capacity, str) else str(operator.index(capacity))
         command += ["--capacity", size]
+    if html is not None:
+        command += ["--html", os.path.join(os.curdir, os.fsdecode(html))]
 
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     reason = done.stderr.decode(errors="replace").strip().removeprefix("tenure: ")

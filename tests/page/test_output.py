@@ -38,7 +38,11 @@ def test_bad_input_leaves_the_earlier_page(tenure, write):
 
 @pytest.mark.parametrize(
     ("output", "cause"),
-    [("absent/out.html", "No such file"), (".", "not the name of a file"), ("/dev/full", "No space")],
+    [
+        ("absent/out.html", "No such file"),
+        (".", "not the name of a file"),
+        ("/dev/full", "No space"),
+    ],
 )
 def test_an_output_that_cannot_be_written_is_named(tenure, write, tmp_path, output, cause):
     refusal = tenure.refusal("replay", write(TRACE), "--html", tmp_path / output)

@@ -17,7 +17,8 @@ def snapshot():
 
     def entry(action, offset, size, time, *files):
         frames = [{"filename": file, "line": 7, "name": HOSTILE} for file in files]
-        return dict(action=action, addr=BASE + offset, size=size, time_us=time, frames=frames)
+        block = {"addr": BASE + offset, "size": size}
+        return {"action": action, **block, "time_us": time, "frames": frames}
 
     events = [
         entry("alloc", 0, 60 * MIB, 0, "site-packages/torch/nn/a.py", HOSTILE),
@@ -89,16 +90,21 @@ def test_names_are_shown_as_typed(show):
     for selector in ("#verdict", "#holders summary", "#holders .stack", "#tooltip", "#map-legend"):
         assert f"{HOSTILE}:7" in page.text(selector)
     assert "<!--<script>.py:7" in page.text("#holders")
-    assert page.evaluate("[document.querySelectorAll('b').length, document.scripts.length]") == [0, 2]
+    assert page.evaluate("[document.querySelectorAll('b').length, document.scripts.length]") == [
+        0,
+        2,
+    ]
 
 
 def test_zoom_keeps_what_is_under_the_pointer_and_can_be_moved_and_reset(show):
     page = show(snapshot())
     whole = shown(page)
     page.mouse("Wheel", page.point_in("#map", 0.3, 0.25), deltaX=0, deltaY=-400)
-    page.evaluate("new Promise(done => { const look = () => "
-                  "byId('range').innerText.includes('events 0 ') ? requestAnimationFrame(look) "
-                  ": done(); look(); })")  # a wheel event arrives in its own time
+    page.evaluate(
+        "new Promise(done => { const look = () => "
+        "byId('range').innerText.includes('events 0 ') ? requestAnimationFrame(look) "
+        ": done(); look(); })"
+    )  # a wheel event arrives in its own time
     low, high = shown(page)
     assert whole[0] < low < high < low + whole[1] / 2
     assert hover(page, 0.3, 0.25).startswith("40.00 MiB")
@@ -131,7 +137,8 @@ def test_the_chart_and_the_map_have_each_allocator_and_the_clock(show):
 
 
 CONTRAST = """(() => {
-  const light = color => color.match(/\\d+/g).slice(0, 3).map(v => ((v / 255 + 0.055) / 1.055) ** 2.4)
+  const light = color => color.match(/\\d+/g).slice(0, 3)
+      .map(v => ((v / 255 + 0.055) / 1.055) ** 2.4)
       .reduce((sum, v, i) => sum + v * [0.2126, 0.7152, 0.0722][i], 0.05);
   const card = light(getComputedStyle(byId("verdict")).backgroundColor);
   const ratios = [...document.querySelectorAll("p, td, th, h3")]

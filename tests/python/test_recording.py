@@ -42,7 +42,9 @@ def test_any_spec_records_with_the_lines_of_python(tmp_path):
     cache.allocate(3)
     assert "model.py:3" in path.read_text()
     assert "test_recording" not in path.read_text()
-    assert tenure.replay(path)["trace"]["allocations"] == 2
+    report = tenure.replay(path, html=tmp_path / "page.html")
+    assert report["trace"]["allocations"] == 2
+    assert report["verdict"]["summary"] in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_a_file_that_cannot_be_written_is_an_os_error(tmp_path):
@@ -62,6 +64,10 @@ def test_replay_gives_what_the_command_prints(example):
         (comparison["trace"], types.TraceFacts),
         (comparison["results"][0], types.Result),
         (comparison["results"][0]["failure"], types.Refusal),
+        (comparison["verdict"], types.Verdict),
+        (comparison["verdict"]["memory"], types.Breakdown),
+        (comparison["verdict"]["holders"][0], types.Holder),
+        (comparison["verdict"]["modelled_failure"], types.Failure),
     ]:
         assert value.keys() >= declared.__annotations__.keys()
 

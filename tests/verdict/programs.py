@@ -42,7 +42,9 @@ class Program:
         address = self.next_address
         self.next_address += size + 2 * MIB
         self.note("segment_alloc", addr=address, size=size, stream=stream)
-        self.segments.append({"device": 0, "address": address, "total_size": size, "stream": stream})
+        self.segments.append(
+            {"device": 0, "address": address, "total_size": size, "stream": stream}
+        )
         return address
 
     def out_of_memory(self, size, device_free, *places):

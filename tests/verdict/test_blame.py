@@ -87,7 +87,9 @@ def test_a_program_in_cpp_has_lines_too(judge):
 
 def test_text_from_a_trace_cannot_command_the_terminal(tenure, write):
     text = "a%1b[2J%c2%9b%ff%e2%80%ae%0ab.py:3"
-    path = write(f"tenure-trace 1\nsite 1 {text}\nalloc 1 9 site=1 tag={text}\nrefused 5 site=1\nend")
+    path = write(
+        f"tenure-trace 1\nsite 1 {text}\nalloc 1 9 site=1 tag={text}\nrefused 5 site=1\nend"
+    )
     for arguments in [(), ("--json",)]:
         output = tenure.run("replay", path, *arguments)[1]
         assert "a?[2J????b.py:3" in output

@@ -110,7 +110,10 @@ def test_expandable_segments_are_advised_only_where_they_do_as_well(tenure, judg
 
     for arguments in [(), ("--capacity", "1200MiB")]:
         verdict = judge(pinned_pages(), *arguments)
-        assert (verdict["cause"], verdict["expandable_segments_suffice"]) == ("fragmentation", False)
+        assert (verdict["cause"], verdict["expandable_segments_suffice"]) == (
+            "fragmentation",
+            False,
+        )
         assert "as well" not in verdict["text"]
         assert "pool needs 900.00 MiB less than torch, and 900.00 MiB less" in verdict["text"]
     assert judge(pinned_pages(), "--allocator", "pool")["expandable_segments_suffice"] is None
