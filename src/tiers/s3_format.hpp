@@ -1,0 +1,43 @@
+// The name and the header of a block in S3, which docs/s3.md describes. Nothing here does I/O.
+//
+// A reader knows what it asked for, so it makes the header again from the bytes that it got, and
+// compares all of it.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "tiers/checksum.hpp"
+#include "tiers/outer_tier.hpp"
+
+namespace tenure {
+
+// Stored as it lies in memory.
+struct S3Header {
+  static constexpr std::uint64_t our_version = 1;
+
+  static S3Header of(const BlockId& id, std::span<const std::byte> bytes) {
+    return {.block_size = bytes.size(), .id = id, .block_check = block_checksum(id, bytes)};
+  }
+
+  friend bool operator==(const S3Header&, const S3Header&) = default;
+
+  std::array<char, 8> magic{'T', 'E', 'N', 'U', 'R', 'E', 'S', '3'};
+  std::uint64_t version = our_version;
+  std::uint64_t block_size = 0;
+  BlockId id{};
+  std::uint64_t block_check = 0;
+};
+
+static_assert(sizeof(S3Header) == 64 && std::has_unique_object_representations_v<S3Header>);
+
+// Other versions and block sizes have other names, so they can share a prefix.
+inline std::string s3_block_name(const BlockId& id, std::size_t block_size) {
+  return "v" + std::to_string(S3Header::our_version) + "/" + std::to_string(block_size) + "/" +
+         to_string(id.space) + "/" + to_string(id.key);
+}
+
+}  // namespace tenure
