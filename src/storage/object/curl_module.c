@@ -98,7 +98,7 @@ static CURLcode set_transport(struct tenure_curl_session* session, char* message
   SET(CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
   SET(CURLOPT_PROTOCOLS_STR, "http,https");
   SET(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
-  SET(CURLOPT_BUFFERSIZE, 512L * 1024);
+  SET(CURLOPT_BUFFERSIZE, 256L * 1024);  // stays in the cache until it is copied out
   SET(CURLOPT_UPLOAD_BUFFERSIZE, 512L * 1024);
   SET(CURLOPT_OPENSOCKETFUNCTION, on_socket);
   SET(CURLOPT_OPENSOCKETDATA, session);

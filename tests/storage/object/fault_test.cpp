@@ -35,7 +35,7 @@ TEST_F(S3Faults, RetriesWhatMayPassAndThenGivesUp) {
                              refusal(400, "RequestTimeout"), Reply{.then = Then::reset}}) {
     const Bucket bucket(options);
     server.misbehave(reply, 2);
-    bucket.put("new", in_host(bytes));
+    bucket.put("new", region_of(bytes));
     EXPECT_TRUE(server.objects()["new"] == bytes);
     server.misbehave(reply, 1);
     EXPECT_TRUE(fetch(bucket, "k", bytes.size()) == bytes);
@@ -49,7 +49,7 @@ TEST_F(S3Faults, RetriesWhatMayPassAndThenGivesUp) {
 TEST_F(S3Faults, ARefusalIsNotRetriedAndHoldsNoSecret) {
   server.misbehave(refusal(403, "InvalidToken", token + " hush%2Fhush%2Btoken%3D \x1b" + secret));
   EXPECT_THAT(
-      [&] { Bucket(options).put("k", in_host("x")); },
+      [&] { Bucket(options).put("k", region_of("x")); },
       fails_with(ErrorCode::not_accessible, "403 InvalidToken ([secret] [secret] ?[secret])"));
   ASSERT_EQ(server.log().size(), 1);
   Texts headers = server.log()[0].headers;
@@ -123,7 +123,7 @@ TEST_F(S3Faults, AServerThatIgnoresTheRangeStillGivesTheRightBytes) {
   });
   for (const std::size_t offset : {0, 1, 99'000}) {
     std::string room(1002, '-');
-    bucket.get("k", in_host(room).subregion(1, 1000), offset);
+    bucket.get("k", region_of(room).subregion(1, 1000), offset);
     EXPECT_TRUE(room == "-" + bytes.substr(offset, 1000) + "-");
   }
   EXPECT_THAT([&] { fetch(bucket, "k", 1000, 99'001); },
@@ -160,7 +160,7 @@ TEST_F(S3Faults, AFailedUploadIsAbortedAndLeavesTheObject) {
       const bool fails = asked.method == method && asked.query.contains("uploadId");
       return fails ? refusal(method == "PUT" ? 500 : 200, "InternalError") : server.answer(asked);
     });
-    EXPECT_THAT([&] { Bucket(options).put("k", in_host(large)); },
+    EXPECT_THAT([&] { Bucket(options).put("k", region_of(large)); },
                 fails_with(ErrorCode::transport, "InternalError"));
     EXPECT_EQ(server.open_uploads(), 0);
     EXPECT_TRUE(server.objects()["k"] == bytes);
@@ -176,12 +176,12 @@ TEST_F(S3Faults, AnUploadWhoseLastAnswerIsLostSucceedsOnlyIfItIsThere) {
     const Reply reply = server.answer(asked);
     return ends_upload(asked) && reply.status == 200 ? Reply{.then = Then::reset} : reply;
   });
-  Bucket(options).put("k", in_host(large));
+  Bucket(options).put("k", region_of(large));
   EXPECT_TRUE(server.objects()["k"] == large);
   server.misbehave([&](Asked& asked) {
     return ends_upload(asked) ? refusal(404, "NoSuchUpload") : server.answer(asked);
   });
-  EXPECT_THAT([&] { Bucket(options).put("k", in_host(large)); }, fails_with(ErrorCode::not_found));
+  EXPECT_THAT([&] { Bucket(options).put("k", region_of(large)); }, fails_with(ErrorCode::not_found));
 }
 
 TEST_F(S3Faults, AReadNeverMixesTwoVersions) {

@@ -7,6 +7,7 @@
 
 #include <gmock/gmock.h>
 
+#include "storage/file/folder.hpp"
 #include "storage/object/faulty_s3.hpp"
 #include "support/errors.hpp"
 #include "support/kinds.hpp"
@@ -14,14 +15,10 @@
 
 namespace tenure::test {
 
-inline Region in_host(std::string_view bytes) {
-  return {{Kind::host}, reinterpret_cast<Address>(bytes.data()), bytes.size()};
-}
-
 inline std::string fetch(const Bucket& bucket, const std::string& key, std::size_t size,
                          std::size_t offset = 0) {
   std::string bytes(size, '?');
-  bucket.get(key, in_host(bytes), offset);
+  bucket.get(key, region_of(bytes), offset);
   return bytes;
 }
 

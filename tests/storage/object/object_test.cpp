@@ -13,7 +13,7 @@ TEST_F(S3Objects, PutGetListAndRemoveShareOneConnection) {
   const Bucket bucket(options);
   server.set_object("in here too", "x");
   for (const std::string key : {"a", "b/1", "b/2", "b/é +"}) {
-    bucket.put(key, in_host(key));
+    bucket.put(key, region_of(key));
   }
   bucket.put("empty", {});
   EXPECT_EQ(server.log()[3].target, "/bucket/in%20here/b/%C3%A9%20%2B");
@@ -50,15 +50,15 @@ TEST_F(S3Objects, AStorageIsWrittenWholeAndReadByRange) {
   EXPECT_TRUE(object.place().remote());
   EXPECT_THAT([&] { object.host_pointer(); }, fails_with(ErrorCode::not_accessible));
   EXPECT_THAT([&] { contents(object); }, fails_with(ErrorCode::not_found));
-  copy(object, in_host("hello"));
+  copy(object, region_of("hello"));
   EXPECT_EQ(contents(bucket.open("k").view(1, 3)), "ell");
-  EXPECT_THAT([&] { copy(object.view(0, 2), in_host("ye")); },
+  EXPECT_THAT([&] { copy(object.view(0, 2), region_of("ye")); },
               fails_with(ErrorCode::invalid_argument, "written whole"));
   EXPECT_THAT([&] { fill(object.view(1, 4), 0); }, fails_with(ErrorCode::invalid_argument));
   EXPECT_THAT([&] { copy(bucket.open("other", 5), object); },
               fails_with(ErrorCode::invalid_argument));
   EXPECT_EQ(server.objects(), (Texts{{"k", "hello"}}));
-  bucket.put("k", in_host("a longer one"));
+  bucket.put("k", region_of("a longer one"));
   EXPECT_THAT([&] { contents(object); },
               fails_with(ErrorCode::operation_failed, "12 bytes, not 5"));
 }
@@ -86,7 +86,7 @@ TEST_F(S3Objects, LargeOnesGoInPartsWhetherStagedOrNot) {
   const Bucket bucket(options);
   const std::string bytes = pattern(10 * MiB + 3);
   const Storage device = cuda_source()->allocate(bytes.size());
-  bucket.put("direct", in_host(bytes));
+  bucket.put("direct", region_of(bytes));
   EXPECT_EQ(server.log().size(), 5);
   bucket.get("direct", device);
   bucket.put("staged", device);
