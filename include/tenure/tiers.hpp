@@ -23,6 +23,7 @@
 #include "tenure/tiers/key.hpp"
 #include "tenure/tiers/layout.hpp"
 #include "tenure/tiers/lease.hpp"
+#include "tenure/tiers/s3.hpp"
 #include "tenure/tiers/tier.hpp"
 
 namespace tenure {

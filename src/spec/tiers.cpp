@@ -6,10 +6,22 @@
 #include "spec/catalogue.hpp"
 #include "spec/disk_tier.hpp"
 #include "spec/fields.hpp"
+#include "spec/s3_options.hpp"
 #include "spec/spec_error.hpp"
+#include "tenure/tiers/s3.hpp"
 
 namespace tenure {
 namespace {
+
+Tier open_s3_tier(const Spec& spec) {
+  for (const Spec::Option& option : spec.options) {
+    if (option.key == "size") {
+      refuse_spec(option.column,
+                  "an S3 tier is shared and has no size; bound it with a lifecycle rule");
+    }
+  }
+  return s3_tier(s3_options(Fields(spec, {.keys = s3_keys()})));
+}
 
 struct OuterTierEntry {
   std::string_view name;
@@ -18,6 +30,7 @@ struct OuterTierEntry {
 
 constexpr auto outer_tiers = std::to_array<OuterTierEntry>({
     {"disk", open_disk_tier},
+    {"s3", open_s3_tier},
 });
 
 // Any source or allocator, with one more key.

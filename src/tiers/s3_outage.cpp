@@ -12,7 +12,8 @@ S3Options without_retries(S3Options options) {
 
 }  // namespace
 
-S3Outage::S3Outage(S3Options options) : client_(without_retries(std::move(options))) {}
+S3Outage::S3Outage(S3Options options, Probe attempt)
+    : client_(without_retries(std::move(options))), attempt_(attempt) {}
 
 S3Outage::~S3Outage() {
   client_.service().cancel();
@@ -51,7 +52,7 @@ void S3Outage::require_none() {
 void S3Outage::probe() noexcept {
   bool answered = false;
   try {
-    client_.check_access();
+    attempt_(client_);
     answered = true;
   } catch (const Error& error) {
     answered = error.code() != ErrorCode::transport;  // calls will meet that refusal themselves

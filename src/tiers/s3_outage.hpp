@@ -17,7 +17,10 @@ namespace tenure {
 
 class S3Outage {
  public:
-  explicit S3Outage(S3Options options);
+  // Throws `transport` while the outage lasts.
+  using Probe = void (*)(s3::Client&);
+
+  S3Outage(S3Options options, Probe attempt);
   S3Outage(const S3Outage&) = delete;
   S3Outage& operator=(const S3Outage&) = delete;
   ~S3Outage();
@@ -32,6 +35,7 @@ class S3Outage {
   void probe() noexcept;
 
   s3::Client client_;
+  Probe attempt_;
   std::mutex mutex_;
   std::condition_variable probed_;
   std::optional<std::string> cause_;  // of the outage

@@ -16,6 +16,12 @@ S3Options for_reading(S3Options options) {
   return options;
 }
 
+void try_a_write(s3::Client& client) {
+  constexpr std::string_view name = "tenure-temporary/probe";
+  client.put(name, s3::Pieces(std::string(4 * KiB, 'p')));
+  client.try_remove(name);
+}
+
 s3::Pieces object_of(const S3Header& header, std::span<const std::byte> bytes) {
   s3::Pieces pieces(std::as_bytes(std::span(&header, 1)));
   pieces.append(bytes);
@@ -29,7 +35,8 @@ S3Tier::S3Tier(const S3Options& options, std::size_t block_size)
       connections_(options.connections),
       writer_(options),
       reader_(for_reading(options)),
-      outage_(for_reading(options)) {
+      outage_(for_reading(options), [](s3::Client& client) { client.check_access(); }),
+      write_outage_(for_reading(options), try_a_write) {
   require_checksums();
   writer_.checked_key(s3_block_name({}, block_size));
   reader_.check_access();
@@ -44,8 +51,9 @@ bool S3Tier::is_there(s3::Client& client, const BlockId& id) const {
 }
 
 // Once one block has not reached the server, the rest of its batch fails at once.
-void S3Tier::for_each(std::span<BlockIo> batch, const std::function<IoResult(BlockIo&)>& work) {
-  outage_.require_none();
+void S3Tier::for_each(std::span<BlockIo> batch, S3Outage& outage,
+                      const std::function<IoResult(BlockIo&)>& work) {
+  outage.require_none();
   std::atomic<const BlockIo*> unreached{nullptr};
   s3::in_parallel(batch.size(), connections_, [&](std::size_t index) {
     BlockIo& block = batch[index];
@@ -59,7 +67,7 @@ void S3Tier::for_each(std::span<BlockIo> batch, const std::function<IoResult(Blo
     } catch (const Error& error) {
       block.error = error.what();
       if (error.code() == ErrorCode::transport) {
-        outage_.note(error);
+        outage.note(error);
         unreached = &block;
       }
     }
@@ -67,7 +75,8 @@ void S3Tier::for_each(std::span<BlockIo> batch, const std::function<IoResult(Blo
 }
 
 void S3Tier::store(std::span<BlockIo> batch) {
-  for_each(batch, [this](BlockIo& block) {
+  outage_.require_none();
+  for_each(batch, write_outage_, [this](BlockIo& block) {
     if (!is_there(writer_, block.id)) {
       const S3Header header = S3Header::of(block.id, block.bytes);
       writer_.put(s3_block_name(block.id, block_size_), object_of(header, block.bytes));
@@ -79,7 +88,7 @@ void S3Tier::store(std::span<BlockIo> batch) {
 // Only what is wrong twice is deleted, since the first fault may have been on the way. The next put
 // of that key then stores it again.
 void S3Tier::load(std::span<BlockIo> batch) {
-  for_each(batch, [this](BlockIo& block) {
+  for_each(batch, outage_, [this](BlockIo& block) {
     IoResult result = load_once(block);
     if (result == IoResult::corrupt && (result = load_once(block)) == IoResult::corrupt) {
       const std::string name = s3_block_name(block.id, block_size_);
@@ -107,7 +116,7 @@ IoResult S3Tier::load_once(BlockIo& block) {
 }
 
 void S3Tier::erase(std::span<BlockIo> batch) {
-  for_each(batch, [this](BlockIo& block) {
+  for_each(batch, outage_, [this](BlockIo& block) {
     writer_.remove(s3_block_name(block.id, block_size_));
     return IoResult::done;
   });

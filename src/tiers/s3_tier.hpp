@@ -1,5 +1,5 @@
-// The S3 tier: one object for each block, and no state of its own, so what another process stores is
-// found at once. A block is in the bucket whole or not at all. Thread-safe.
+// The S3 tier: one object for each block, and no state of its own, so what another process stores
+// is found at once. A block is in the bucket whole or not at all. Thread-safe.
 #pragma once
 
 #include <functional>
@@ -22,7 +22,8 @@ class S3Tier final : public OuterTier {
   std::size_t count_leading(std::span<const BlockId> ids) override;
 
  private:
-  void for_each(std::span<BlockIo> batch, const std::function<IoResult(BlockIo&)>& work);
+  void for_each(std::span<BlockIo> batch, S3Outage& outage,
+                const std::function<IoResult(BlockIo&)>& work);
   IoResult load_once(BlockIo& block);
   bool is_there(s3::Client& client, const BlockId& id) const;
 
@@ -31,6 +32,7 @@ class S3Tier final : public OuterTier {
   s3::Client writer_;
   s3::Client reader_;  // less patient, since someone is waiting who could compute the block
   S3Outage outage_;
+  S3Outage write_outage_;  // a server that is full still answers reads
 };
 
 }  // namespace tenure

@@ -181,7 +181,8 @@ TEST_F(S3Faults, AnUploadWhoseLastAnswerIsLostSucceedsOnlyIfItIsThere) {
   server.misbehave([&](Asked& asked) {
     return ends_upload(asked) ? refusal(404, "NoSuchUpload") : server.answer(asked);
   });
-  EXPECT_THAT([&] { Bucket(options).put("k", region_of(large)); }, fails_with(ErrorCode::not_found));
+  EXPECT_THAT([&] { Bucket(options).put("k", region_of(large)); },
+              fails_with(ErrorCode::not_found));
 }
 
 TEST_F(S3Faults, AReadNeverMixesTwoVersions) {
