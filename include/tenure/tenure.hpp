@@ -19,6 +19,7 @@
 #include "tenure/null.hpp"
 #include "tenure/persistent.hpp"
 #include "tenure/place.hpp"
+#include "tenure/plan.hpp"
 #include "tenure/pointer_allocator.hpp"
 #include "tenure/pool.hpp"
 #include "tenure/record.hpp"

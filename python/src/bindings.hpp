@@ -27,6 +27,7 @@ void bind_growing_buffer(nb::module_& module);
 void bind_arena(nb::module_& module);
 void bind_cache(nb::module_& module);
 void bind_persistent(nb::module_& module);
+void bind_plan(nb::module_& module);
 void bind_failures(nb::module_& module);
 void bind_stream_arenas(nb::module_& module);
 

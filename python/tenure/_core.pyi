@@ -1,6 +1,6 @@
 # Written by tests/python/stubs.py.
 import enum
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsIndex
 
 from typing_extensions import Self
@@ -502,6 +502,88 @@ class PersistentPool(Allocator):
     def dry_run(self) -> DryRun: ...
     def capture(self, stream: _types.Stream = 0) -> Capture:
         """Call it before the driver's capture begins."""
+
+class Lifetime:
+    """A buffer that is in use from `lower` until `upper`."""
+
+    def __init__(
+        self,
+        lower: int,
+        upper: int,
+        size: _types.Size,
+        alignment: _types.Size = 1,
+        offset: _types.Size | None = None,
+    ) -> None: ...
+    @property
+    def lower(self) -> int: ...
+    @property
+    def upper(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def alignment(self) -> int: ...
+    @property
+    def offset(self) -> int | None: ...
+    def __eq__(self, other: object | None) -> bool: ...
+
+    __hash__: None  # type: ignore[assignment]
+
+class Plan:
+    """The lowest plan that was found, and what is known of it."""
+
+    @property
+    def status(self) -> str:
+        """'optimal', 'found', 'not_found' or 'impossible'."""
+
+    @property
+    def fits(self) -> bool: ...
+    @property
+    def buffers(self) -> list[Lifetime]: ...
+    @property
+    def height_bytes(self) -> int: ...
+    @property
+    def lower_bound_bytes(self) -> int: ...
+    @property
+    def reason(self) -> str: ...
+
+class PlanFile:
+    """A problem or a plan as MiniMalloc's CSV."""
+
+    def __init__(self, buffers: Sequence[Lifetime]) -> None: ...
+    @staticmethod
+    def read(path: _types.Path) -> PlanFile: ...
+    @property
+    def buffers(self) -> list[Lifetime]: ...
+    def clear_offsets(self) -> None:
+        """Its offsets are no longer fixed."""
+
+    def write(self, path: _types.Path, plan: Sequence[Lifetime]) -> None:
+        """Writes its columns and the offsets of `plan`, which it verifies first."""
+
+class PlanRecorder(Allocator):
+    """An allocator for a dry run: it notes when buffers come and go."""
+
+    def __init__(self, inner: Allocator | None = None, *, alignment: _types.Size = 256) -> None:
+        """Without `inner`, its buffers have addresses and no bytes."""
+
+    @property
+    def buffers(self) -> list[Lifetime]: ...
+
+def make_plan(
+    buffers: Sequence[Lifetime],
+    *,
+    capacity: _types.Size | None = None,
+    time: float = 10.0,
+    threads: int = 0,
+    progress: Callable[[int, int], bool] | None = None,
+) -> Plan:
+    """`progress` gets the best height and the lower bound, and returns False to stop."""
+
+def verify_plan(buffers: Sequence[Lifetime]) -> int:
+    """Returns the height, or raises an error that names the buffers at fault."""
+
+def planned_allocator(source: str | Source, plan: Sequence[Lifetime]) -> Allocator:
+    """Serves a repeating step from a plan's buffers, with a pool for what departs from it."""
 
 class Failure:
     """An error, its work, and the work skipped for it."""

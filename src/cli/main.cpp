@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "base/text.hpp"
+#include "cli/plan_command.hpp"
 #include "cli/replay_command.hpp"
 #include "cli/run_command.hpp"
 #include "report/doctor_report.hpp"
@@ -73,6 +74,30 @@ void add_replay(CLI::App& app, ReplayArguments& arguments) {
       ->type_name("OUT");
 }
 
+void add_plan(CLI::App& app, PlanArguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("plan", "Give a workload's buffers fixed offsets in one arena");
+  add_trace(command, arguments.file, arguments.device);
+  command.get_option("FILE")->description(
+      "A CSV of buffers (id, lower, upper, size), or any trace that replay reads; - for standard "
+      "input");
+  command
+      .add_option("--capacity", arguments.capacity,
+                  "Look for a fit in this size (default: look for the lowest plan)")
+      ->type_name("SIZE");
+  command.add_option("--time", arguments.time, "How long to look at most (default: 10)")
+      ->type_name("SECONDS");
+  command.add_option("--output", arguments.output, "Write the buffers with their offsets")
+      ->type_name("OUT.csv");
+  command.add_flag("--ignore-offsets", arguments.ignore_offsets,
+                   "Place anew the buffers whose offsets the file fixes");
+  command
+      .add_option("--threads", arguments.threads, "How many to use (default: one for each core)")
+      ->type_name("N")
+      ->transform(whole_number(1, 4096));
+  command.add_flag("--json", arguments.json, "Print one JSON object instead of the text");
+}
+
 void add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App& command = *app.add_subcommand(
       "run", "Run a Python program with its NumPy, PyTorch, CuPy and RMM memory in Tenure");
@@ -128,6 +153,8 @@ Outcome run(int argc, char** argv) {
   app.set_version_flag("--version", "tenure " TENURE_VERSION);
   ReplayArguments replay;
   add_replay(app, replay);
+  PlanArguments plan;
+  add_plan(app, plan);
   RunArguments program;
   add_run(app, program);
   program.command = take_program(argc, argv);
@@ -145,6 +172,9 @@ Outcome run(int argc, char** argv) {
   }
   if (app.got_subcommand("replay")) {
     return run_replay(replay);
+  }
+  if (app.got_subcommand("plan")) {
+    return run_plan(plan);
   }
   if (app.got_subcommand("run")) {
     run_program(program);

@@ -9,17 +9,6 @@
 #include "trace/read.hpp"
 
 namespace tenure::cli {
-namespace {
-
-std::size_t parse_capacity(const std::string& text) {
-  try {
-    return parse_size(text);
-  } catch (const Error& error) {
-    throw Error(error.code(), std::string("--capacity: ") + error.what());
-  }
-}
-
-}  // namespace
 
 Outcome run_replay(const ReplayArguments& arguments) {
   // Arguments are checked before the file is read, which can take long.

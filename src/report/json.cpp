@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "report/doctor_report.hpp"
+#include "report/plan_report.hpp"
 #include "report/verdict_words.hpp"
 #include "trace/peak.hpp"
 
@@ -160,6 +161,26 @@ std::string to_json(const Comparison& comparison) {
       {"verdict", describe_verdict(comparison)},
   };
   return dump(root);
+}
+
+std::string to_json(const Planning& planning) {
+  const Plan& plan = planning.plan;
+  const bool any = planning.has_plan();
+  return dump({
+      {"file", planning.file},
+      {"buffers", planning.buffers},
+      {"fixed_buffers", planning.fixed_buffers},
+      {"capacity_bytes", or_null(planning.capacity)},
+      {"status", to_string(plan.status)},
+      {"fits", plan.fits()},
+      {"reason", plan.reason.empty() ? Json() : Json(plan.reason)},
+      {"height_bytes", any ? Json(plan.height_bytes) : Json()},
+      {"lower_bound_bytes", plan.lower_bound_bytes},
+      {"gap", any ? Json(gap_of(plan.height_bytes, plan.lower_bound_bytes)) : Json()},
+      {"interrupted", planning.interrupted},
+      {"seconds", planning.seconds},
+      {"output", or_null(planning.output)},
+  });
 }
 
 std::string to_json(const std::vector<doctor::Finding>& findings) {

@@ -8,6 +8,7 @@
 #include "tenure/arena.hpp"
 #include "tenure/cache.hpp"
 #include "tenure/persistent.hpp"
+#include "tenure/plan.hpp"
 #include "tenure/pool.hpp"
 #include "tenure/stream_arenas.hpp"
 
@@ -63,12 +64,24 @@ std::shared_ptr<Allocator> open_streams(const Spec& spec, std::shared_ptr<Source
                                   .limit = fields.size("limit").value_or(unlimited)});
 }
 
+std::shared_ptr<Allocator> open_planned(const Spec& spec, std::shared_ptr<Source> source) {
+  const std::string path = Fields(spec, {.keys = {"plan"}, .max_arguments = 1}).text("plan");
+  const PlanFile file = PlanFile::read(path);
+  try {
+    verify_plan(file.buffers());
+  } catch (const Error& error) {
+    throw Error(error.code(), path + ": " + error.what() + "; 'tenure plan --output' writes one");
+  }
+  return planned_allocator(std::move(source), file.buffers());
+}
+
 constexpr auto policies = std::to_array<PolicyEntry>({
     {"pool", open_pool},
     {"arena", open_arena},
     {"cache", open_cache},
     {"persistent", open_persistent},
     {"streams", open_streams},
+    {"planned", open_planned},
 });
 
 }  // namespace

@@ -21,7 +21,18 @@ class AnyAllocator : public testing::TestWithParam<std::string> {
   // An arena holds all of its memory from start to end.
   bool fixed() const { return GetParam().starts_with("arena"); }
 
-  std::shared_ptr<Allocator> allocator = open_allocator(GetParam());
+  // A plan's storage stays too, beside the pool that serves all that is larger.
+  std::size_t plan_bytes() const { return GetParam().starts_with("planned") ? 2 * MiB : 0; }
+
+  std::shared_ptr<Allocator> open() const {
+    Spec spec = Spec::parse(GetParam());
+    if (spec.name == "planned") {
+      spec.set("plan", TENURE_SOURCE_DIR "/tests/plan/version-1.csv");
+    }
+    return open_allocator(spec, open_source(source_of(spec)));
+  }
+
+  std::shared_ptr<Allocator> allocator = open();
 };
 
 std::vector<std::string> all_specs() {
@@ -36,9 +47,10 @@ std::vector<std::string> all_specs() {
   for (const std::string source :
        {"host(", "pinned(", "cuda:0(", "unified(", "disk(dir=., ", "null(", "sim("}) {
     const std::string bounded = source + "capacity=512m)";
-    specs.insert(specs.end(), {"pool(" + source + "), limit=512m)",
-                               "arena(" + bounded + ", size=512m)", "cache(" + bounded + ")",
-                               "persistent(" + bounded + ")", "streams(" + bounded + ")"});
+    specs.insert(specs.end(),
+                 {"pool(" + source + "), limit=512m)", "arena(" + bounded + ", size=512m)",
+                  "cache(" + bounded + ")", "persistent(" + bounded + ")",
+                  "streams(" + bounded + ")", "planned(" + bounded + ")"});
   }
   return specs;
 }
@@ -84,7 +96,7 @@ TEST_P(AnyAllocator, RefusesWhatNothingCanServeAndCarriesOn) {
 }
 
 TEST_P(AnyAllocator, ReportsDoubleAndForeignFreesAndChangesNothing) {
-  const std::shared_ptr<Allocator> other = open_allocator(GetParam());
+  const std::shared_ptr<Allocator> other = open();
   const Block foreign = other->allocate(4096);
   const Block stale = allocator->allocate(4096);
   EXPECT_FALSE(allocator->free(foreign));
@@ -106,7 +118,7 @@ TEST_P(AnyAllocator, GivesMemoryFreedOnOneStreamToAnother) {
     const TestStream stream(allocator->place());
     EXPECT_TRUE(allocator->free(allocator->allocate(400 * MiB, stream), stream));
   }
-  EXPECT_EQ(allocator->stats().peak_reserved_bytes, (fixed() ? 512 : 400) * MiB);
+  EXPECT_EQ(allocator->stats().peak_reserved_bytes, (fixed() ? 512 : 400) * MiB + plan_bytes());
 }
 
 TEST_P(AnyAllocator, RegistersAndRetiresEachStreamOnce) {
@@ -121,9 +133,9 @@ TEST_P(AnyAllocator, RegistersAndRetiresEachStreamOnce) {
 
 TEST_P(AnyAllocator, TrimsToNothingOnceEmpty) {
   EXPECT_TRUE(allocator->free(allocator->allocate(100 * MiB)));
-  EXPECT_EQ(allocator->trim(100 * MiB), 0U);
+  EXPECT_EQ(allocator->trim(100 * MiB + plan_bytes()), 0U);
   EXPECT_EQ(allocator->trim(), fixed() ? 0 : 100 * MiB);
-  EXPECT_EQ(allocator->stats().reserved_bytes, fixed() ? 512 * MiB : 0);
+  EXPECT_EQ(allocator->stats().reserved_bytes, fixed() ? 512 * MiB : plan_bytes());
   EXPECT_EQ(allocator->stats().peak_live_bytes, 100 * MiB);
 }
 

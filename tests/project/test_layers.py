@@ -36,6 +36,7 @@ PUBLIC = {
     "graph_memory.hpp": "allocators/pool",
     "growing_buffer.hpp": "allocators/pool",
     "record.hpp": "record",
+    "plan.hpp": "plan",
     "tiers": "tiers",
     "tiers.hpp": "tiers",
     "tiers.h": "c_api",

@@ -1,0 +1,69 @@
+#include "plan/lane.hpp"
+
+#include <array>
+#include <bit>
+
+namespace tenure::plan {
+namespace {
+
+constexpr std::int64_t steps_per_round = 3'000'000;
+
+// 1 1 2 1 1 2 4 1 1 2 1 1 2 4 8...: within a logarithmic factor of the best schedule of restarts,
+// whatever that is (Luby, Sinclair and Zuckerman). It has no bound, so the search is complete.
+std::uint64_t luby(std::uint64_t number) noexcept {
+  while (!std::has_single_bit(number + 1)) {
+    number -= std::bit_floor(number) - 1;
+  }
+  return (number + 1) / 2;
+}
+
+}  // namespace
+
+Lane::Lane(const Part& part, std::size_t number, std::size_t lanes)
+    : part_(part), number_(number), heuristics_(part, number, lanes) {}
+
+Standing Lane::run_round(Standing standing, std::size_t goal_bytes, bool settle) {
+  const std::uint64_t length = luby(++rounds_);
+  const bool searchable = Search::suits(part_);
+  const auto open = [&] {
+    return standing.height_bytes > std::max(goal_bytes, standing.least_bytes) && !effort_.spent();
+  };
+
+  // The search is the better of the two on small parts, and cannot get far on large ones.
+  const auto items = static_cast<std::int64_t>(part_.items.size());
+  const std::int64_t quick = settle ? 2000 : 500;
+  effort_.grant(searchable ? quick * items * static_cast<std::int64_t>(length) : steps_per_round);
+  while (open()) {
+    heuristics_.improve(standing.offsets, goal_bytes, effort_);
+    standing.height_bytes = part_.height_bytes(standing.offsets);
+  }
+  effort_.grant(searchable ? steps_per_round * static_cast<std::int64_t>(length) : 0);
+  if (!open()) {
+    return standing;
+  }
+
+  // Every other round aims at the goal, and the others at a step from the best plan towards it.
+  constexpr std::array<std::size_t, 5> divisors{2, 4, 16, 8, unlimited};
+  const std::uint64_t turn = rounds_ + number_;
+  const std::size_t divisor = settle && turn % 2 == 0 ? divisors[turn / 2 % divisors.size()] : 1;
+  while (open() && (settle || standing.least_bytes <= goal_bytes)) {
+    const std::size_t gap = standing.height_bytes - std::max(goal_bytes, standing.least_bytes);
+    search(standing, standing.height_bytes - divide_up(gap, divisor), 3 * length);
+  }
+  return standing;
+}
+
+void Lane::search(Standing& standing, std::size_t target_bytes, std::uint64_t patience) {
+  if (!search_) {
+    search_.emplace(part_, number_);
+  }
+  const Search::Result result = search_->run(target_bytes, patience, effort_);
+  if (result == Search::Result::found) {
+    standing.offsets = search_->offsets();
+    standing.height_bytes = part_.height_bytes(standing.offsets);
+  } else if (result == Search::Result::impossible) {
+    standing.least_bytes = target_bytes + 1;
+  }
+}
+
+}  // namespace tenure::plan

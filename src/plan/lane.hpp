@@ -1,0 +1,39 @@
+// One thread's work on one part, a round at a time. What it does depends only on what it is given,
+// never on the clock or on the other lanes. Not thread-safe, but for cancelling its effort.
+#pragma once
+
+#include <optional>
+
+#include "plan/heuristics.hpp"
+#include "plan/search.hpp"
+
+namespace tenure::plan {
+
+// What is known of a part.
+struct Standing {
+  Offsets offsets;
+  std::size_t height_bytes = 0;
+  std::size_t least_bytes = 0;  // proved: no plan is lower
+};
+
+class Lane {
+ public:
+  Lane(const Part& part, std::size_t number, std::size_t lanes);
+
+  // Ends early at `goal_bytes` or below. With `settle`, a plan above that is of some use too.
+  Standing run_round(Standing standing, std::size_t goal_bytes, bool settle);
+
+  Effort& effort() noexcept { return effort_; }
+
+ private:
+  void search(Standing& standing, std::size_t target_bytes, std::uint64_t patience);
+
+  const Part& part_;
+  std::size_t number_;
+  std::uint64_t rounds_ = 0;
+  Effort effort_;
+  Heuristics heuristics_;
+  std::optional<Search> search_;
+};
+
+}  // namespace tenure::plan

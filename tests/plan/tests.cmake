@@ -1,0 +1,1 @@
+tenure_pytest(cli.plan plan/test_plan_command.py)
