@@ -30,6 +30,8 @@ TENURE_ARGUMENT(SizeArgument, "tenure._types.Size");
 TENURE_ARGUMENT(StreamArgument, "tenure._types.Stream");
 TENURE_ARGUMENT(ShapeArgument, "tenure._types.Shape");
 TENURE_ARGUMENT(PathArgument, "tenure._types.Path");
+TENURE_ARGUMENT(KeyArgument, "tenure._types.Key");
+TENURE_ARGUMENT(KeysArgument, "tenure._types.Keys");
 TENURE_ARGUMENT(SourceArgument, "str | tenure._core.Source");
 
 #undef TENURE_ARGUMENT

@@ -30,6 +30,7 @@ void bind_persistent(nb::module_& module);
 void bind_plan(nb::module_& module);
 void bind_failures(nb::module_& module);
 void bind_stream_arenas(nb::module_& module);
+void bind_block_store(nb::module_& module);
 
 // From a `tenure.Source` or a spec.
 std::shared_ptr<Source> to_source(nb::handle source);

@@ -73,4 +73,9 @@ StorageObject borrow_object(nb::handle tensor, std::optional<Place> place,
   return {std::move(storage), std::move(layout), stream, foreign.read_only};
 }
 
+Access reach(nb::handle object, const OwnedStream& stream) {
+  return nb::isinstance<ViewObject>(object) ? nb::cast<const ViewObject&>(object).access()
+                                            : borrow_object(object, std::nullopt, stream).access();
+}
+
 }  // namespace tenure::python

@@ -24,6 +24,9 @@ struct Foreign {
 StorageObject borrow_object(nb::handle tensor, std::optional<Place> place,
                             const OwnedStream& stream);
 
+// The bytes of a view, or of a tensor that is borrowed for that stream.
+Access reach(nb::handle object, const OwnedStream& stream);
+
 // The buffer protocol.
 int export_buffer(PyObject* exporter, Py_buffer* buffer, int flags) noexcept;
 Foreign import_buffer(nb::handle tensor);

@@ -38,6 +38,12 @@ TermLease::~TermLease() {
   }
 }
 
+void require_writable(const Access& target) {
+  if (target.memory->read_only) {
+    throw Error(ErrorCode::read_only, to_string(target.bytes.region()) + " are read-only");
+  }
+}
+
 ViewObject::ViewObject(const std::shared_ptr<Memory>& memory)
     : memory_(memory),
       place_(memory->place()),

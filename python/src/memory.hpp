@@ -94,6 +94,8 @@ struct Access {
   View bytes;
 };
 
+void require_writable(const Access& target);
+
 // Behind `tenure.View`.
 class ViewObject {
  public:
@@ -162,5 +164,22 @@ bool same_stream(Stream a, Stream b) noexcept;
 
 // Later work on `waiting` comes after the work now on `leading`. The host does not wait.
 void order_streams(Place place, Stream leading, Stream waiting);
+
+// Work on another stream joins each memory's own at both ends, so that stays the one to wait for.
+template <typename Work>
+void run_on(Stream stream, std::initializer_list<const Access*> accesses, Work work) {
+  bool slow = false;
+  for (const Access* access : accesses) {
+    slow = slow || may_take_long(access->bytes.place(), access->bytes.size());
+  }
+  const Unlocked guard(slow);
+  for (const Access* access : accesses) {
+    order_streams(access->bytes.place(), access->memory->stream(), stream);
+  }
+  work();
+  for (const Access* access : accesses) {
+    order_streams(access->bytes.place(), stream, access->memory->stream());
+  }
+}
 
 }  // namespace tenure::python

@@ -40,9 +40,10 @@ void bind_module(nb::module_& module) {
       .def("format_size", format_size, "size"_a, "For reading: it rounds.")
       .def("current_tag", current_tag, "This thread's tag; empty if there is none.")
       .def("set_tag", set_tag, "name"_a, "Sets this thread's tag, and returns the earlier one.");
-  for (const auto bind : {bind_views, bind_registrations, bind_storage, bind_bucket, bind_allocator,
-                          bind_pool, bind_graph_memory, bind_growing_buffer, bind_arena, bind_cache,
-                          bind_persistent, bind_plan, bind_failures, bind_stream_arenas}) {
+  for (const auto bind :
+       {bind_views, bind_registrations, bind_storage, bind_bucket, bind_allocator, bind_pool,
+        bind_graph_memory, bind_growing_buffer, bind_arena, bind_cache, bind_persistent, bind_plan,
+        bind_failures, bind_stream_arenas, bind_block_store}) {
     bind(module);
   }
 }

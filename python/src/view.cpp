@@ -9,29 +9,6 @@
 namespace tenure::python {
 namespace {
 
-void require_writable(const Access& target) {
-  if (target.memory->read_only) {
-    throw Error(ErrorCode::read_only, to_string(target.bytes.region()) + " are read-only");
-  }
-}
-
-// Work on another stream joins each memory's own at both ends, so that stays the one to wait for.
-template <typename Work>
-void run_on(Stream stream, std::initializer_list<const Access*> accesses, Work work) {
-  bool slow = false;
-  for (const Access* access : accesses) {
-    slow = slow || may_take_long(access->bytes.place(), access->bytes.size());
-  }
-  const Unlocked guard(slow);
-  for (const Access* access : accesses) {
-    order_streams(access->bytes.place(), access->memory->stream(), stream);
-  }
-  work();
-  for (const Access* access : accesses) {
-    order_streams(access->bytes.place(), stream, access->memory->stream());
-  }
-}
-
 void fill_view(const ViewObject& view, const IndexArgument& value, const StreamArgument& stream) {
   const std::uint64_t byte = to_whole_number(value, "a byte");
   if (byte > 255) {
@@ -45,12 +22,8 @@ void fill_view(const ViewObject& view, const IndexArgument& value, const StreamA
 
 void copy_objects(nb::handle to, nb::handle from, const StreamArgument& stream) {
   const OwnedStream given = stream.is_none() ? OwnedStream{} : to_stream(stream);
-  const auto reach = [&](nb::handle side) {
-    return nb::isinstance<ViewObject>(side) ? nb::cast<const ViewObject&>(side).access()
-                                            : borrow_object(side, std::nullopt, given).access();
-  };
-  const Access target = reach(to);
-  const Access source = reach(from);
+  const Access target = reach(to, given);
+  const Access source = reach(from, given);
   require_writable(target);
   const Access& leader = target.bytes.place().device_accessible() ? target : source;
   const Stream chosen = stream.is_none() ? leader.memory->stream() : given.stream;

@@ -675,3 +675,176 @@ class StreamArenas:
     def streams(self) -> list[int]: ...
     @property
     def place(self) -> str: ...
+
+class Namespace:
+    """Whatever besides the key decides a block's bytes."""
+
+    def __init__(
+        self, model: str = "", *, dtype: object = "", adapter: str = "", rank: SupportsIndex = 0
+    ) -> None: ...
+    def __eq__(self, other: object | None) -> bool: ...
+    def __hash__(self) -> int: ...
+
+class Layout:
+    """Where the parts of each block lie in tensors, which it keeps alive."""
+
+    @staticmethod
+    def contiguous(
+        memory: object, *, layers: SupportsIndex, part_size: _types.Size, parts: SupportsIndex = 2
+    ) -> Layout:
+        """One tensor of [block][layer][part]."""
+
+    @staticmethod
+    def per_layer(
+        memory: object,
+        *,
+        layers: SupportsIndex,
+        part_size: _types.Size,
+        parts: SupportsIndex = 2,
+        order: str = "parts_first",
+    ) -> Layout:
+        """A list with a tensor for each layer, or one tensor with all in a row."""
+
+    def part(self, block: SupportsIndex, layer: SupportsIndex, part: SupportsIndex) -> View:
+        """K is part 0 and V is part 1."""
+
+    def block(self, block: SupportsIndex) -> View:
+        """If each block is in one piece."""
+
+    @property
+    def blocks(self) -> int: ...
+    @property
+    def block_size(self) -> int: ...
+    @property
+    def is_contiguous(self) -> bool: ...
+    @property
+    def place(self) -> str: ...
+
+class Lease:
+    """A published block, read-only, that stays where it is."""
+
+    def close(self) -> None:
+        """Lets go. The slot is released once no view and no export of it is left."""
+
+    @property
+    def closed(self) -> bool: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+    @property
+    def slot(self) -> int:
+        """The block's number in its tier: what goes into an engine's block table."""
+
+    def view(self) -> View:
+        """All of the block, if it is in one piece."""
+
+    def part(self, layer: SupportsIndex, part: SupportsIndex) -> View:
+        """K is part 0 and V is part 1."""
+
+    def copy_to(self, target: object) -> None:
+        """Gathers the block into a view or a tensor."""
+
+class Draft:
+    """A slot to write a block into, before it is published."""
+
+    def close(self) -> None:
+        """Lets go. The slot is released once no view and no export of it is left."""
+
+    @property
+    def closed(self) -> bool: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+    @property
+    def slot(self) -> int:
+        """The block's number in its tier: what goes into an engine's block table."""
+
+    def view(self) -> View:
+        """All of the block, if it is in one piece."""
+
+    def part(self, layer: SupportsIndex, part: SupportsIndex) -> View:
+        """K is part 0 and V is part 1."""
+
+    def copy_from(self, source: object) -> None:
+        """Scatters a view or a tensor into the slot."""
+
+class BlockStore:
+    """A cache of immutable blocks of one size, over a list of tiers."""
+
+    def __init__(
+        self,
+        tiers: object,
+        block_size: _types.Size | None = None,
+        *,
+        eviction: str = "adaptive",
+        queue: SupportsIndex = 256,
+        timeout: float = 30.0,
+    ) -> None:
+        """From 'tiers(...)', or a list of specs, layouts and tensors. The timeout is in seconds."""
+
+    def close(self) -> None:
+        """Finishes the queued writes and closes the tiers. Only `flush` reports errors."""
+
+    @property
+    def closed(self) -> bool: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def put(
+        self,
+        space: Namespace,
+        key: _types.Key,
+        block: object,
+        *,
+        parent: _types.Key | None = None,
+        stream: _types.Stream | None = None,
+    ) -> bool:
+        """Copies a view or a tensor. False if it stored nothing."""
+
+    def draft(self, *, tier: SupportsIndex | None = None, stream: _types.Stream = 0) -> Draft:
+        """A free slot in a tier in memory, by default the first."""
+
+    def publish(
+        self, draft: Draft, space: Namespace, key: _types.Key, *, parent: _types.Key | None = None
+    ) -> Lease:
+        """Turns the draft into a block, and closes it and its views."""
+
+    def lookup(self, space: Namespace, keys: _types.Keys) -> int:
+        """How many of the leading keys are stored."""
+
+    def lease(
+        self,
+        space: Namespace,
+        key: _types.Key,
+        *,
+        tier: SupportsIndex | None = None,
+        stream: _types.Stream = 0,
+    ) -> Lease:
+        """Brings the block to a tier in memory. Raises NotFoundError for a miss."""
+
+    def try_lease(
+        self,
+        space: Namespace,
+        key: _types.Key,
+        *,
+        tier: SupportsIndex | None = None,
+        stream: _types.Stream = 0,
+    ) -> Lease | None:
+        """None for a miss."""
+
+    def prefetch(
+        self, space: Namespace, keys: _types.Keys, *, tier: SupportsIndex | None = None
+    ) -> int:
+        """Starts to load the leading keys. Returns how many are there or on their way."""
+
+    def erase(self, space: Namespace, key: _types.Key) -> bool:
+        """From every tier; leases keep their bytes."""
+
+    def holds(self, space: Namespace, key: _types.Key, tier: SupportsIndex) -> bool:
+        """It does not count as a use."""
+
+    def flush(self) -> None:
+        """Makes the tiers outside memory durable, or raises TransferError."""
+
+    def stats(self) -> list[dict[str, Any]]:
+        """One dict for each tier."""
+
+    @property
+    def block_size(self) -> int: ...

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Protocol, SupportsIndex, Union
 
 if TYPE_CHECKING:
@@ -37,4 +37,6 @@ class TransferAgent(Protocol):
 Size = Union[SupportsIndex, str]
 Shape = Union[SupportsIndex, Sequence[SupportsIndex]]
 Stream = Union[SupportsIndex, _CudaStream, _TorchStream, _CupyStream]
+Key = Union[SupportsIndex, bytes]
+Keys = Iterable[Key]
 Path = Union[str, bytes, "os.PathLike[str]"]

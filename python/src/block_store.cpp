@@ -1,0 +1,256 @@
+// `tenure.BlockStore`. Any call may wait for a tier, so each gives up the interpreter's lock.
+#include <algorithm>
+#include <chrono>
+
+#include "bindings.hpp"
+#include "blocks.hpp"
+#include "exchange.hpp"
+#include "tenure/spec.hpp"
+
+namespace tenure::python {
+namespace {
+
+class StoreObject {
+ public:
+  explicit StoreObject(std::shared_ptr<BlockStore> store) {
+    BlockStore* const bare = store.get();
+    store_ = {make_slow<std::shared_ptr<BlockStore>>(std::move(store)), bare};
+  }
+
+  // A copy, since another thread may close it.
+  std::shared_ptr<BlockStore> store() const {
+    if (closed()) {
+      refuse_argument("the block store is closed");
+    }
+    return store_;
+  }
+
+  template <typename Use>
+  auto with_store(Use use) const {
+    const std::shared_ptr<BlockStore> held = store();
+    return unlocked([&] { return use(*held); });
+  }
+
+  void close() noexcept { const auto dropped = std::exchange(store_, nullptr); }
+  bool closed() const noexcept { return !store_; }
+
+ private:
+  std::shared_ptr<BlockStore> store_;
+};
+
+Tier to_tier(nb::handle tier, std::size_t block_size) {
+  if (nb::isinstance<nb::str>(tier)) {
+    const std::string spec = to_path(tier);
+    return unlocked([&] { return open_tier(spec); });
+  }
+  if (nb::isinstance<tenure::Layout>(tier)) {
+    return memory_tier(nb::cast<const tenure::Layout&>(tier));
+  }
+  return memory_tier(
+      tenure::Layout::contiguous(to_tier_memory(tier), {.parts = 1, .part_size = block_size}));
+}
+
+std::size_t to_block_size(nb::handle block_size, nb::handle tiers) {
+  if (!block_size.is_none()) {
+    return to_size(block_size);
+  }
+  for (const nb::handle tier : tiers) {
+    if (nb::isinstance<tenure::Layout>(tier)) {
+      return nb::cast<const tenure::Layout&>(tier).block_size();
+    }
+  }
+  refuse_argument("a block store needs a block_size, unless one of its tiers is a tenure.Layout");
+}
+
+void construct_store(StoreObject* self, nb::handle tiers, const SizeArgument& block_size,
+                     std::string_view eviction, const IndexArgument& queue, double timeout) {
+  const bool is_spec = nb::isinstance<nb::str>(tiers);
+  if (!is_spec && !nb::isinstance<nb::list>(tiers) && !nb::isinstance<nb::tuple>(tiers)) {
+    throw nb::type_error(("the tiers are a spec or a list, not a " + type_name_of(tiers)).c_str());
+  }
+  if (eviction != "adaptive" && eviction != "lru") {
+    refuse_argument("the eviction is 'adaptive' or 'lru', not '" + std::string(eviction) + "'");
+  }
+  if (!(timeout >= 0)) {
+    refuse_argument("the timeout must be 0 or more seconds");
+  }
+  constexpr double longest = 1e9;  // infinity would overflow a clock
+  const StoreOptions options{.block_size = to_block_size(block_size, tiers),
+                             .eviction = eviction == "lru" ? Eviction::lru : Eviction::adaptive,
+                             .queue = to_whole_number(queue, "the length of a queue"),
+                             .timeout = std::chrono::ceil<std::chrono::milliseconds>(
+                                 std::chrono::duration<double>(std::min(timeout, longest)))};
+  if (is_spec) {
+    const std::string spec = to_path(tiers);
+    new (self) StoreObject(unlocked([&] { return open_store(spec, options); }));
+    return;
+  }
+  std::vector<Tier> opened;
+  for (const nb::handle tier : nb::tuple(tiers)) {
+    opened.push_back(to_tier(tier, options.block_size));
+  }
+  new (self) StoreObject(unlocked([&] { return std::make_shared<BlockStore>(opened, options); }));
+}
+
+std::optional<std::size_t> to_tier_number(nb::handle tier) {
+  return tier.is_none() ? std::nullopt : std::optional(to_whole_number(tier, "a tier"));
+}
+
+bool put_block(const StoreObject& self, const Namespace& space, const KeyArgument& key,
+               nb::handle block, const KeyArgument& parent, const StreamArgument& stream) {
+  const OwnedStream given = stream.is_none() ? OwnedStream{} : to_stream(stream);
+  const Key name = to_key(key);
+  const Access source = reach(block, given);
+  const PutOptions options{to_parent(parent),
+                           stream.is_none() ? source.memory->stream() : given.stream};
+  return self.with_store([&](BlockStore& store) {
+    bool stored = false;
+    run_on(options.stream, {&source},
+           [&] { stored = store.put(space, name, source.bytes, options); });
+    return stored;
+  });
+}
+
+DraftObject draft_block(const StoreObject& self, const IndexArgument& tier,
+                        const StreamArgument& stream) {
+  const auto held = make_slow<Held<Draft>>(to_stream(stream));
+  const LeaseOptions options{to_tier_number(tier), held->stream.stream};
+  self.with_store([&](BlockStore& store) { held->hold = store.draft(options); });
+  return DraftObject(held);
+}
+
+LeaseObject publish_draft(const StoreObject& self, DraftObject& draft, const Namespace& space,
+                          const KeyArgument& key, const KeyArgument& parent) {
+  const Key name = to_key(key);
+  const std::optional<Key> before = to_parent(parent);
+  const auto from = draft.held();
+  if (from->term->leases != 0) {
+    throw InUse("a tensor or an array could still write to the draft; delete it before publishing");
+  }
+  const auto held = make_slow<Held<tenure::Lease>>(from->stream);
+  from->term->over = true;
+  try {
+    self.with_store([&](BlockStore& store) {
+      held->hold = store.publish(std::move(from->hold), space, name, before);
+    });
+  } catch (...) {
+    from->term->over = false;
+    throw;
+  }
+  draft.close();
+  return LeaseObject(held);
+}
+
+std::optional<LeaseObject> try_lease_block(const StoreObject& self, const Namespace& space,
+                                           const KeyArgument& key, const IndexArgument& tier,
+                                           const StreamArgument& stream) {
+  const Key name = to_key(key);
+  const auto held = make_slow<Held<tenure::Lease>>(to_stream(stream));
+  const LeaseOptions options{to_tier_number(tier), held->stream.stream};
+  self.with_store([&](BlockStore& store) { held->hold = store.lease(space, name, options); });
+  return held->hold ? std::optional(LeaseObject(held)) : std::nullopt;
+}
+
+LeaseObject lease_block(const StoreObject& self, const Namespace& space, const KeyArgument& key,
+                        const IndexArgument& tier, const StreamArgument& stream) {
+  if (std::optional<LeaseObject> lease = try_lease_block(self, space, key, tier, stream)) {
+    return std::move(*lease);
+  }
+  throw Error(ErrorCode::not_found, "no tier has an intact block " + to_string(to_key(key)));
+}
+
+std::size_t lookup_blocks(const StoreObject& self, const Namespace& space,
+                          const KeysArgument& keys) {
+  const std::vector<Key> names = to_keys(keys);
+  return self.with_store([&](BlockStore& store) { return store.lookup(space, names); });
+}
+
+std::size_t prefetch_blocks(const StoreObject& self, const Namespace& space,
+                            const KeysArgument& keys, const IndexArgument& tier) {
+  const std::vector<Key> names = to_keys(keys);
+  const std::optional<std::size_t> target = to_tier_number(tier);
+  return self.with_store([&](BlockStore& store) { return store.prefetch(space, names, target); });
+}
+
+bool erase_block(const StoreObject& self, const Namespace& space, const KeyArgument& key) {
+  const Key name = to_key(key);
+  return self.with_store([&](BlockStore& store) { return store.erase(space, name); });
+}
+
+bool holds_block(const StoreObject& self, const Namespace& space, const KeyArgument& key,
+                 const IndexArgument& tier) {
+  const Key name = to_key(key);
+  const std::size_t number = to_whole_number(tier, "a tier");
+  return self.with_store([&](BlockStore& store) { return store.holds(space, name, number); });
+}
+
+nb::typed<nb::list, DictOf<nb::any>> stats_of_store(const StoreObject& self) {
+  nb::list tiers;
+  for (const TierStats& stats : self.with_store([](BlockStore& store) { return store.stats(); })) {
+    nb::list notes;
+    for (const std::string& note : stats.notes) {
+      notes.append(to_text(note));
+    }
+    nb::dict tier;
+    tier["name"] = to_text(stats.name);
+    tier["capacity"] = stats.capacity;
+    tier["blocks"] = stats.blocks;
+    tier["held"] = stats.held;
+    tier["hits"] = stats.hits;
+    tier["misses"] = stats.misses;
+    tier["bytes_written"] = stats.bytes_written;
+    tier["bytes_read"] = stats.bytes_read;
+    tier["evictions"] = stats.evictions;
+    tier["errors"] = stats.errors;
+    tier["last_error"] = to_text(stats.last_error);
+    tier["notes"] = notes;
+    tiers.append(tier);
+  }
+  return tiers;
+}
+
+nb::str describe_store(const StoreObject& self) {
+  return self.closed() ? nb::str("<closed tenure.BlockStore>")
+                       : nb::str("<tenure.BlockStore {}>").format(printed(*self.store()));
+}
+
+}  // namespace
+
+void bind_block_store(nb::module_& module) {
+  bind_namespace(module);
+  bind_block_layout(module);
+  bind_holds(module);
+  using Self = const StoreObject&;
+  const StoreOptions usual;
+  nb::class_<StoreObject> type(module, "BlockStore",
+                               "A cache of immutable blocks of one size, over a list of tiers.");
+  bind_closing(type,
+               "Finishes the queued writes and closes the tiers. Only `flush` reports errors.");
+  type.def("__init__", construct_store, "tiers"_a, "block_size"_a = nb::none(), nb::kw_only(),
+           "eviction"_a = "adaptive", "queue"_a = usual.queue,
+           "timeout"_a = std::chrono::duration<double>(usual.timeout).count(),
+           "From 'tiers(...)', or a list of specs, layouts and tensors. The timeout is in seconds.")
+      .def("put", put_block, "space"_a, "key"_a, "block"_a, nb::kw_only(), "parent"_a = nb::none(),
+           "stream"_a = nb::none(), "Copies a view or a tensor. False if it stored nothing.")
+      .def("draft", draft_block, nb::kw_only(), "tier"_a = nb::none(), "stream"_a = 0,
+           "A free slot in a tier in memory, by default the first.")
+      .def("publish", publish_draft, "draft"_a, "space"_a, "key"_a, nb::kw_only(),
+           "parent"_a = nb::none(), "Turns the draft into a block, and closes it and its views.")
+      .def("lookup", lookup_blocks, "space"_a, "keys"_a, "How many of the leading keys are stored.")
+      .def("lease", lease_block, "space"_a, "key"_a, nb::kw_only(), "tier"_a = nb::none(),
+           "stream"_a = 0, "Brings the block to a tier in memory. Raises NotFoundError for a miss.")
+      .def("try_lease", try_lease_block, "space"_a, "key"_a, nb::kw_only(), "tier"_a = nb::none(),
+           "stream"_a = 0, "None for a miss.")
+      .def("prefetch", prefetch_blocks, "space"_a, "keys"_a, nb::kw_only(), "tier"_a = nb::none(),
+           "Starts to load the leading keys. Returns how many are there or on their way.")
+      .def("erase", erase_block, "space"_a, "key"_a, "From every tier; leases keep their bytes.")
+      .def("holds", holds_block, "space"_a, "key"_a, "tier"_a, "It does not count as a use.")
+      .def(
+          "flush", [](Self self) { self.with_store([](BlockStore& store) { store.flush(); }); },
+          "Makes the tiers outside memory durable, or raises TransferError.")
+      .def("stats", stats_of_store, "One dict for each tier.")
+      .def_prop_ro("block_size", [](Self self) { return self.store()->options().block_size; })
+      .def("__repr__", describe_store);
+}
+
+}  // namespace tenure::python
