@@ -19,12 +19,20 @@ struct Outcome {
   ExitStatus status = ExitStatus::done;
 };
 
-inline std::size_t parse_capacity(const std::string& text) {
+// Puts the option's name before any error of `read`.
+template <typename Read>
+auto read_option(const char* option, Read read) {
   try {
-    return parse_size(text);
+    return read();
   } catch (const Error& error) {
-    throw Error(error.code(), std::string("--capacity: ") + error.what());
+    throw Error(error.code(), std::string(option) + ": " + error.what());
+  } catch (const OutOfMemory& error) {
+    throw Error(error.code(), std::string(option) + ": " + error.what());
   }
+}
+
+inline std::size_t parse_capacity(const std::string& text) {
+  return read_option("--capacity", [&] { return parse_size(text); });
 }
 
 }  // namespace tenure::cli

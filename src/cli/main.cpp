@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "base/text.hpp"
+#include "cli/kv_command.hpp"
 #include "cli/plan_command.hpp"
 #include "cli/replay_command.hpp"
 #include "cli/run_command.hpp"
@@ -98,6 +99,25 @@ void add_plan(CLI::App& app, PlanArguments& arguments) {
   command.add_flag("--json", arguments.json, "Print one JSON object instead of the text");
 }
 
+void add_kv(CLI::App& app, KvArguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("kv", "Play a trace of requests on a block store, and count its hits");
+  command
+      .add_option("FILE", arguments.file,
+                  "A Mooncake request trace (JSON Lines), gzipped or not; - for standard input")
+      ->required();
+  command
+      .add_option("--store", arguments.store,
+                  "A spec such as 'tiers(host(size=8GiB), disk(dir=D, size=1TiB))'; add "
+                  "eviction=lru to compare with LRU")
+      ->type_name("SPEC")
+      ->required();
+  command.add_option("--block", arguments.block, "The bytes of one block, such as 1MiB")
+      ->type_name("SIZE")
+      ->required();
+  command.add_flag("--json", arguments.json, "Print one JSON object instead of the table");
+}
+
 void add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App& command = *app.add_subcommand(
       "run", "Run a Python program with its NumPy, PyTorch, CuPy and RMM memory in Tenure");
@@ -155,6 +175,8 @@ Outcome run(int argc, char** argv) {
   add_replay(app, replay);
   PlanArguments plan;
   add_plan(app, plan);
+  KvArguments kv;
+  add_kv(app, kv);
   RunArguments program;
   add_run(app, program);
   program.command = take_program(argc, argv);
@@ -175,6 +197,9 @@ Outcome run(int argc, char** argv) {
   }
   if (app.got_subcommand("plan")) {
     return run_plan(plan);
+  }
+  if (app.got_subcommand("kv")) {
+    return run_kv(kv);
   }
   if (app.got_subcommand("run")) {
     run_program(program);

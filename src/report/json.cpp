@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "report/doctor_report.hpp"
+#include "report/kv_report.hpp"
 #include "report/plan_report.hpp"
 #include "report/verdict_words.hpp"
 #include "trace/peak.hpp"
@@ -180,6 +181,41 @@ std::string to_json(const Planning& planning) {
       {"interrupted", planning.interrupted},
       {"seconds", planning.seconds},
       {"output", or_null(planning.output)},
+  });
+}
+
+std::string to_json(const replay::KvResult& result) {
+  Json tiers = Json::array();
+  for (const TierStats& tier : result.tiers) {
+    tiers.push_back({{"name", tier.name},
+                     {"capacity", or_null(tier.capacity)},
+                     {"blocks", tier.blocks},
+                     {"hits", tier.hits},
+                     {"misses", tier.misses},
+                     {"hit_rate", result.share(tier.hits)},
+                     {"bytes_written", tier.bytes_written},
+                     {"bytes_read", tier.bytes_read},
+                     {"evictions", tier.evictions},
+                     {"errors", tier.errors},
+                     {"last_error", tier.last_error},
+                     {"notes", tier.notes}});
+  }
+  return dump({
+      {"requests", result.requests},
+      {"blocks", result.blocks},
+      {"hits", result.hits},
+      {"hit_rate", result.share(result.hits)},
+      {"lost", result.lost},
+      {"wrong", result.wrong},
+      {"contents_checked", result.contents_checked},
+      {"puts", result.puts},
+      {"block_bytes", result.options.block_size},
+      {"eviction", name_of(result.options.eviction)},
+      {"seconds", result.seconds},
+      {"blocks_per_second", result.per_second(result.blocks)},
+      {"bytes_per_second", result.per_second(result.bytes_moved())},
+      {"flush_error", or_null(result.flush_error)},
+      {"tiers", tiers},
   });
 }
 

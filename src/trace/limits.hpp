@@ -11,6 +11,7 @@ namespace tenure::trace {
 
 inline constexpr std::uint64_t max_file_size = 64 * GiB;  // unpacked
 inline constexpr std::size_t max_line_size = 64 * KiB;
+inline constexpr std::size_t max_request_size = MiB;    // of a line in a request trace
 inline constexpr std::size_t max_text_size = 64 * MiB;  // of one string in a pickle or in JSON
 inline constexpr std::size_t max_nesting = 200;
 inline constexpr int max_device = 65535;

@@ -4,20 +4,18 @@
 
 #include <fmt/format.h>
 
-#include "trace/limits.hpp"
-
 namespace tenure::trace {
 
 std::optional<std::string_view> LineReader::next() {
-  const std::string_view text = input_.peek(max_line_size + 2);
+  const std::string_view text = input_.peek(longest_ + 2);
   if (text.empty()) {
     return std::nullopt;
   }
   ++number_;
   const auto ends_line = [](char c) { return c == '\n' || c == '\r'; };
   const std::string_view line(text.begin(), std::find_if(text.begin(), text.end(), ends_line));
-  if (line.size() > max_line_size) {
-    fail(fmt::format("it is longer than {} bytes", max_line_size));
+  if (line.size() > longest_) {
+    fail(fmt::format("it is longer than {} bytes", longest_));
   }
   const std::string_view ending = text.substr(line.size(), 2);
   line_ended_ = !ending.empty();

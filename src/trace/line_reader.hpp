@@ -7,12 +7,14 @@
 #include <string_view>
 
 #include "trace/input.hpp"
+#include "trace/limits.hpp"
 
 namespace tenure::trace {
 
 class LineReader {
  public:
-  explicit LineReader(Input& input) : input_(input) {}
+  explicit LineReader(Input& input, std::size_t longest = max_line_size)
+      : input_(input), longest_(longest) {}
 
   // Without its ending, and valid until the next call. Nothing at the end of the file.
   std::optional<std::string_view> next();
@@ -25,6 +27,7 @@ class LineReader {
 
  private:
   Input& input_;
+  std::size_t longest_;
   std::size_t number_ = 0;
   bool line_ended_ = true;
 };
