@@ -2,8 +2,11 @@
 
 import gc
 import importlib.util
+import json
 import os
+import shutil
 import subprocess
+import sys
 import sysconfig
 import weakref
 from pathlib import Path
@@ -104,3 +107,27 @@ def test_weights_train_in_a_pool_and_go_to_disk(tmp_path):
     restored = torch.empty(8)
     tenure.copy(restored, tenure.map_file(tmp_path / "weights"))
     assert restored.tolist() == [1.0] * 8
+
+
+def test_a_kv_tensor_is_a_tier_of_a_block_store():
+    cache = torch.zeros(2, 2, 4, 8, dtype=torch.bfloat16)  # [layer][K or V][block][...]
+    layout = tenure.Layout.per_layer(cache, layers=2, part_size=16)
+    store, space = tenure.BlockStore([layout]), tenure.Namespace("m", dtype=cache.dtype)
+    keys, values = torch.tensor([-7, 8]), torch.randn(2, 2, 8).bfloat16()
+    store.put(space, keys[0], values)
+    assert store.lookup(space, keys) == 1
+    with store.lease(space, keys[0]) as lease:
+        assert torch.equal(cache[:, :, lease.slot], values)
+        assert torch.equal(torch.from_dlpack(lease.part(1, 0).cast(cache.dtype)), values[1, 0])
+
+
+def test_a_real_model_gives_the_same_tokens_from_the_disk_after_a_restart(root, build, tmp_path):
+    package = shutil.copytree(root / "python/tenure", tmp_path / "tenure")
+    shutil.copy(importlib.util.find_spec("tenure._core").origin, package)
+    paths = {"PYTHONPATH": str(tmp_path), "LD_LIBRARY_PATH": str(build / "lib")}
+    command = [sys.executable, root / "examples/kv_cache_gpt2.py", "--json", "--tokens=200"]
+    command += ["--model=distilbert/distilgpt2"]
+    first, second = json.loads(subprocess.check_output(command, env=os.environ | paths))
+    assert (first["loaded_tokens"], second["loaded_tokens"], second["disk_hits"]) == (0, 192, 6)
+    assert first["tokens"] == second["tokens"]
+    assert len(set(first["tokens"])) > 5
