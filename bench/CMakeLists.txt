@@ -6,6 +6,10 @@ add_executable(tenure_storage_bench storage_bench.cpp)
 target_link_libraries(tenure_storage_bench PRIVATE tenure)
 tenure_warnings(tenure_storage_bench)
 
+add_executable(tenure_disk_tier_bench disk_tier_bench.cpp)
+target_link_libraries(tenure_disk_tier_bench PRIVATE tenure)
+tenure_warnings(tenure_disk_tier_bench)
+
 add_executable(tenure_scaling_bench scaling_bench.cpp)
 target_link_libraries(tenure_scaling_bench PRIVATE tenure)
 tenure_warnings(tenure_scaling_bench)

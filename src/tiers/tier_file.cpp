@@ -18,7 +18,7 @@ namespace tenure {
 
 TierFile::TierFile(const File& folder, const std::string& folder_path, const char* name)
     : path_(folder_path + "/" + name),
-      file_(open_at(folder.descriptor(), name, O_RDWR | O_CREAT, 0600)) {
+      file_(open_at(folder.descriptor(), name, O_RDWR | O_CREAT | O_NOFOLLOW, 0600)) {
   if (!file_) {
     throw path_error("open", path_, errno);
   }

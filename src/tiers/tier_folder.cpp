@@ -66,7 +66,7 @@ void TierFolder::refuse_other_contents() const {
 // not get.
 void TierFolder::lock() {
   const std::string path = path_ + "/" + disk_data_name;
-  locked_ = open_at(file_.descriptor(), disk_data_name, O_RDWR | O_CREAT, 0600);
+  locked_ = open_at(file_.descriptor(), disk_data_name, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
   if (!locked_) {
     throw path_error("open", path, errno);
   }
