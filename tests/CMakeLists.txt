@@ -11,9 +11,6 @@ set(TENURE_SHARED_DATA ${PROJECT_SOURCE_DIR}/../shared/data
     CACHE PATH "Public traces to test on; those tests are skipped if it is absent")
 
 add_subdirectory(stand_in)
-if(NOT TENURE_SANITIZE)
-  add_subdirectory(gpu)
-endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/tests/(stand_in|gpu|adapters_cuda)/")

@@ -1,4 +1,4 @@
-# A program with a real kernel. It is built wherever there is nvcc, and run by `./dev gpu`.
+# A program with real kernels. It is built wherever there is nvcc, and run by `./dev gpu`.
 include(CheckLanguage)
 check_language(CUDA)
 if(NOT CMAKE_CUDA_COMPILER)
@@ -12,5 +12,6 @@ add_library(tenure_kernels STATIC kernels.cu)
 set_target_properties(tenure_kernels PROPERTIES CUDA_STANDARD 17)
 target_include_directories(tenure_kernels SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 
-add_executable(tenure_gpu main.cpp)
+add_executable(tenure_gpu checks.cpp main.cpp timings.cpp)
+target_compile_options(tenure_gpu PRIVATE -O1)
 target_link_libraries(tenure_gpu PRIVATE tenure tenure_kernels)

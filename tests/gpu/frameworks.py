@@ -1,7 +1,7 @@
 """Checks the CUDA adapters on a GPU, then trains under Tenure and under PyTorch's own allocators.
 
 Each allocator gets a process of its own. The status is 1 if a check or a run fails, or if the
-losses differ.
+results differ.
 """
 
 import argparse
@@ -22,12 +22,12 @@ MODES = {
 }
 
 
-def run(script, arguments, settings, deadline):
+def run(script, arguments, settings, deadline, launcher=()):
     """The script's output, or None if it failed."""
     environment = {k: v for k, v in os.environ.items() if not k.endswith("_ALLOC_CONF")}
     if settings:
         environment["PYTORCH_CUDA_ALLOC_CONF"] = settings
-    command = [sys.executable, "-B", HERE / script, *arguments]
+    command = [*launcher, sys.executable, "-B", HERE / script, *arguments]
     try:
         result = subprocess.run(
             command, env=environment, stdout=subprocess.PIPE, timeout=deadline - time.monotonic()
@@ -42,29 +42,29 @@ def run(script, arguments, settings, deadline):
 
 
 def report(results):
-    """Prints the table, and says whether every mode's loss agrees with the first one's."""
+    """Prints the table, and says whether every mode's result agrees with the first one's."""
     agree = True
-    columns = ["first step", "median step", "peak reserved", "peak device", "last loss"]
+    columns = ["first step", "median step", "all steps", "live", "reserved", "device", "result"]
     for model, first in next(iter(results.values()), {}).items():
-        print(f"\n{model:<16}" + "".join(f"{name:>15}" for name in columns))
+        print(f"\n{model:<16}" + "".join(f"{name:>12}" for name in columns))
         for mode, models in results.items():
             row = models[model]
             # Kernels that add with atomics differ from run to run.
-            same = math.isclose(row["loss"], first["loss"], rel_tol=0.02)
+            same = math.isclose(row["result"], first["result"], rel_tol=0.02)
             agree &= same
-            print(
-                f"{mode:<16}{row['first_ms']:>12.1f} ms{row['median_ms']:>12.1f} ms"
-                f"{row['reserved'] / 2**20:>11.0f} MiB{row['device'] / 2**20:>11.0f} MiB"
-                f"{row['loss']:>15.4f}{'' if same else '  DIFFERS'}"
-            )
+            cells = [f"{row[key]:.1f} ms" for key in ("first_ms", "median_ms", "total_ms")]
+            cells += [f"{row[key] / 2**20:.0f} MiB" for key in ("live", "reserved", "device")]
+            cells += [f"{row['result']:.4f}"] + ["DIFFERS"] * (not same)
+            print(f"{mode:<16}" + "".join(f"{cell:>12}" for cell in cells))
     return agree
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
+    parser.add_argument("--command", help="the tenure command, to run the program unedited")
     parser.add_argument("--cpu", action="store_true", help="tiny models, to try this script out")
-    parser.add_argument("--seconds", type=float, default=200, help="the limit for everything")
+    parser.add_argument("--seconds", type=float, default=240, help="the limit for everything")
     options = parser.parse_args()
     deadline = time.monotonic() + options.seconds
 
@@ -72,9 +72,13 @@ def main():
     print(checks or "", end="", flush=True)
     results = {}
     for mode in options.modes:
-        arguments = ["--tenure"] * (mode == "tenure") + ["--cpu"] * options.cpu
-        if output := run("frameworks_train.py", arguments, MODES[mode], deadline):
-            results[mode] = json.loads(output.splitlines()[-1])
+        ours = mode == "tenure"
+        launcher = [options.command, "run", "--"] if ours and options.command else []
+        arguments = ["--tenure"] * (ours and not launcher) + ["--cpu"] * options.cpu
+        if output := run("frameworks_train.py", arguments, MODES[mode], deadline, launcher):
+            result = json.loads(output.splitlines()[-1])
+            assert options.cpu or ours == (result["backend"] == "pluggable"), result["backend"]
+            results[mode] = result["workloads"]
     agree = report(results)
     return 0 if agree and checks is not None and list(results) == options.modes else 1
 

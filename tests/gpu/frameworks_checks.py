@@ -3,8 +3,11 @@
 It needs no pytest, which a GPU machine may lack. Arguments name the checks to run.
 """
 
+import copy
 import importlib.util
+import os
 import sys
+import tempfile
 import traceback
 
 import tenure.adapters
@@ -120,9 +123,82 @@ def cudnn_benchmark():
 
 @check
 def compiled_graphs():
-    copy = torch.compile(lambda tensor: tensor.clone().clone(), backend="cudagraphs")
+    double = torch.compile(lambda tensor: tensor + tensor, mode="reduce-overhead")
     for value in (1, 2, 3):
-        assert holds(copy(filled(value)), value)
+        assert holds(double(filled(value)), 2 * value)
+
+
+@check
+def graphed_training():
+    linear = torch.nn.Linear
+    plain = torch.nn.Sequential(linear(512, 2048), torch.nn.GELU(), linear(2048, 512)).cuda()
+    sample = torch.randn(64, 512, device="cuda")
+    graphed = torch.cuda.make_graphed_callables(copy.deepcopy(plain), (sample,))
+    for _ in range(5):
+        batch = torch.randn_like(sample)
+        for model in (plain, graphed):
+            model.zero_grad()
+            model(batch).square().mean().backward()
+            torch.cuda.empty_cache()
+        for ours, theirs in zip(graphed.parameters(), plain.parameters(), strict=True):
+            torch.testing.assert_close(ours.grad, theirs.grad)
+
+
+@check
+def nccl():
+    os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+    with tempfile.TemporaryDirectory() as folder:
+        torch.distributed.init_process_group("nccl", f"file://{folder}/store", rank=0, world_size=1)
+        result = filled(0)
+        torch.distributed.all_gather_into_tensor(result, filled(7), async_op=True).wait()
+        assert holds(result, 7)
+        torch.distributed.destroy_process_group()
+
+
+@check
+def profiler():
+    with torch.profiler.profile(profile_memory=True) as profile:
+        filled(1).clone()
+    assert max(event.device_memory_usage for event in profile.events()) >= 8 * MiB
+
+
+def package():
+    if importlib.util.find_spec("tenure._core") is None:
+        raise Skip("the Python extension was not built")
+    return tenure
+
+
+@check
+def tensors_on_the_packages_memory():
+    for source in ("cuda:0", "pinned"):
+        with package().Pool(source) as pool, torch.cuda.stream(torch.cuda.Stream()):
+            buffer = pool.empty((8 * MiB,), "uint8")
+            buffer.fill(3)
+            tensor = torch.from_dlpack(buffer)
+            assert tensor.data_ptr() == buffer.address
+            assert holds(tensor + 1, 4)
+
+
+@check
+def borrowing_waits_for_the_producer():
+    borrow = package().borrow
+    with torch.cuda.stream(torch.cuda.Stream()):
+        tensor = filled(1)
+        torch.cuda._sleep(200_000_000)
+        tensor.fill_(2)
+        assert borrow(tensor).tobytes() == bytes([2]) * 8 * MiB
+
+
+@check
+def cupy_on_the_packages_memory():
+    if importlib.util.find_spec("cupy") is None:
+        raise Skip("CuPy is not installed")
+    import cupy
+
+    for source in ("cuda:0", "unified:0"):
+        buffer = package().Pool(source, limit="64MiB").empty((MiB,), "uint8")
+        buffer.fill(3)
+        assert int(cupy.asarray(buffer).sum()) == int(cupy.from_dlpack(buffer).sum()) == 3 * MiB
 
 
 @check

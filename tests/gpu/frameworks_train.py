@@ -1,4 +1,4 @@
-"""Trains two models on made-up data under one allocator, and prints the figures as JSON.
+"""Trains two models and decodes, on made-up data under one allocator, and prints JSON.
 
 Peak device memory is what the driver counts as used after each step, less what it did before the
 model was made. So other programs on the GPU disturb it.
@@ -13,6 +13,7 @@ import time
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 class Gpt(nn.Module):
@@ -110,12 +111,39 @@ def train(make, device):
         last_loss = loss.item()
         times.append(1000 * (time.perf_counter() - start))
         peak = max(peak, used_bytes(device) - before)
+    return figures(device, times, peak, last_loss)
+
+
+@torch.no_grad()
+def decode(device):
+    """Sizes that never repeat: each token replaces every layer's KV cache by a longer one."""
+    layers, shape, tokens = (2, (1, 2), 3) if device == "cpu" else (24, (32, 16), 300)
+    torch.manual_seed(0)
+    before = used_bytes(device)
+    caches = [torch.randn(*shape, 256, 128, device=device).bfloat16() for _ in range(layers)]
+    state = torch.randn(*shape, 1, 128, device=device).bfloat16()
+    times, peak = [], 0
+    for _ in range(tokens):
+        start = time.perf_counter()
+        for layer in range(layers):
+            cache = caches[layer] = torch.cat([caches[layer], state], 2)
+            with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # cuDNN would plan anew for each length
+                state = functional.scaled_dot_product_attention(state, cache, cache)
+        result = state.float().square().mean().item()
+        times.append(1000 * (time.perf_counter() - start))
+        peak = max(peak, used_bytes(device) - before)
+    return figures(device, times, peak, result)
+
+
+def figures(device, times, peak, result):
     return {
         "first_ms": times[0],
         "median_ms": statistics.median(times[len(times) // 4 :]),
+        "total_ms": sum(times),
+        "live": torch.cuda.max_memory_allocated() if device == "cuda" else 0,
         "reserved": torch.cuda.max_memory_reserved() if device == "cuda" else 0,
         "device": peak,
-        "loss": last_loss,
+        "result": result,
     }
 
 
@@ -129,16 +157,16 @@ def main():
         from tenure.adapters import torch_cuda
 
         torch_cuda.install()
-        assert options.cpu or torch.cuda.get_allocator_backend() == "pluggable"
     torch.set_float32_matmul_precision("high")
 
     results = {}
-    for make in (gpt2, resnet18):
-        results[make.__name__] = train(make, device)
+    for work in (gpt2, resnet18, decode):
+        results[work.__name__] = decode(device) if work is decode else train(work, device)
         if device == "cuda":
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
-    print(json.dumps(results))
+    backend = torch.cuda.get_allocator_backend() if device == "cuda" else None
+    print(json.dumps({"backend": backend, "workloads": results}))
 
 
 if __name__ == "__main__":

@@ -128,4 +128,5 @@ def test_the_gpu_benchmark_runs_on_the_cpu():
     environment = {**os.environ, "PYTHONPATH": str(gpu.BUILD / "python")}
     command = [sys.executable, "-B", GPU_TESTS / "frameworks.py", "--cpu", "--modes", "tenure"]
     lines = subprocess.check_output(command, env=environment, text=True).split("\n")
-    assert [line.split()[0] for line in lines if line] == ["gpt2", "tenure", "resnet18", "tenure"]
+    names = [line.split()[0] for line in lines if line]
+    assert names == ["gpt2", "tenure", "resnet18", "tenure", "decode", "tenure"]
