@@ -79,7 +79,12 @@ class Recorder final : public Allocator {
     const Block block = inner_->try_allocate(size, stream);
     if (size != 0 && !recording_->stopped()) {
       const std::string_view site = sites_ == Sites::ask ? current_site() : "";
-      recording_->allocated({size, stream, has_tag() ? current_tag() : "", site}, block);
+      Recording::Request request{size, stream, has_tag() ? current_tag() : "", site};
+      if (!block) {
+        request.capacity = inner_->capacity();
+        succeeds([&] { request.reserved_bytes = inner_->stats().reserved_bytes; });
+      }
+      recording_->allocated(request, block);
     }
     return block;
   }

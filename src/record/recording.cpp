@@ -92,6 +92,12 @@ void Recording::write_request(const Request& request, Block block) {
     file.words("refused ");
   }
   file.number(request.size);
+  if (request.reserved_bytes) {
+    file.words(" reserved=").number(*request.reserved_bytes);
+  }
+  if (request.capacity != unlimited) {
+    file.words(" limit=").number(request.capacity);
+  }
   if (!request.tag.empty()) {
     file.words(" tag=").text(request.tag);
   }

@@ -30,6 +30,10 @@ class Recording {
     Stream stream;
     std::string_view tag;
     std::string_view site;
+
+    // The allocator's, after a refusal.
+    std::optional<std::size_t> reserved_bytes{};
+    std::size_t capacity = unlimited;
   };
 
   // Throws as `claim_file` does.

@@ -152,7 +152,7 @@ class ProfileWalk {
     }
     if (record.refused) {
       correct(record, 0);
-      builder_.refuse(size, {}, origin);
+      builder_.refuse({0, size, {}, origin, {}, {}});
     } else if (record.bytes > 0) {
       if (record.address != 0) {
         free(record.address, size);  // an address in use again proves a free that went unrecorded

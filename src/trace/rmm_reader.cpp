@@ -115,6 +115,21 @@ class RmmReader {
     return word == "allocate" ? Kind::allocate : word == "free" ? Kind::free : Kind::failure;
   }
 
+  // A request may have failed because its size had wrapped around.
+  std::size_t requested(Kind kind) {
+    const std::string_view text = csv_.text(size);
+    std::size_t bytes = 0;
+    const auto [end, status] = std::from_chars(text.begin(), text.end(), bytes);
+    if (kind == Kind::failure && status == std::errc{} && end == text.end()) {
+      return bytes;
+    }
+    bytes = static_cast<std::size_t>(csv_.whole(size));
+    if (bytes > max_live_bytes) {
+      csv_.fail(fmt::format("Size {} is not between 0 and 64 PiB", quote(text)));
+    }
+    return bytes;
+  }
+
   // The log has no dates, so a long step back is midnight.
   std::int64_t clock() {
     constexpr std::int64_t day = std::int64_t{86'400} * 1'000'000;
@@ -133,12 +148,10 @@ class RmmReader {
     Row row;
     row.kind = kind();
     row.address = row.kind == Kind::failure ? 0 : hexadecimal(pointer);
-    row.size = static_cast<std::size_t>(csv_.whole(size));
+    row.size = requested(row.kind);
     row.stream = {csv_.position(stream) == csv::Reader::absent ? 0 : hexadecimal(stream)};
     row.time = clock();
-    if (row.size > max_live_bytes) {
-      csv_.fail(fmt::format("Size {} is not between 0 and 64 PiB", quote(csv_.text(size))));
-    }
+
     if (row.kind != Kind::failure) {
       if (row.address == 0 || row.size == 0) {
         return;
@@ -170,7 +183,7 @@ class RmmReader {
     } else if (row.kind == Kind::free) {
       builder_.free(row.address, row.stream);
     } else {
-      builder_.refuse(row.size, row.stream);
+      builder_.refuse({0, row.size, row.stream, {}, {}, {}});
     }
   }
 

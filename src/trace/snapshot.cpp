@@ -200,21 +200,33 @@ class Extractor {
   void read_entry(Value dict, Snapshot::Action action) {
     Snapshot::Entry entry;
     entry.action = action;
-    entry.address = action == Snapshot::Action::oom ? 0 : fields_.handle(dict, "addr");
-    entry.size = fields_.size(dict, "size");
+    const bool refused = action == Snapshot::Action::oom;  // any size can be asked for
+    entry.address = refused ? 0 : fields_.handle(dict, "addr");
+    entry.size = refused ? fields_.handle(dict, "size") : fields_.size(dict, "size");
     entry.stream = {fields_.handle(dict, "stream", 0)};
     entry.time = fields_.integer(dict, "time_us");
-    if (action == Snapshot::Action::alloc || action == Snapshot::Action::oom) {
+    if (action == Snapshot::Action::alloc || refused) {
       entry.origin = origins_.origin(dict);
     }
-    if (action == Snapshot::Action::oom && fields_.has(dict, "device_free")) {
-      entry.device_free_bytes = fields_.size(dict, "device_free");
+    if (refused) {
+      read_refusal(dict, entry);
     }
     compare_stacks(dict, entry);
     if (snapshot_.simulated_start) {
       read_exported_streams(dict, entry);
     }
     snapshot_.history.push_back(entry);
+  }
+
+  void read_refusal(Value dict, const Snapshot::Entry& entry) {
+    Refusal refusal{0, entry.size, entry.stream, entry.origin, {}, {}};
+    if (fields_.has(dict, "device_free") && !fields_.has(dict, "tenure_unknown_free")) {
+      refusal.device_free_bytes = fields_.size(dict, "device_free");
+    }
+    if (fields_.has(dict, "tenure_reserved")) {
+      refusal.reserved_bytes = fields_.size(dict, "tenure_reserved");
+    }
+    snapshot_.refusals.push_back(refusal);
   }
 
   // A free has the stack of the free itself or that of the allocation, depending on an option that
@@ -242,11 +254,9 @@ class Extractor {
                                    fields_.handle(use, "addr"),
                                    0,
                                    {fields_.handle(use, "stream")},
-                                   {},
                                    {}});
     }
     entry.stream = {fields_.handle(dict, "tenure_stream", entry.stream.handle)};
-    entry.device_free_bytes.reset();
   }
 
   // The list of markers outlives that of events, so those from before the first event are dropped.

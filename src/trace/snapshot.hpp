@@ -30,13 +30,13 @@ struct Snapshot {
     std::size_t size = 0;
     Stream stream;
     std::optional<std::int64_t> time;
-    std::optional<std::size_t> device_free_bytes;
   };
 
   // Its devices, texts, frames, stacks, settings and final segments, and no events yet.
   Trace trace;
   bool has_segments = false;
-  std::vector<Entry> history;  // may have lost its start: PyTorch keeps only the newest entries
+  std::vector<Entry> history;     // may have lost its start: PyTorch keeps only the newest entries
+  std::vector<Refusal> refusals;  // one for each `oom` entry
   std::vector<TimedMarker> markers;
 
   // If Tenure made up the addresses and segments when it exported the file: how many of the first

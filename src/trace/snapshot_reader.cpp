@@ -32,13 +32,8 @@ Start blocks_at_start(const Snapshot& snapshot, Action freeing) {
   for (const Segment& segment : snapshot.trace.segments) {
     for (const Segment::Block& block : segment.blocks) {
       if (block.state != Segment::Block::State::free) {
-        start.blocks[block.address] = {Action::alloc,
-                                       {0, 0, block.stack},
-                                       block.address,
-                                       block.requested,
-                                       segment.stream,
-                                       {},
-                                       {}};
+        start.blocks[block.address] = {Action::alloc,   {0, 0, block.stack}, block.address,
+                                       block.requested, segment.stream,      {}};
       }
     }
   }
@@ -180,7 +175,7 @@ class SnapshotWalk {
     } else if (entry.action == Action::use) {
       builder_.use(entry.address, entry.stream);
     } else if (entry.action == Action::oom) {
-      builder_.refuse(entry.size, entry.stream, entry.origin, entry.device_free_bytes);
+      builder_.refuse(snapshot_.refusals[builder_.trace().refusals.size()]);
     } else if (reserved_) {
       const bool released = entry.action == Action::release;
       reserved_ = released ? saturating_subtract(*reserved_, entry.size)
@@ -210,7 +205,7 @@ class SnapshotWalk {
   Trace finish(std::size_t vanished) {
     Trace trace = std::move(builder_).finish(std::move(snapshot_.markers));
     trace.format = "PyTorch snapshot";
-    if (trace.recorded_peak_reserved_bytes < trace.peak_live_bytes) {
+    if (reserved_ && trace.recorded_peak_reserved_bytes < trace.peak_live_bytes) {
       trace.recorded_peak_reserved_bytes.reset();
       trace.recorded_reserved.clear();
       trace.segment_changes.clear();

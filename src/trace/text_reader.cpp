@@ -8,6 +8,7 @@
 
 #include <fmt/format.h>
 
+#include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "trace/limits.hpp"
 #include "trace/line_reader.hpp"
@@ -88,9 +89,11 @@ class TextReader {
     std::optional<Stream> stream;
     int device = 0;
     Origin origin;
+    std::optional<std::size_t> reserved;
+    std::optional<std::size_t> limit;
   };
 
-  enum class Takes { place, place_and_origin };
+  enum class Takes { place, place_and_origin, place_origin_and_room };
 
   bool next_line() {
     while (const std::optional<std::string_view> line = lines_.next()) {
@@ -160,9 +163,7 @@ class TextReader {
     } else if (equals_ignoring_case(record, "site")) {
       read_site();
     } else if (equals_ignoring_case(record, "refused")) {
-      const std::uint64_t size = number(take_word(rest_), "size");
-      const Options options = read_options(Takes::place_and_origin);
-      devices_[options.device].refuse(size, options.stream.value_or(Stream{}), options.origin);
+      read_refused();
     } else {
       lines_.fail(fmt::format("unknown record {}; {}", quote(std::string(record) += rest_),
                               suggest(to_lower(record), {records.begin(), records.end()})));
@@ -179,7 +180,8 @@ class TextReader {
   }
 
   Options read_options(Takes takes) {
-    const bool origin = takes == Takes::place_and_origin;
+    const bool origin = takes != Takes::place;
+    const bool room = takes == Takes::place_origin_and_room;
     Options options;
     for (std::string_view word; word = take_word(rest_), !word.empty();) {
       const std::size_t equals = word.find('=');
@@ -195,14 +197,17 @@ class TextReader {
         options.device = static_cast<int>(device);
       } else if (origin && key == "tag" && equals != word.npos) {
         options.origin.tag = origins_.texts.number(unescaped(value));
+      } else if (room && (key == "reserved" || key == "limit")) {
+        (key == "limit" ? options.limit : options.reserved) =
+            std::min(number(value, key), max_live_bytes);
       } else if (origin && key == "site") {
         const Origin site = site_named(value);
         options.origin = {options.origin.tag, site.site, site.stack};
       } else {
-        lines_.fail(
-            fmt::format("unknown field {}; only {}stream=N and device=N may follow{}", quote(word),
-                        origin ? "tag=TEXT, site=N, " : "",
-                        options.origin.tag != 0 ? ", and a space in a tag is written %20" : ""));
+        lines_.fail(fmt::format(
+            "unknown field {}; only {}{}stream=N and device=N may follow{}", quote(word),
+            room ? "reserved=N, limit=N, " : "", origin ? "tag=TEXT, site=N, " : "",
+            options.origin.tag != 0 ? ", and a space in a tag is written %20" : ""));
       }
     }
     return options;
@@ -251,6 +256,17 @@ class TextReader {
       lines_.fail(
           fmt::format("block {} is used, but is not live on device {}", name, options.device));
     }
+  }
+
+  void read_refused() {
+    const std::uint64_t size = number(take_word(rest_), "size");
+    const Options options = read_options(Takes::place_origin_and_room);
+    Refusal refusal{
+        0, size, options.stream.value_or(Stream{}), options.origin, {}, options.reserved};
+    if (options.reserved && options.limit) {
+      refusal.device_free_bytes = saturating_subtract(*options.limit, *options.reserved);
+    }
+    devices_[options.device].refuse(refusal);
   }
 
   void read_site() {

@@ -110,10 +110,9 @@ void TraceBuilder::delay_free(std::uint64_t key) {
   }
 }
 
-void TraceBuilder::refuse(std::size_t size, Stream stream, Origin origin,
-                          std::optional<std::size_t> device_free_bytes) {
-  Refusal refusal{events(), size, stream, origin, device_free_bytes, {}};
-  if (!trace_.recorded_reserved.empty()) {
+void TraceBuilder::refuse(Refusal refusal) {
+  refusal.position = events();
+  if (!refusal.reserved_bytes && !trace_.recorded_reserved.empty()) {
     refusal.reserved_bytes = trace_.recorded_reserved.back().bytes;
   }
   trace_.refusals.push_back(refusal);

@@ -40,8 +40,8 @@ class TraceBuilder {
   // The program has let go of the block, but it is not free yet.
   void delay_free(std::uint64_t key);
 
-  void refuse(std::size_t size, Stream stream, Origin origin = {},
-              std::optional<std::size_t> device_free_bytes = {});
+  // Sets its position, and its reserved bytes if it has none and they are known.
+  void refuse(Refusal refusal);
 
   // What the recorded allocator holds from now on. The first call stands for the start as well.
   void set_reserved(std::size_t bytes);

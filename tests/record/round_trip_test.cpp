@@ -46,6 +46,7 @@ class AnyRecorded : public Recordings, public testing::WithParamInterface<std::s
                             Event{Action::free, 0, {}}));
     EXPECT_THAT(trace.sizes, ElementsAre(1000, 3 * MiB + 1));
     EXPECT_EQ(trace.largest_refused_bytes, unlimited / 2);
+    EXPECT_GE(trace.refusals.at(0).reserved_bytes, 1000U);
     EXPECT_EQ(trace.texts[trace.origin_of(0).tag], "");
     EXPECT_EQ(trace.texts[trace.origin_of(1).tag], "kv cache");
     EXPECT_EQ(files(), 1);
