@@ -61,10 +61,17 @@ include(report/page/embed.cmake)
 tenure_warnings(tenure_tools)
 tenure_unify_by_folder(tenure_tools)
 
+# This only reads arguments, so it is not optimised. It is an archive in order to be linked last:
+# the linker keeps the first copy of a template, and this one's std::string is slow.
+add_library(tenure_grammar STATIC cli/main.cpp)
+target_link_libraries(tenure_grammar PRIVATE tenure_tools CLI11::CLI11)
+target_compile_definitions(tenure_grammar PRIVATE TENURE_VERSION="${PROJECT_VERSION}")
+target_compile_options(tenure_grammar PRIVATE -O0)
+tenure_warnings(tenure_grammar)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+list(FILTER cli_sources EXCLUDE REGEX "/main.cpp$")
 add_executable(tenure_cli ${cli_sources})
-target_link_libraries(tenure_cli PRIVATE tenure_tools tenure CLI11::CLI11)
-target_compile_definitions(tenure_cli PRIVATE TENURE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tenure_cli PRIVATE tenure_tools tenure_grammar tenure)
 set_target_properties(tenure_cli PROPERTIES OUTPUT_NAME tenure)
-set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0) # it only reads arguments
 tenure_warnings(tenure_cli)
