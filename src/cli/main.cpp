@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "base/text.hpp"
+#include "cli/export_command.hpp"
 #include "cli/kv_command.hpp"
 #include "cli/plan_command.hpp"
 #include "cli/replay_command.hpp"
@@ -118,6 +119,15 @@ void add_kv(CLI::App& app, KvArguments& arguments) {
   command.add_flag("--json", arguments.json, "Print one JSON object instead of the table");
 }
 
+void add_export(CLI::App& app, ExportArguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("export", "Write a trace as a snapshot that PyTorch's tools read");
+  add_trace(command, arguments.file, arguments.device);
+  command.add_option("-o,--output", arguments.output, "The pickle to write; - for standard output")
+      ->type_name("OUT")
+      ->required();
+}
+
 void add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App& command = *app.add_subcommand(
       "run", "Run a Python program with its NumPy, PyTorch, CuPy and RMM memory in Tenure");
@@ -177,6 +187,8 @@ Outcome run(int argc, char** argv) {
   add_plan(app, plan);
   KvArguments kv;
   add_kv(app, kv);
+  ExportArguments conversion;
+  add_export(app, conversion);
   RunArguments program;
   add_run(app, program);
   program.command = take_program(argc, argv);
@@ -200,6 +212,9 @@ Outcome run(int argc, char** argv) {
   }
   if (app.got_subcommand("kv")) {
     return run_kv(kv);
+  }
+  if (app.got_subcommand("export")) {
+    return run_export(conversion);
   }
   if (app.got_subcommand("run")) {
     run_program(program);
