@@ -5,6 +5,7 @@
 #include "support/errors.hpp"
 #include "support/random.hpp"
 #include "trace/peak.hpp"
+#include "trace/reading.hpp"
 
 namespace tenure::test {
 namespace {
@@ -20,13 +21,6 @@ std::string contents_of(const char* path) {
   std::ostringstream text;
   text << std::ifstream(path).rdbuf();
   return text.str();
-}
-
-trace::Trace read(const std::string& bytes) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::tmpfile(), std::fclose);
-  EXPECT_EQ(std::fwrite(bytes.data(), 1, bytes.size(), file.get()), bytes.size());
-  EXPECT_EQ(std::fflush(file.get()), 0);
-  return trace::read_trace("/dev/fd/" + std::to_string(::fileno(file.get())));
 }
 
 std::string replaced(const std::string& text, char from, const std::string& to) {
@@ -59,6 +53,7 @@ TEST(TextTrace, ReadsTheSampleOfARecording) {
   EXPECT_EQ(trace.refused_requests, 1U);
   EXPECT_EQ(trace.largest_refused_bytes, GiB);
   EXPECT_FALSE(trace.finished);
+  EXPECT_EQ(stack_text(trace, trace.origin_of(0)), "my models/train.py:12:");
   EXPECT_THAT(shares_of_peak(trace, &trace::Origin::tag),
               ElementsAre(FieldsAre("weights", 1, 4096), FieldsAre("kv cache #1", 1, 1000),
                           FieldsAre("", 1, 500)));
@@ -68,6 +63,14 @@ TEST(TextTrace, ReadsTheSampleOfARecording) {
   const trace::Trace other = trace::read_trace(recorded_sample_path, 1);
   EXPECT_THAT(shares_of_peak(other, &trace::Origin::tag), ElementsAre(FieldsAre("100%", 1, 100)));
   EXPECT_TRUE(shares_of_peak(other, &trace::Origin::site).empty());
+}
+
+TEST(TextTrace, KnowsTheRoomThatARefusedRequestHad) {
+  const trace::Trace trace = read(
+      "tenure-trace 1\nalloc 1 5\nrefused 90 reserved=30 limit=100 stream=2\nrefused 7\nend\n");
+  EXPECT_THAT(trace.refusals, ElementsAre(testing::FieldsAre(1, 90, Stream{2}, testing::_, 70, 30),
+                                          testing::FieldsAre(1, 7, Stream{}, testing::_,
+                                                             std::nullopt, std::nullopt)));
 }
 
 TEST(TextTrace, ReadsTheSameHoweverItWasSaved) {
