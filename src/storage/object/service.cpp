@@ -105,7 +105,9 @@ Service::Service(const S3Options& options)
 std::string Service::url(std::string_view key) const {
   std::string url = settings_.endpoint.bucket_url + "/" + settings_.endpoint.prefix;
   url += key;
-  url.resize(url.size() - (key.empty() ? 1 : 0));
+  if (key.empty()) {
+    url.pop_back();
+  }
   return printable(url);
 }
 
