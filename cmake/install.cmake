@@ -18,6 +18,12 @@ install(EXPORT tenure NAMESPACE tenure:: FILE tenure-config.cmake DESTINATION ${
 write_basic_package_version_file(tenure-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/tenure-config-version.cmake DESTINATION ${package_dir})
 
+if(NOT SKBUILD) # its paths are relative, so that the prefix can be chosen at install time, or moved
+  file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/tenure.pc.in tenure.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/tenure.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endif()
+
 if(TARGET tenure_cli)
   file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   # fmt or zlib may have come from outside the loader's path, as from a conda environment.

@@ -24,8 +24,11 @@ target_include_directories(tenure PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}
                                          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(tenure INTERFACE cxx_std_20)
 target_link_libraries(tenure PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# It is never unloaded, since its threads and its handlers for fork and exit may outlive a dlclose.
+target_link_options(tenure PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 set_target_properties(tenure PROPERTIES VERSION ${PROJECT_VERSION}
-                                        SOVERSION ${PROJECT_VERSION_MAJOR})
+                                        SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 
 # libtenure looks for this module beside itself, and works without it.
 if(TENURE_URING_INCLUDE_DIR AND TENURE_URING_LIBRARY)

@@ -13,7 +13,7 @@ set(TENURE_SHARED_DATA ${PROJECT_SOURCE_DIR}/../shared/data
 add_subdirectory(stand_in)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/tests/(stand_in|gpu|adapters_cuda|fuzz)/")
+list(FILTER sources EXCLUDE REGEX "/tests/(stand_in|gpu|project|adapters_cuda|fuzz)/")
 if(NOT TENURE_TOOLS)
   list(FILTER sources EXCLUDE REGEX "/tests/(record|trace|replay)/")
 endif()
@@ -77,9 +77,6 @@ tenure_pytest(cli.snapshots cli/test_snapshots.py)
 tenure_pytest(cli.bad_input cli/test_bad_input.py)
 tenure_pytest(cli.cuda cli/test_cuda.py)
 tenure_pytest(cli.kv cli/test_kv.py)
-tenure_pytest(project.layers project/test_layers.py)
-tenure_pytest(project.install project/test_install.py)
-set_tests_properties(project.install PROPERTIES LABELS install)
 
 # A folder with tests that need more than the above declares them itself.
 file(GLOB_RECURSE declarations CONFIGURE_DEPENDS tests.cmake)

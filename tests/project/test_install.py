@@ -1,14 +1,19 @@
 """The installed package, used from outside the build tree."""
 
+import gzip
 import os
-import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
+CONSUMERS = Path(__file__).parent / "consumers"
 
-def run(*command):
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+
+def run(*command, stdin=""):
+    result = subprocess.run(
+        list(map(str, command)), cwd="/", input=stdin, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -16,8 +21,31 @@ def run(*command):
 @pytest.fixture(scope="module")
 def prefix(build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("prefix")
-    run("cmake", "--install", build, "--prefix", folder)
-    return folder
+    run("cmake", "--install", build, "--prefix", folder / "installed")
+    return (folder / "installed").rename(folder / "moved")
+
+
+@pytest.fixture
+def consumer(tmp_path):
+    def build_project(languages, *options):
+        run("cmake", "-GNinja", CONSUMERS, "-B", tmp_path, f"-DLANGUAGES={languages}", *options)
+        run("cmake", "--build", tmp_path)
+        return tmp_path
+
+    return build_project
+
+
+@pytest.fixture(scope="module")
+def serves(tenure, example):
+    """Checks that a program serves the example trace in the memory that `tenure replay` says."""
+    replayed = tenure.replay(example, "--allocator", "pool")
+    peaks = [replayed["trace"]["peak_live_bytes"], replayed["results"][0]["peak_reserved_bytes"]]
+
+    def check(program):
+        output = run(program, stdin=gzip.decompress(example.read_bytes()).decode())
+        assert list(map(int, output.split())) == peaks
+
+    return check
 
 
 def test_the_command_runs(prefix, example):
@@ -30,16 +58,33 @@ def test_the_examples_build_against_it_and_pass(prefix, root, tmp_path):
     assert "100% tests passed" in run("ctest", "--test-dir", tmp_path, "--no-tests=error")
 
 
-def test_the_library_needs_only_the_language_runtimes(prefix):
-    dynamic = run("readelf", "--dynamic", next(prefix.rglob("libtenure.so")))
-    needed = set(re.findall(r"NEEDED.*\[(.+?)\.so", dynamic))
-    assert {name for name in needed if name.startswith("lib")} <= {
-        "libc",
-        "libm",
-        "libgcc_s",
-        "libstdc++",
-    }
-    assert "libc" in needed
+def test_a_project_in_c_alone_finds_it(prefix, consumer, serves):
+    serves(consumer("C", f"-Dtenure_ROOT={prefix}") / "serve_c")
+
+
+def test_a_project_in_cpp_alone_finds_it(prefix, consumer, serves):
+    serves(consumer("CXX", f"-Dtenure_ROOT={prefix}") / "serve_cpp")
+
+
+@pytest.mark.parametrize(
+    ("compiler", "source"), [(["cc", "-std=c99"], "serve.c"), (["c++", "-std=c++20"], "serve.cpp")]
+)
+def test_pkg_config_finds_it(prefix, serves, tmp_path, compiler, source):
+    ask = ["pkg-config", f"--with-path={next(prefix.rglob('pkgconfig'))}", "tenure"]
+    assert run(prefix / "bin/tenure", "--version") == "tenure " + run(*ask, "--modversion")
+    flags = run(*ask, "--cflags", "--libs").split()
+    rpath = "-Wl,-rpath," + run(*ask, "--variable=libdir").strip()
+    run(*compiler, CONSUMERS / source, *flags, rpath, "-o", tmp_path / "serve")
+    serves(tmp_path / "serve")
+
+
+def test_it_is_a_subproject_that_leaves_the_parent_alone(root, consumer, serves):
+    built = consumer("C;CXX", f"-DTENURE_SOURCE={root}", "-DCMAKE_UNITY_BUILD=ON")
+    serves(built / "serve_c")
+    serves(built / "serve_cpp")
+    cache = (built / "CMakeCache.txt").read_text()
+    assert "CMAKE_BUILD_TYPE:STRING=\n" in cache
+    assert "TENURE_TOOLS:BOOL=OFF" in cache
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""`pip install` of a source distribution into a new environment, used from outside the checkout."""
+"""The package as pip installs it into a new environment, used from outside the checkout."""
 
 import os
 import re
@@ -26,17 +26,27 @@ def run(*command, status=0, cwd="/", **variables):
 
 
 @pytest.fixture(scope="module")
-def venv(root, tmp_path_factory):
+def build_with_pip(root):
+    def pip(venv, *arguments):
+        # Only the optimiser is left out, which would double the time.
+        quick = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG"
+        # So that a new release of a build requirement does not change the result.
+        pins = (root / "scripts/requirements.txt").as_uri()
+        command = [venv / "bin/pip", *arguments, "--no-cache-dir", quick]
+        run(*command, PIP_CONSTRAINT=pins, PIP_BUILD_CONSTRAINT=pins)
+
+    return pip
+
+
+@pytest.fixture(scope="module")
+def venv(root, build_with_pip, tmp_path_factory):
+    """Holds a wheel that was built from the source distribution."""
     folder = tmp_path_factory.mktemp("pip")
     pack = "import scikit_build_core.build as b, sys; b.build_sdist(sys.argv[1])"
     run(sys.executable, "-c", pack, folder, cwd=root)
     run(sys.executable, "-m", "venv", folder / "venv")
-    # Only the optimiser is left out, which would double the time.
-    quick = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG"
-    install = [folder / "venv/bin/pip", "install", "--no-cache-dir", quick]
-    # So that a new release of a build requirement does not change the result.
-    pins = (root / "scripts/requirements.txt").as_uri()
-    run(*install, *folder.glob("*.tar.gz"), PIP_CONSTRAINT=pins, PIP_BUILD_CONSTRAINT=pins)
+    build_with_pip(folder / "venv", "wheel", "--wheel-dir", folder, *folder.glob("*.tar.gz"))
+    run(folder / "venv/bin/pip", "install", "--no-index", *folder.glob("*.whl"))
     return folder / "venv"
 
 
@@ -121,3 +131,15 @@ def test_run_serves_numpy_in_any_python(venv, tmp_path, python):
     peak = ask(venv, f"tenure.replay('{trace}', 'pool')['trace']['peak_live_bytes']")
     assert int(peak) >= 24_000_000
     assert ("activations" in trace.read_text()) == (python == "its own")
+
+
+def test_it_installs_from_a_git_address(root, example, build_with_pip, tmp_path):
+    repository, venv = tmp_path / "tenure.git", tmp_path / "venv"
+    run("git", "init", "--bare", repository)
+    git = ["git", f"--git-dir={repository}", f"--work-tree={root}"]
+    run(*git, "add", "--all", cwd=root)
+    run(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "The tree", cwd=root)
+    run(sys.executable, "-m", "venv", venv)
+    build_with_pip(venv, "install", f"git+{repository.as_uri()}")
+    assert "less than torch" in run(venv / "bin/tenure", "replay", example)
+    assert ask(venv, f"tenure.replay('{example}', 'pool')['results'][0]['fits']") == "True"
