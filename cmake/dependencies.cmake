@@ -89,6 +89,14 @@ if(NOT CURL_FOUND)
                  "On Debian or Ubuntu: apt-get install libcurl4-openssl-dev")
 endif()
 
+find_path(TENURE_UCX_INCLUDE_DIR ucp/api/ucp.h)
+find_library(TENURE_UCP_LIBRARY ucp)
+find_library(TENURE_UCS_LIBRARY ucs)
+if(NOT TENURE_UCX_INCLUDE_DIR OR NOT TENURE_UCP_LIBRARY OR NOT TENURE_UCS_LIBRARY)
+  message(STATUS "UCX is not installed, so transfer agents will have only NIXL. "
+                 "On Debian or Ubuntu: apt-get install libucx-dev")
+endif()
+
 if(TENURE_TOOLS)
   tenure_require(CLI11 2.1 libcli11-dev
     https://github.com/CLIUtils/CLI11/archive/refs/tags/v2.4.2.tar.gz

@@ -2,6 +2,7 @@
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
      base/*.cpp ranges/*.cpp os/*.cpp core/*.cpp storage/*.cpp allocators/*.cpp record/*.cpp
      tiers/*.cpp plan/*.cpp spec/*.cpp c_api/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/storage/remote/module/")
 add_library(tenure_objects OBJECT ${library_sources})
 target_include_directories(tenure_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(tenure_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -48,6 +49,18 @@ if(TARGET CURL::libcurl)
   set_target_properties(tenure_curl PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON) # as from conda
   tenure_warnings(tenure_curl)
   add_dependencies(tenure tenure_curl)
+endif()
+
+# It needs this one only for a transfer agent on UCX.
+if(TENURE_UCX_INCLUDE_DIR AND TENURE_UCP_LIBRARY AND TENURE_UCS_LIBRARY)
+  file(GLOB ucx_sources CONFIGURE_DEPENDS storage/remote/module/*.cpp)
+  add_library(tenure_ucx MODULE ${ucx_sources})
+  target_include_directories(tenure_ucx PRIVATE ${PROJECT_SOURCE_DIR}/include .)
+  target_include_directories(tenure_ucx SYSTEM PRIVATE ${TENURE_UCX_INCLUDE_DIR})
+  target_link_libraries(tenure_ucx PRIVATE ${TENURE_UCP_LIBRARY} ${TENURE_UCS_LIBRARY})
+  set_target_properties(tenure_ucx PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  tenure_warnings(tenure_ucx)
+  add_dependencies(tenure tenure_ucx)
 endif()
 
 if(NOT TENURE_TOOLS)

@@ -23,9 +23,14 @@ struct TENURE_API Descriptor {
   std::uint64_t device_id = 0;  // for a file, its descriptor in the owning process
   Address address = 0;          // for a file, the offset
   std::size_t size = 0;
+
+  // Tells this use of the memory from every other. 0 if the agent has no such numbers.
+  std::uint64_t generation = 0;
+
+  // The owner gets it when a transfer to or from these bytes has succeeded.
   std::optional<std::string> notification{};
 
-  // docs/storage.md has the format.
+  // docs/remote.md has the format.
   std::string serialize() const;
 
   // Throws `invalid_argument` for anything but one whole descriptor.

@@ -19,9 +19,9 @@
 
 namespace tenure {
 
+class Exporter;
 class Holding;
 class Storage;
-class TransferAgent;
 
 // A handle that some other library has on a storage. Its destructor gives that up.
 class TENURE_API Registration {
@@ -61,7 +61,8 @@ class TENURE_API View {
   View subview(std::size_t offset, std::size_t length) const;
 
   // Of these bytes only, for the named agent or else the first that the storage was registered
-  // with. Throws `not_registered` if there is none.
+  // with. It is good until the storage or buffer that this is a view of goes, or is deregistered.
+  // Throws `not_registered` if there is no such agent.
   Descriptor descriptor(std::string_view agent = {}) const;
 
  private:
@@ -101,11 +102,14 @@ class TENURE_API Storage {
   Registration& add_registration(const std::string& key, const Registrar& make) const;
 
   // The same, under the agent's name. The storage then gives descriptors.
-  Registration& register_with(TransferAgent& agent) const;
+  Registration& register_with(Exporter& agent) const;
+
+  // Releases the handle now. Throws `not_registered`.
+  void remove_registration(std::string_view key) const;
 
   bool has_registration(std::string_view key) const;
 
-  // Throws `not_registered`. The handle lasts as long as the memory.
+  // Throws `not_registered`. The handle lasts as long as the memory, unless it is removed.
   Registration& registration(std::string_view key) const;
 
   // Each way in which it fell back from what was asked for, in a sentence.

@@ -11,6 +11,7 @@
 #include "tenure/cuda.hpp"
 #include "tenure/descriptor.hpp"
 #include "tenure/error.hpp"
+#include "tenure/exporter.hpp"
 #include "tenure/file.hpp"
 #include "tenure/graph_memory.hpp"
 #include "tenure/growing_buffer.hpp"
@@ -34,4 +35,5 @@
 #include "tenure/stream_arenas.hpp"
 #include "tenure/tag.hpp"
 #include "tenure/tiers.hpp"
+#include "tenure/transfer.hpp"
 #include "tenure/transfer_agent.hpp"

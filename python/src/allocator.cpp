@@ -18,6 +18,7 @@ class BlockMemory final : public BufferMemory {
 
   ~BlockMemory() override {
     const Unlocked guard(may_take_long(place(), size()));
+    let_go();
     core_->allocator->free(block, stream());
   }
 

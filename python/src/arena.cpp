@@ -21,9 +21,10 @@ class ArenaCore final : public Core {
   const Arena arena;
 
  private:
-  // As a part of the storage, a buffer has descriptors.
+  // As a part of the storage, a buffer has descriptors, which end with it.
   View bytes_at(const Region& region) const override {
-    return arena.storage().view(region.address - arena.storage().address(), region.size);
+    const Storage& all = arena.storage();
+    return Storage(all.view(region.address - all.address(), region.size), nullptr);
   }
 };
 

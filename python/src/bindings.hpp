@@ -20,6 +20,7 @@ void bind_views(nb::module_& module);
 void bind_storage(nb::module_& module);
 void bind_bucket(nb::module_& module);
 void bind_registrations(nb::module_& module);
+void bind_transfer_agent(nb::module_& module);
 void bind_allocator(nb::module_& module);
 void bind_pool(nb::module_& module);
 void bind_graph_memory(nb::module_& module);
@@ -40,6 +41,10 @@ nb::str printed(const T& value) {
   std::ostringstream text;
   text << value;
   return to_text(text.str());
+}
+
+inline nb::bytes to_bytes(const std::string& text) {
+  return nb::bytes(text.data(), text.size());
 }
 
 template <typename T>

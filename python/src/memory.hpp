@@ -69,6 +69,9 @@ class Memory {
   std::shared_ptr<Term> term;  // null if it is never taken back
 
  protected:
+  // For a destructor that frees the bytes: their descriptors must end first.
+  void let_go() noexcept { bytes_ = bytes_.region(); }
+
   StreamOwners streams_;
 
  private:

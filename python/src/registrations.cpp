@@ -3,7 +3,7 @@
 
 #include "bindings.hpp"
 #include "memory.hpp"
-#include "tenure/transfer_agent.hpp"
+#include "transfer_agent.hpp"
 
 namespace tenure::python {
 namespace {
@@ -28,31 +28,26 @@ class ObjectRegistration final : public Registration {
   Kept handle;
 };
 
-// It lasts for one call of `register_with`. Transfers are between the agent and its own users.
-class RegisteringAgent final : public TransferAgent {
+// An engine written in Python. It lasts for one call of `register_with`.
+class ObjectExporter final : public Exporter {
  public:
-  explicit RegisteringAgent(nb::handle agent) : agent_(agent) {}
+  explicit ObjectExporter(nb::handle agent) : agent_(agent) {}
 
   std::string name() const override { return nb::str(attribute_of(agent_, "name")).c_str(); }
 
-  std::unique_ptr<Registration> register_memory(const Descriptor& memory) override {
-    return std::make_unique<ObjectRegistration>(
-        call_back(attribute_of(agent_, "register_memory"), nb::make_tuple(Descriptor(memory))));
+  Export export_memory(const Region& /*region*/, const Descriptor& memory) override {
+    return {std::make_unique<ObjectRegistration>(
+        call_back(attribute_of(agent_, "register_memory"), nb::make_tuple(Descriptor(memory))))};
   }
-
-  void read(const View& /*local*/, const Descriptor& /*remote*/) override { refuse_transfer(); }
-  void write(const Descriptor& /*remote*/, const View& /*local*/) override { refuse_transfer(); }
 
  private:
-  [[noreturn]] static void refuse_transfer() {
-    throw Error(ErrorCode::transport, "Tenure does not transfer through an agent in Python");
-  }
-
   nb::handle agent_;
 };
 
+// None for the handle of a `TransferAgent`.
 nb::any handle_of(const Registration& registration) {
-  return nb::borrow<nb::any>(static_cast<const ObjectRegistration&>(registration).handle.get());
+  const auto* object = dynamic_cast<const ObjectRegistration*>(&registration);
+  return nb::borrow<nb::any>(object != nullptr ? object->handle.get() : Py_None);
 }
 
 using Registrar = nb::typed<nb::callable, nb::object(std::uint64_t, std::uint64_t)>;
@@ -66,12 +61,29 @@ nb::any add_registration_to(const StorageObject& self, const std::string& key,
 }
 
 nb::any register_storage(const StorageObject& self, nb::handle agent) {
-  RegisteringAgent registering(agent);
-  return handle_of(self.storage()->register_with(registering));
+  const std::shared_ptr<const Storage> storage = self.storage();
+  if (nb::isinstance<AgentObject>(agent)) {
+    TransferAgent& own = *nb::cast<const AgentObject&>(agent).agent;
+    return handle_of(*unlocked([&] { return &storage->register_with(own); }));
+  }
+  ObjectExporter exporter(agent);
+  return handle_of(storage->register_with(exporter));
 }
 
-nb::bytes to_bytes(const std::string& text) {
-  return nb::bytes(text.data(), text.size());
+void remove_registration_from(const StorageObject& self, const std::string& key) {
+  const std::shared_ptr<const Storage> storage = self.storage();
+  unlocked([&] { storage->remove_registration(key); });
+}
+
+void construct_descriptor(Descriptor* self, const std::string& agent, const IndexArgument& address,
+                          const SizeArgument& size, MemoryType memory_type,
+                          const IndexArgument& device_id, const IndexArgument& generation) {
+  new (self) Descriptor{agent,
+                        memory_type,
+                        to_whole_number(device_id, "a device id"),
+                        to_whole_number(address, "an address"),
+                        to_size(size),
+                        to_whole_number(generation, "a generation")};
 }
 
 void bind_descriptor(nb::module_& module) {
@@ -84,11 +96,15 @@ void bind_descriptor(nb::module_& module) {
       .value("FILE", MemoryType::file);
 
   nb::class_<Descriptor>(module, "Descriptor", "What a peer needs to reach registered memory.")
+      .def("__init__", construct_descriptor, "agent"_a, "address"_a, "size"_a, nb::kw_only(),
+           "memory_type"_a = MemoryType::dram, "device_id"_a = 0, "generation"_a = 0,
+           "For memory that a NIXL agent registered. Tenure's own comes from `View.descriptor`.")
       .def_ro("agent", &Descriptor::agent)
       .def_ro("memory_type", &Descriptor::memory_type)
       .def_ro("device_id", &Descriptor::device_id)
       .def_ro("address", &Descriptor::address)
       .def_ro("size", &Descriptor::size)
+      .def_ro("generation", &Descriptor::generation)
       .def_prop_rw(
           "notification",
           [](Self self) {
@@ -126,8 +142,11 @@ void bind_registrations(nb::module_& module) {
       .def("add_registration", add_registration_to, "key"_a, "make"_a,
            "Keeps and returns `make(address, size)`, which is closed before the memory goes.")
       .def("register_with", register_storage, "agent"_a,
-           nb::sig("def register_with(self, agent: tenure._types.TransferAgent) -> typing.Any"),
+           nb::sig("def register_with(self, agent: TransferAgent | tenure._types.Exporter) "
+                   "-> typing.Any"),
            "The same, under the agent's name. Its views then give descriptors.")
+      .def("remove_registration", remove_registration_from, "key"_a,
+           "Closes the handle now. An agent first takes the memory back from its peers.")
       .def(
           "has_registration",
           [](Self self, std::string_view key) { return self.storage()->has_registration(key); },

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib.util
+import os
 from pathlib import Path
 
 import tenure
@@ -38,3 +40,14 @@ def get_cmake_dir() -> str:
 
 def get_command() -> str:
     return _find("bin/tenure")
+
+
+def find_nixl() -> str:
+    """The folder that holds this Python's NIXL, or "" to leave the search to the library."""
+    if os.environ.get("TENURE_NIXL"):
+        return ""
+    for name in ("nixl_cu13", "nixl_cu12"):
+        spec = importlib.util.find_spec(name)
+        if spec and spec.origin:
+            return str(Path(spec.origin).parents[1])
+    return ""

@@ -24,8 +24,8 @@ class _CupyStream(Protocol):
     def ptr(self) -> int: ...
 
 
-class TransferAgent(Protocol):
-    """An engine that moves bytes between processes, as far as registering needs it."""
+class Exporter(Protocol):
+    """An engine of your own that moves bytes between processes, as far as registering needs it."""
 
     @property
     def name(self) -> str: ...

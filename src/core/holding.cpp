@@ -28,6 +28,7 @@ Holding::~Holding() {
   for (const Work& work : work_) {
     wait_out(work.fence, work.place);
   }
+  parts_.clear();
   while (!entries_.empty()) {
     entries_.pop_back();
   }
@@ -56,35 +57,70 @@ Registration* Holding::find(std::string_view key) const {
   const std::lock_guard guard(lock());
   for (const Entry& entry : entries_) {
     if (entry.key == key) {
-      return entry.handle.get();
+      return entry.made.handle.get();
     }
   }
   return nullptr;
 }
 
-bool Holding::try_add(const std::string& key, const Region& region,
-                      std::unique_ptr<Registration>& handle, bool is_agent) {
-  auto listed = std::make_unique<RegisteredRegion>(region);
+bool Holding::try_add(const std::string& key, Export& made, bool is_agent) {
+  auto listed = std::make_unique<RegisteredRegion>(region_);
   const std::lock_guard guard(lock());
   if (std::any_of(entries_.begin(), entries_.end(),
                   [&](const Entry& entry) { return entry.key == key; })) {
     return false;
   }
-  entries_.push_back({key, is_agent, std::move(listed), nullptr});
-  entries_.back().handle = std::move(handle);
+  entries_.push_back({key, is_agent, std::move(listed), {}});
+  entries_.back().made = std::move(made);
   return true;
 }
 
-std::optional<std::string> Holding::agent(std::string_view name) const {
+bool Holding::try_remove(std::string_view key) {
+  Entry removed;  // released after the lock
+  const std::lock_guard guard(lock());
+  const auto found = std::find_if(entries_.begin(), entries_.end(),
+                                  [&](const Entry& entry) { return entry.key == key; });
+  if (found == entries_.end()) {
+    return false;
+  }
+  removed = std::move(*found);
+  entries_.erase(found);
+  return true;
+}
+
+std::optional<Holding::Exported> Holding::exported(std::string_view name) {
   for (const Holding* holding = this; holding != nullptr; holding = holding->whole_.get()) {
-    const std::lock_guard guard(holding->lock());
+    std::unique_lock guard(holding->lock());
     for (const Entry& entry : holding->entries_) {
       if (entry.is_agent && (name.empty() || entry.key == name)) {
-        return entry.key;
+        Exported found{entry.key, entry.made.generation};
+        const std::shared_ptr<const PartExporter> parts = entry.made.parts;
+        guard.unlock();
+        if (holding != this && parts) {
+          found.generation = generation_in(found.generation, *parts);
+        }
+        return found;
       }
     }
   }
   return std::nullopt;
+}
+
+std::uint64_t Holding::generation_in(std::uint64_t whole_generation, const PartExporter& parts) {
+  Part fresh{whole_generation, {}};  // released after the lock, if another thread was first
+  for (bool is_made = false;; is_made = true) {
+    std::unique_lock guard(lock());
+    for (const Part& part : parts_) {
+      if (part.whole_generation == whole_generation) {
+        return part.made.generation;
+      }
+    }
+    if (is_made) {
+      return parts_.emplace_back(std::move(fresh)).made.generation;
+    }
+    guard.unlock();
+    fresh.made = parts.export_part(region_);
+  }
 }
 
 std::vector<std::string> Holding::notes() const {

@@ -11,6 +11,7 @@
 
 #include "core/registered_regions.hpp"
 #include "os/lock.hpp"
+#include "tenure/exporter.hpp"
 #include "tenure/storage.hpp"
 #include "tenure/stream.hpp"
 
@@ -19,8 +20,9 @@ namespace tenure {
 class Holding {
  public:
   // `whole` is empty unless this is a part of another storage.
-  Holding(std::shared_ptr<Holding> whole, std::shared_ptr<void> owner) noexcept
-      : whole_(std::move(whole)), owner_(std::move(owner)) {}
+  Holding(const Region& region, std::shared_ptr<Holding> whole,
+          std::shared_ptr<void> owner) noexcept
+      : region_(region), whole_(std::move(whole)), owner_(std::move(owner)) {}
   Holding(const Holding&) = delete;
   Holding& operator=(const Holding&) = delete;
   ~Holding();
@@ -33,12 +35,18 @@ class Holding {
 
   Registration* find(std::string_view key) const;
 
-  // False, with `handle` left alone, if the key is there.
-  bool try_add(const std::string& key, const Region& region, std::unique_ptr<Registration>& handle,
-               bool is_agent);
+  // False, with `made` left alone, if the key is there.
+  bool try_add(const std::string& key, Export& made, bool is_agent);
+  bool try_remove(std::string_view key);
 
-  // The agent of that name, or the first if the name is empty, here or in the whole.
-  std::optional<std::string> agent(std::string_view name) const;
+  struct Exported {
+    std::string agent;
+    std::uint64_t generation = 0;
+  };
+
+  // By the agent of that name, or the first if the name is empty, here or in the whole. A part of
+  // the whole gets a generation of its own if the agent can give one.
+  std::optional<Exported> exported(std::string_view name);
 
   std::vector<std::string> notes() const;
   void add_note(std::string note);
@@ -48,7 +56,12 @@ class Holding {
     std::string key;
     bool is_agent = false;
     std::unique_ptr<RegisteredRegion> region;
-    std::unique_ptr<Registration> handle;
+    Export made;
+  };
+
+  struct Part {
+    std::uint64_t whole_generation = 0;
+    Export made;
   };
 
   struct Work {
@@ -57,10 +70,13 @@ class Holding {
   };
 
   Lock& lock() const noexcept;
+  std::uint64_t generation_in(std::uint64_t whole_generation, const PartExporter& parts);
 
+  Region region_;
   std::shared_ptr<Holding> whole_;
   std::shared_ptr<void> owner_;
   std::vector<Entry> entries_;
+  std::vector<Part> parts_;
   std::vector<Work> work_;
   std::vector<std::string> notes_;
 };

@@ -6,7 +6,7 @@
 #include "core/holding.hpp"
 #include "core/medium.hpp"
 #include "tenure/error.hpp"
-#include "tenure/transfer_agent.hpp"
+#include "tenure/exporter.hpp"
 
 namespace tenure {
 namespace {
@@ -27,22 +27,26 @@ Descriptor describe(const Region& region, std::string agent) {
 }
 
 Registration& add(Holding& holding, const Region& region, const std::string& key,
-                  const Storage::Registrar& make, bool is_agent) {
+                  const std::function<Export()>& make, bool is_agent) {
   if (region.place.kind == Kind::remote) {
     throw Error(ErrorCode::invalid_argument, "another process's memory cannot be registered");
   }
   if (holding.find(key) == nullptr) {
-    std::unique_ptr<Registration> handle = make(region);
-    if (!handle) {
+    Export made = make();
+    if (!made.handle) {
       throw Error(ErrorCode::operation_failed, "registering " + quote(key) + " gave no handle");
     }
-    Registration& kept = *handle;
-    if (holding.try_add(key, region, handle, is_agent)) {
+    Registration& kept = *made.handle;
+    if (holding.try_add(key, made, is_agent)) {
       return kept;
     }
   }
   throw Error(ErrorCode::already_registered,
               to_string(region) + " are already registered as " + quote(key));
+}
+
+Error no_handle(const Region& region, std::string_view key) {
+  return {ErrorCode::not_registered, to_string(region) + " have no handle " + quote(key)};
 }
 
 }  // namespace
@@ -54,20 +58,22 @@ View View::subview(std::size_t offset, std::size_t length) const {
 }
 
 Descriptor View::descriptor(std::string_view agent) const {
-  std::optional<std::string> name = holding_ ? holding_->agent(agent) : std::nullopt;
-  if (!name) {
+  std::optional<Holding::Exported> exported = holding_ ? holding_->exported(agent) : std::nullopt;
+  if (!exported) {
     throw Error(ErrorCode::not_registered,
                 to_string(region_) + " are not registered with " +
                     (agent.empty() ? "a transfer agent" : "the agent " + quote(agent)));
   }
-  return describe(region_, std::move(*name));
+  Descriptor descriptor = describe(region_, std::move(exported->agent));
+  descriptor.generation = exported->generation;
+  return descriptor;
 }
 
 Storage::Storage(const Region& region, std::shared_ptr<void> owner)
     : Storage(View(region), std::move(owner)) {}
 
 Storage::Storage(View part, std::shared_ptr<void> owner) : all_(std::move(part)) {
-  all_.holding_ = std::make_shared<Holding>(all_.holding_, std::move(owner));
+  all_.holding_ = std::make_shared<Holding>(all_.region_, all_.holding_, std::move(owner));
 }
 
 Holding& Storage::holding() const {
@@ -78,13 +84,20 @@ Holding& Storage::holding() const {
 }
 
 Registration& Storage::add_registration(const std::string& key, const Registrar& make) const {
-  return add(holding(), region(), key, make, false);
+  const auto wrapped = [&] { return Export{make(region())}; };
+  return add(holding(), region(), key, wrapped, false);
 }
 
-Registration& Storage::register_with(TransferAgent& agent) const {
+Registration& Storage::register_with(Exporter& agent) const {
   const std::string name = agent.name();
-  const auto make = [&](const Region& all) { return agent.register_memory(describe(all, name)); };
+  const auto make = [&] { return agent.export_memory(region(), describe(region(), name)); };
   return add(holding(), region(), name, make, true);
+}
+
+void Storage::remove_registration(std::string_view key) const {
+  if (!holding().try_remove(key)) {
+    throw no_handle(region(), key);
+  }
 }
 
 bool Storage::has_registration(std::string_view key) const {
@@ -95,7 +108,7 @@ Registration& Storage::registration(std::string_view key) const {
   if (Registration* handle = holding().find(key)) {
     return *handle;
   }
-  throw Error(ErrorCode::not_registered, to_string(region()) + " have no handle " + quote(key));
+  throw no_handle(region(), key);
 }
 
 std::vector<std::string> Storage::notes() const {

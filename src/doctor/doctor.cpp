@@ -19,8 +19,7 @@ Finding probe(std::string backend, const std::function<std::string()>& attempt) 
 }
 
 // Writes and reads a storage, and returns `detail` with whatever it fell back on.
-std::string round_trip(Source& source, std::string detail) {
-  const Storage storage = source.allocate(4097);
+std::string round_trip(const Storage& storage, std::string detail) {
   char last = 0;
   fill(storage, 't');
   copy(Region{{}, reinterpret_cast<Address>(&last), 1}, storage.view(4096, 1));
@@ -31,6 +30,10 @@ std::string round_trip(Source& source, std::string detail) {
     detail += "; " + note;
   }
   return detail;
+}
+
+std::string round_trip(Source& source, std::string detail) {
+  return round_trip(source.allocate(4097), std::move(detail));
 }
 
 std::string huge_pages() {
@@ -84,6 +87,17 @@ Finding examine_s3(const std::string& url) {
   });
 }
 
+// Between two agents of this process, through shared memory, so that nothing listens.
+std::string try_engine(TransferEngine engine) {
+  const AgentOptions options{.engine = engine, .timeout = std::chrono::seconds(10)};
+  TransferAgent owner("owner", options);
+  TransferAgent peer("peer", options);
+  const Storage storage = host_source()->allocate(4097);
+  storage.register_with(owner);
+  peer.add_peer(owner.metadata());
+  return round_trip(peer.open(storage.descriptor()), "tried over shared memory");
+}
+
 }  // namespace
 
 std::vector<Finding> examine(const std::string& dir, const std::string& s3_url) {
@@ -101,6 +115,8 @@ std::vector<Finding> examine(const std::string& dir, const std::string& s3_url) 
        probe("disk", [&] { return round_trip(*disk_source({.dir = dir}), "tried in " + dir); }),
        {"io_uring", !ring, ring.value_or("queues disk I/O")},
        examine_s3(s3_url),
+       probe("ucx", [] { return try_engine(TransferEngine::ucx); }),
+       probe("nixl", [] { return try_engine(TransferEngine::nixl); }),
        probe("null", [] { return null_source()->allocate(1), "has no bytes"; }),
        probe("sim", [] { return sim_source()->allocate(1), "a simulated device"; })});
   return findings;

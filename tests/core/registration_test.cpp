@@ -48,6 +48,19 @@ TEST(Registrations, ThatFailLeaveTheStorageUsableAndUnregistered) {
   EXPECT_TRUE(storage.has_registration("loopback"));
 }
 
+TEST(Registrations, CanBeRemovedAndMadeAgain) {
+  LoopbackAgent agent;
+  const Storage storage = host_source()->allocate(10);
+  storage.register_with(agent);
+  storage.remove_registration("loopback");
+  EXPECT_EQ(agent.registered(), 0U);
+  EXPECT_THAT([&] { storage.descriptor(); }, fails_with(ErrorCode::not_registered));
+  EXPECT_THAT([&] { storage.remove_registration("loopback"); },
+              fails_with(ErrorCode::not_registered, "'loopback'"));
+  storage.register_with(agent);
+  EXPECT_EQ(storage.descriptor().agent, "loopback");
+}
+
 TEST(Registrations, AreRefusedForRemoteMemory) {
   const Storage remote(Region{{Kind::remote}, 0, 10}, nullptr);
   EXPECT_THAT([&] { remote.add_registration("a", [](const Region&) { return nullptr; }); },
@@ -78,11 +91,12 @@ TEST(Descriptors, ReadTheSampleOfVersion1AndRefuseEveryOtherLength) {
   std::ostringstream file;
   file << std::ifstream(TENURE_SOURCE_DIR "/tests/core/samples/version-1.descriptor").rdbuf();
   const std::string bytes = file.str();
-  Descriptor expected{"worker-1", MemoryType::vram, 3, 0x7f0000001000, 4096, "done"};
+  Descriptor expected{"worker-1", MemoryType::vram, 3, 0x7f0000001000, 4096, 0x1234abcd, "done"};
   EXPECT_EQ(Descriptor::deserialize(bytes), expected);
   EXPECT_EQ(expected.serialize(), bytes);
   EXPECT_EQ(testing::PrintToString(expected),
-            "4096 bytes at 0x7f0000001000 in VRAM 3 of 'worker-1', notifying 'done'");
+            "4096 bytes at 0x7f0000001000 in VRAM 3 of 'worker-1', generation 0x1234abcd, "
+            "notifying 'done'");
   for (std::size_t size = 0; size < bytes.size(); ++size) {
     EXPECT_THAT([&] { Descriptor::deserialize(bytes.substr(0, size)); },
                 fails_with(ErrorCode::invalid_argument, "cut short"));

@@ -24,6 +24,8 @@ PUBLIC = {
     "cuda.hpp": "storage/cuda",
     "file.hpp": "storage/file",
     "s3.hpp": "storage/object",
+    "transfer_agent.hpp": "storage/remote",
+    "transfer.hpp": "storage/remote",
     "null.hpp": "storage/sim",
     "sim.hpp": "storage/sim",
     "arena.hpp": "allocators/arena",

@@ -11,7 +11,7 @@
 
 namespace tenure::test {
 
-class LoopbackAgent final : public TransferAgent {
+class LoopbackAgent final : public Exporter {
  public:
   explicit LoopbackAgent(std::string name = "loopback") : name_(std::move(name)) {}
 
@@ -19,15 +19,15 @@ class LoopbackAgent final : public TransferAgent {
   std::size_t registered() const { return ranges_->size(); }
   void refuse_next() { refusing_ = true; }
 
-  std::unique_ptr<Registration> register_memory(const Descriptor& memory) override {
+  Export export_memory(const Region& /*region*/, const Descriptor& memory) override {
     if (std::exchange(refusing_, false)) {
       throw Error(ErrorCode::transport, "refused");
     }
-    return std::make_unique<Entry>(ranges_, memory);
+    return {std::make_unique<Entry>(ranges_, memory)};
   }
 
-  void read(const View& local, const Descriptor& remote) override { copy(local, reach(remote)); }
-  void write(const Descriptor& remote, const View& local) override { copy(reach(remote), local); }
+  void read(const View& local, const Descriptor& remote) { copy(local, reach(remote)); }
+  void write(const Descriptor& remote, const View& local) { copy(reach(remote), local); }
 
  private:
   using Ranges = std::list<Descriptor>;

@@ -93,7 +93,7 @@ View ArenaBuffer::view() const {
 }
 
 Descriptor ArenaBuffer::descriptor(std::string_view agent) const {
-  return (state_ != nullptr ? state_->storage().view(offset(), size_) : View()).descriptor(agent);
+  return view().descriptor(agent);
 }
 
 Arena::Arena(Storage storage, ArenaOptions options) {

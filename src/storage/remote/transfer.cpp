@@ -1,0 +1,179 @@
+// From a caller's batch to a job, and the handle that waits for it.
+#include "tenure/transfer.hpp"
+
+#include <ostream>
+
+#include "storage/remote/agent_state.hpp"
+#include "storage/remote/passage.hpp"
+
+namespace tenure {
+
+struct Transfer::State {
+  State() = default;
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+
+  ~State() {
+    if (outcome.valid() && !fork_guard.inherited()) {
+      outcome.wait();
+    }
+  }
+
+  const std::shared_future<remote::Outcome>& end() const {
+    if (fork_guard.inherited()) {
+      throw Error(ErrorCode::not_accessible, "the transfer belongs to the parent process");
+    }
+    return outcome;
+  }
+
+  const ForkGuard fork_guard{false};
+  std::vector<View> views;
+  std::shared_future<remote::Outcome> outcome;
+};
+
+namespace {
+
+using remote::Direction;
+using remote::Job;
+
+void require_of_batch(bool holds, std::string_view rule) {
+  if (!holds) {
+    throw Error(ErrorCode::invalid_argument, std::string(rule));
+  }
+}
+
+void check_pair(const TransferPair& pair, Direction direction, const std::string& peer) {
+  const Region& local = pair.local.region();
+  require_of_batch(pair.remote.agent == peer, "a batch's descriptors must all be of one agent");
+  require_of_batch(!local.place.remote(), "a transfer needs one local side");
+  if (local.size != pair.remote.size) {
+    throw Error(ErrorCode::invalid_argument,
+                "cannot transfer between " + to_string(local) + " and a descriptor of " +
+                    std::to_string(pair.remote.size) + " bytes");
+  }
+  if (pair.remote.size > unlimited - pair.remote.address) {
+    throw Error(ErrorCode::out_of_bounds, "the descriptor's range wraps around");
+  }
+  if (direction == Direction::read && local.place.read_only()) {
+    throw Error(ErrorCode::read_only, to_string(local) + " are read-only");
+  }
+}
+
+std::optional<std::string> notification_of(std::span<const TransferPair> batch,
+                                           const TransferOptions& options) {
+  std::optional<std::string> chosen = options.notification;
+  for (const TransferPair& pair : batch) {
+    if (pair.remote.notification && !options.notification) {
+      require_of_batch(!chosen || chosen == pair.remote.notification,
+                       "a batch sends one notification, but its descriptors have several");
+      chosen = pair.remote.notification;
+    }
+  }
+  require_of_batch(!chosen || chosen->size() <= remote::Inbox::longest_message,
+                   "a notification has at most 65536 bytes");
+  return chosen;
+}
+
+std::shared_ptr<Job> make_job(const std::string& peer, std::chrono::milliseconds timeout) {
+  require_of_batch(timeout.count() > 0, "a timeout must be at least 1 ms");
+  auto job = std::make_shared<Job>();
+  job->peer = peer;
+  job->timeout = timeout;
+  job->deadline = remote::time_after(timeout);
+  return job;
+}
+
+// An agent's own descriptors need no engine.
+void run_here(remote::Self& self, const Job& job) {
+  for (const remote::Leg& leg : job.legs) {
+    const remote::Grants::Pin pin(self.grants, leg.generation, leg.address, leg.local.size,
+                                  job.direction);
+    const bool reads = job.direction == Direction::read;
+    copy(reads ? leg.local : pin.region(), reads ? pin.region() : leg.local);
+    synchronize(pin.region().place, {});
+    synchronize(leg.local.place, {});
+  }
+  if (job.notification) {
+    self.inbox.put({self.name, *job.notification});
+  }
+}
+
+}  // namespace
+
+Transfer TransferAgent::State::transfer(Direction direction, std::span<const TransferPair> batch,
+                                        const TransferOptions& options) {
+  if (batch.empty()) {
+    require_of_batch(!options.notification, "an empty batch has no peer to notify");
+    return {};
+  }
+  std::shared_ptr<Job> job =
+      make_job(batch.front().remote.agent, options.timeout.value_or(self.options.timeout));
+  job->direction = direction;
+  job->notification = notification_of(batch, options);
+  auto state = std::make_unique<Transfer::State>();
+  std::optional<Place> waited_for;
+  for (const TransferPair& pair : batch) {
+    check_pair(pair, direction, job->peer);
+    const Descriptor& far = pair.remote;
+    if (far.size == 0) {
+      continue;
+    }
+    job->legs.push_back(
+        {pair.local.region(), far.memory_type, far.device_id, far.address, far.generation});
+    state->views.push_back(pair.local);
+    if (std::exchange(waited_for, pair.local.place()) != pair.local.place()) {
+      synchronize(pair.local.place(), options.stream);
+    }
+  }
+  state->outcome = job->promise.future();
+  post(std::move(job));
+  return Transfer(std::move(state));
+}
+
+void TransferAgent::State::greet(const std::string& peer) {
+  std::shared_ptr<Job> job = make_job(peer, self.options.timeout);
+  const std::shared_future<remote::Outcome> outcome = job->promise.future();
+  post(std::move(job));
+  remote::throw_if_failed(outcome.get());
+}
+
+void TransferAgent::State::post(std::shared_ptr<Job> job) {
+  remote::EngineThread& runner = thread();
+  runner.post([this, posted = std::move(job)](remote::Engine& engine) {
+    if (posted->peer == self.name) {
+      posted->end(remote::attempt([&] { run_here(self, *posted); }));
+    } else if (remote::Outcome refusal = remote::attempt([&] {
+                 require_peer(engine, posted->peer);
+                 engine.start(posted);
+               })) {
+      posted->end(std::move(refusal));
+    }
+  });
+}
+
+Transfer::Transfer() noexcept = default;
+Transfer::Transfer(std::unique_ptr<State> state) noexcept : state_(std::move(state)) {}
+Transfer::Transfer(Transfer&& other) noexcept = default;
+Transfer& Transfer::operator=(Transfer&& other) noexcept = default;
+Transfer::~Transfer() = default;
+
+bool Transfer::done(std::chrono::milliseconds patience) const {
+  return !state_ ||
+         state_->end().wait_until(remote::time_after(patience)) == std::future_status::ready;
+}
+
+void Transfer::wait() const {
+  if (state_) {
+    remote::throw_if_failed(state_->end().get());
+  }
+}
+
+std::ostream& operator<<(std::ostream& out, const Transfer& transfer) {
+  if (!transfer.done()) {
+    return out << "transfer in progress";
+  }
+  const remote::Outcome outcome = remote::attempt([&] { transfer.wait(); });
+  return outcome ? out << "failed transfer: " << outcome->message : out << "finished transfer";
+}
+
+}  // namespace tenure

@@ -1,0 +1,50 @@
+// The owner's side of one connection: it answers a caller's requests.
+#pragma once
+
+#include <unordered_map>
+
+#include "storage/remote/passage.hpp"
+#include "storage/remote/ucx_protocol.hpp"
+
+namespace tenure::remote::ucx {
+
+class Service {
+ public:
+  // Answers the hello with that id, which came from `address`.
+  Service(Self& self, Network& network, std::string caller, const std::string& address,
+          std::uint64_t hello_id);
+  Service(const Service&) = delete;
+  Service& operator=(const Service&) = delete;
+  ~Service();
+
+  std::uint64_t hello_id() const noexcept { return hello_id_; }
+  bool over() const noexcept { return over_; }
+  bool holds(std::uint64_t generation) const noexcept;
+
+  bool step();
+  void prepare_to_sleep(Watch& watch) { watch_mailbox(*mailbox_, watch); }
+
+ private:
+  struct Access {
+    Access(Grants& grants, const Header& request);
+
+    Direction direction;
+    Grants::Pin pin;
+    Passage passage;
+    bool moving = false;
+  };
+
+  void handle(const Event& event);
+  void begin(const Header& request);
+  void answer(std::uint64_t id, const Outcome& outcome);
+
+  Self& self_;
+  std::string caller_;
+  std::uint64_t hello_id_;
+  bool over_ = false;
+  std::vector<Event> events_;
+  std::unordered_map<std::uint64_t, Access> accesses_;
+  std::unique_ptr<Mailbox> mailbox_;  // goes before the memory that it uses is unpinned
+};
+
+}  // namespace tenure::remote::ucx
