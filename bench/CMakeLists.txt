@@ -13,3 +13,7 @@ tenure_warnings(tenure_disk_tier_bench)
 add_executable(tenure_scaling_bench scaling_bench.cpp)
 target_link_libraries(tenure_scaling_bench PRIVATE tenure)
 tenure_warnings(tenure_scaling_bench)
+
+add_executable(tenure_remote_bench remote_bench.cpp)
+target_link_libraries(tenure_remote_bench PRIVATE tenure)
+tenure_warnings(tenure_remote_bench)

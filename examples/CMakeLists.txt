@@ -17,3 +17,6 @@ foreach(source IN LISTS sources)
   endif()
   add_test(NAME example.${name} COMMAND example_${name})
 endforeach()
+
+set_tests_properties(example.kv_handover PROPERTIES LABELS ucx
+                     SKIP_REGULAR_EXPRESSION "install libucx-dev")

@@ -1,5 +1,6 @@
 #include "storage/remote/agent_state.hpp"
 
+#include <ifaddrs.h>
 #include <net/if.h>
 #include <unistd.h>
 
@@ -53,13 +54,30 @@ class OpenAgents {
 // Made as the library loads: a fork in the middle of that would leave the child stuck.
 [[maybe_unused]] const OpenAgents& open_agents_at_load = OpenAgents::instance();
 
+// UCX only warns of an interface that it cannot use, if another is left.
+bool is_up_with_address(const std::string& name) {
+  ifaddrs* all = nullptr;
+  if (::getifaddrs(&all) != 0) {
+    return ::if_nametoindex(name.c_str()) != 0;
+  }
+  const Undo release([&] { ::freeifaddrs(all); });
+  for (const ifaddrs* entry = all; entry != nullptr; entry = entry->ifa_next) {
+    const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+    if (name == entry->ifa_name && (entry->ifa_flags & IFF_RUNNING) != 0 &&
+        (family == AF_INET || family == AF_INET6)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 bool is_interface(const std::string& name) {
   if (name.empty() || name.find_first_of(std::string_view(",=/\0", 4)) != std::string::npos) {
     return false;
   }
   const std::size_t colon = name.find(':');
   if (colon == std::string::npos) {
-    return name != "all" && ::if_nametoindex(name.c_str()) != 0;
+    return name != "all" && is_up_with_address(name);
   }
   const std::string port =
       "/sys/class/infiniband/" + name.substr(0, colon) + "/ports/" + name.substr(colon + 1);
@@ -81,7 +99,7 @@ void check_agent(const std::string& name, const AgentOptions& options) {
           "without shared memory it needs an interface");
   for (const std::string& interface : options.interfaces) {
     require(is_interface(interface), "this machine has no interface " + quote(interface) +
-                                         "; give a name such as lo, eth0 or mlx5_0:1");
+                                         " that is up; give a name such as lo, eth0 or mlx5_0:1");
   }
 }
 

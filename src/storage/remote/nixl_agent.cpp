@@ -132,7 +132,7 @@ bool Agent::take_notifications(Inbox& inbox) const {
   return senders != 0;
 }
 
-void Request::prepare(const Agent& agent) {
+void Request::prepare(const Agent& agent, bool staged) {
   const Api& api = agent.api_;
   const MemoryType type = job_->legs.front().memory_type;
   const Owned local = create(api.create_xfer_dlist, api.destroy_xfer_dlist, dram);
@@ -142,7 +142,7 @@ void Request::prepare(const Agent& agent) {
     if (leg.memory_type != type) {
       throw Error(ErrorCode::invalid_argument, "under NIXL, a batch has one type of remote memory");
     }
-    const Passage& passage = passages_.emplace_back(leg.local);
+    const Passage& passage = passages_.emplace_back(leg.local, staged);
     if (job_->direction == Direction::write) {
       passage.load();
     }
@@ -172,6 +172,19 @@ void Request::prepare(const Agent& agent) {
   }
 }
 
+void Request::abandon(Fault fault) {
+  abandoned_ = true;
+  job_->end(std::move(fault));
+}
+
+std::size_t Request::size() const noexcept {
+  std::size_t total = 0;
+  for (const Leg& leg : job_->legs) {
+    total += leg.local.size;
+  }
+  return total;
+}
+
 int Request::post(const Agent& agent) const {
   return agent.api_.post_xfer_req(agent.handle_.get(), handle_, nullptr);
 }
@@ -181,7 +194,7 @@ int Request::status(const Agent& agent) const {
 }
 
 void Request::store() const {
-  if (job_->direction == Direction::read) {
+  if (job_->direction == Direction::read && !abandoned_) {
     for (const Passage& passage : passages_) {
       passage.store();
     }

@@ -52,8 +52,13 @@ class Request {
 
   Job& job() const noexcept { return *job_; }
 
-  // Throws before anything is sent.
-  void prepare(const Agent& agent);
+  // Throws before anything is sent. If it is `staged`, NIXL never sees the job's own memory.
+  void prepare(const Agent& agent, bool staged);
+
+  // For one that is staged: ends the job, and lets the transfer run on.
+  void abandon(Fault fault);
+  bool abandoned() const noexcept { return abandoned_; }
+  std::size_t size() const noexcept;
 
   // Both give NIXL's status.
   int post(const Agent& agent) const;
@@ -70,6 +75,7 @@ class Request {
   std::vector<Passage> passages_;
   std::vector<Span> registered_;
   Handle handle_ = nullptr;
+  bool abandoned_ = false;
 };
 
 }  // namespace tenure::remote::nixl

@@ -84,6 +84,10 @@ void bind_function(const Library& library, const char* name, Function& function)
 
 Api Api::load(const std::string& path) {
   const Library library = open_library(path);
+  // The wheel has a libnl of its own, and yet loads the system's libibverbs, whose libnl then binds
+  // to the wheel's and crashes the program as it exits. Loaded first, it binds to itself.
+  std::string ignored;
+  Library::try_open("libibverbs.so.1", ignored);
   Api api;
 #define TENURE_NIXL_BIND(name, ...) bind_function(library, "nixl_capi_" #name, api.name);
   TENURE_NIXL_FUNCTIONS(TENURE_NIXL_BIND)

@@ -18,10 +18,20 @@ namespace {
 constexpr std::chrono::microseconds busy_pause{50};
 constexpr std::chrono::milliseconds idle_pause{2};
 
+constexpr std::size_t most_abandoned = 256 * MiB;
+
+bool has_rdma(const AgentOptions& options) {
+  return interface_list(options).find(':') != std::string::npos;
+}
+
 // The transfers to one peer, under one version of its metadata.
+//
+// Without RDMA, the peer's UCX can abort its process when a connection closes in the middle of a
+// transfer. So there the bytes are staged, and a late transfer is left to run out on its copy.
 class Link {
  public:
-  Link(const Api& api, const Self& self, std::string_view metadata) : agent_(std::in_place, api, self) {
+  Link(const Api& api, const Self& self, std::string_view metadata)
+      : stages_(!has_rdma(self.options)), agent_(std::in_place, api, self) {
     peer_ = agent_->load(metadata);
   }
 
@@ -42,7 +52,7 @@ class Link {
       return;
     }
     const auto request = requests_.emplace(requests_.end(), std::move(job));
-    if (Outcome refusal = attempt([&] { request->prepare(*agent_); })) {
+    if (Outcome refusal = attempt([&] { request->prepare(*agent_, stages_); })) {
       end(request, std::move(refusal));
     } else if (request->post(*agent_) < 0) {
       fail_all(lost());
@@ -51,18 +61,32 @@ class Link {
 
   bool step() {
     bool worked = false;
+    std::size_t abandoned = 0;
     for (auto next = requests_.begin(); next != requests_.end();) {
       const auto request = next++;
       const int status = request->status(*agent_);
       if (status == success) {
         end(request, attempt([&] { request->store(); }));
         worked = true;
-      } else if (status != in_progress || Clock::now() >= request->job().deadline) {
-        fail_all(status != in_progress ? lost() : request->job().lateness());
+      } else if (status != in_progress) {
+        fail_all(lost());
         return true;
+      } else if (request->abandoned()) {
+        abandoned += request->size();
+      } else if (Clock::now() >= request->job().deadline) {
+        if (!stages_ || abandoned > most_abandoned) {
+          fail_all(request->job().lateness());
+          return true;
+        }
+        request->abandon(request->job().lateness());
       }
     }
     return worked;
+  }
+
+  bool awaited() const noexcept {
+    return std::any_of(requests_.begin(), requests_.end(),
+                       [](const Request& request) { return !request.abandoned(); });
   }
 
   void fail_all(const Fault& fault) {
@@ -94,6 +118,7 @@ class Link {
     }
   }
 
+  bool stages_;
   std::list<Request> requests_;
   std::optional<Agent> agent_;
   std::string peer_;
@@ -201,7 +226,7 @@ class NixlEngine final : public Engine {
 
   void prepare_to_sleep(Watch& watch) override {
     bool busy = false;
-    for_each_link([&](const Link& link) { busy |= link.busy(); });
+    for_each_link([&](const Link& link) { busy |= link.awaited(); });
     watch.wake_by(Clock::now() + (busy ? busy_pause : idle_pause));
   }
 

@@ -17,9 +17,9 @@ inline bool is_plain(Place place) noexcept {
 
 class Passage {
  public:
-  explicit Passage(const Region& region)
+  explicit Passage(const Region& region, bool always_staged = false)
       : region_(region),
-        staging_(is_plain(region.place) ? nullptr : new std::byte[region.size]) {}
+        staging_(is_plain(region.place) && !always_staged ? nullptr : new std::byte[region.size]) {}
 
   std::span<std::byte> bytes() const {
     return {staging_ ? staging_.get() : static_cast<std::byte*>(region_.host_pointer()),

@@ -57,6 +57,11 @@ bool Caller::step() {
   if (!runs_.empty() && Clock::now() >= next_deadline_) {
     expire();
   }
+  // In shared memory, UCX does not notice a peer that dies before it has answered.
+  if (mailbox_ && !welcomed_ && Clock::now() >= hello_again_at_) {
+    disconnect();
+    hello_patience_ = std::min(2 * hello_patience_, 32 * first_hello_patience);
+  }
   if (!mailbox_ && !runs_.empty()) {
     if (const Outcome failure = attempt([&] { connect(); })) {
       fail_all({failure->code, "it is gone or unreachable: " + failure->message});
@@ -74,7 +79,7 @@ void Caller::prepare_to_sleep(Watch& watch) {
     watch_mailbox(*mailbox_, watch);
   }
   if (!runs_.empty()) {
-    watch.wake_by(next_deadline_);
+    watch.wake_by(welcomed_ ? next_deadline_ : std::min(next_deadline_, hello_again_at_));
   }
 }
 
@@ -84,6 +89,7 @@ void Caller::connect() {
   Card card = own_;
   (shares_memory_ ? card.shared_address : card.network_address) = mailbox_->address();
   hello_id_ = ++hellos_;
+  hello_again_at_ = Clock::now() + hello_patience_;
   mailbox_->send({.type = hello, .id = hello_id_, .generation = peer_.identity}, card.serialize());
 }
 
@@ -189,6 +195,7 @@ void Caller::handle(const Event& event) {
     if (!welcomed_ && event.header.id == hello_id_) {
       const Outcome failure = attempt([&] { mailbox_->connect(event.text); });
       welcomed_ = !failure;
+      hello_patience_ = first_hello_patience;
       if (failure) {
         recover(failure->message);
       }

@@ -31,6 +31,8 @@ class Caller {
   void prepare_to_sleep(Watch& watch);
 
  private:
+  static constexpr std::chrono::milliseconds first_hello_patience{500};
+
   struct Run {
     std::shared_ptr<Job> job;
     std::size_t leg = 0;  // with `offset`, what has not been asked for yet
@@ -73,6 +75,8 @@ class Caller {
   std::uint64_t hello_id_ = 0;
   std::uint64_t last_chunk_ = 0;
   bool welcomed_ = false;
+  Clock::time_point hello_again_at_;
+  std::chrono::milliseconds hello_patience_ = first_hello_patience;
   Clock::time_point next_deadline_ = Clock::time_point::max();  // or earlier
   Runs runs_;
   Chunks chunks_;

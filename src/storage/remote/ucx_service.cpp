@@ -42,6 +42,7 @@ bool Service::step() {
 }
 
 void Service::handle(const Event& event) {
+  heard_ = true;
   const Header& header = event.header;
   const auto found = accesses_.find(header.id);
   Access* const access = found != accesses_.end() ? &found->second : nullptr;

@@ -18,7 +18,7 @@ class Service {
   ~Service();
 
   std::uint64_t hello_id() const noexcept { return hello_id_; }
-  bool over() const noexcept { return over_; }
+  bool over() const noexcept { return over_ || (!heard_ && Clock::now() > given_up_at_); }
   bool holds(std::uint64_t generation) const noexcept;
 
   bool step();
@@ -42,6 +42,8 @@ class Service {
   std::string caller_;
   std::uint64_t hello_id_;
   bool over_ = false;
+  bool heard_ = false;  // until then, UCX would not notice the caller's death
+  Clock::time_point given_up_at_ = Clock::now() + std::chrono::minutes(1);
   std::vector<Event> events_;
   std::unordered_map<std::uint64_t, Access> accesses_;
   std::unique_ptr<Mailbox> mailbox_;  // goes before the memory that it uses is unpinned

@@ -89,11 +89,6 @@ class Context final : public Network {
     params.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP;
     last_complaint.front() = 0;
     check(ucp_init(&params, settings.get(), &context_), "start");
-    // It only warns of an interface that is down or has no address, if another is left.
-    if (std::string_view(last_complaint.data()).starts_with("network device")) {
-      ucp_cleanup(context_);
-      check(UCS_ERR_NO_DEVICE, "start");
-    }
   }
 
   Context(const Context&) = delete;
