@@ -16,7 +16,15 @@ from pathlib import Path
 PORT = 13337  # nothing else is in the namespace
 TARGET = 0.9
 OUTSTANDING = 16
-ISOLATE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+ISOLATE = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "sh",
+    "-c",
+    'ip link set lo up && exec "$@"',
+    "sh",
+]
 
 # ucx_perftest gets the segment sizes that Tenure sets, without which its put is far slower.
 TRANSPORTS = {
@@ -45,7 +53,9 @@ def perftest(transport: str, memory: str, direction: str, count: int) -> float:
                 time.sleep(0.01)
             test = "ucp_get" if direction == "read" else "ucp_put_bw"
             flags = f"127.0.0.1 -t {test} -s 1048576 -n {count} -w 20 -O {OUTSTANDING} -f".split()
-            output = subprocess.check_output(command + flags, env=environment, text=True, timeout=60)
+            output = subprocess.check_output(
+                command + flags, env=environment, text=True, timeout=60
+            )
         finally:
             server.kill()
     return float(output.split()[-3])

@@ -1,8 +1,8 @@
 // A prefill process hands one KV-cache block to a decode process, through shared memory.
 //
-// Only the metadata and a descriptor go through the pipe. The decoder reads the block by itself, and
-// its notification tells the owner that the block may be reused. Between machines, give both agents
-// `.interfaces = {"eth0"}`.
+// Only the metadata and a descriptor go through the pipe. The decoder reads the block by itself,
+// and its notification tells the owner that the block may be reused. Between machines, give both
+// agents `.interfaces = {"eth0"}`.
 #include <sys/wait.h>
 #include <unistd.h>
 

@@ -75,3 +75,14 @@ need_s3() {
     'libcurl=8' >/dev/null
   touch "$prefix/complete"
 }
+
+# NIXL's wheel, without the PyTorch that it asks for and does not need. Call `need_python` first.
+need_nixl() {
+  local prefix=$PWD/build/nixl
+  [[ ! -e $prefix/complete ]] || return 0
+  echo "dev: installing into build/nixl with pip: nixl-cu12" >&2
+  rm -rf "$prefix"
+  "$python" -m pip install -q --disable-pip-version-check --root-user-action=ignore --no-deps \
+    --target "$prefix" nixl-cu12==1.5.2
+  touch "$prefix/complete"
+}

@@ -89,8 +89,8 @@ struct Leg {
 struct Job {
   void end(Outcome outcome) {
     if (outcome) {
-      outcome->message = "cannot " + std::string(verb()) + " " + quote(peer) + ": " +
-                         outcome->message;
+      outcome->message =
+          "cannot " + std::string(verb()) + " " + quote(peer) + ": " + outcome->message;
     }
     promise.keep(std::move(outcome));
   }

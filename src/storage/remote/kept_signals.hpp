@@ -1,5 +1,5 @@
-// As it loads, UCX takes over SIGHUP and the signals of crashes. They are the program's, so whatever
-// may load UCX runs while one of these lives, which then puts the handlers back.
+// As it loads, UCX takes over SIGHUP and the signals of crashes. They are the program's, so
+// whatever may load UCX runs while one of these lives, which then puts the handlers back.
 #pragma once
 
 #include <array>

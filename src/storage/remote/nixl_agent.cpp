@@ -89,9 +89,10 @@ std::string Agent::load(std::string_view metadata) const {
 Owned Agent::list_of(std::span<const Span> spans) const {
   Owned list = create(api_.create_reg_dlist, api_.destroy_reg_dlist, dram);
   for (const Span& span : spans) {
-    require_success(api_.reg_dlist_add_desc(list.get(), reinterpret_cast<Address>(span.bytes.data()),
-                                            span.bytes.size(), span.device_id, "", 0),
-                    "list memory");
+    require_success(
+        api_.reg_dlist_add_desc(list.get(), reinterpret_cast<Address>(span.bytes.data()),
+                                span.bytes.size(), span.device_id, "", 0),
+        "list memory");
   }
   return list;
 }

@@ -65,10 +65,11 @@ Library open_library(std::string path) {
     }
     first_reason = first_reason.empty() ? reason : first_reason;
   }
-  throw Error(ErrorCode::transport,
-              "NIXL cannot be loaded (" +
-                  (candidates.empty() ? quote(path) + " has no wheel of it" : first_reason) +
-                  "); pip install nixl-cu12 or nixl-cu13, and set TENURE_NIXL to its site-packages");
+  throw Error(
+      ErrorCode::transport,
+      "NIXL cannot be loaded (" +
+          (candidates.empty() ? quote(path) + " has no wheel of it" : first_reason) +
+          "); pip install nixl-cu12 or nixl-cu13, and set TENURE_NIXL to its site-packages");
 }
 
 template <typename Function>

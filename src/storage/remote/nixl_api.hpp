@@ -25,41 +25,41 @@ struct Config {
   bool telemetry = false;
 };
 
-#define TENURE_NIXL_FUNCTIONS(X)                                                                 \
-  X(create_configured_agent, const char*, const Config*, Handle*)                                \
-  X(destroy_agent, Handle)                                                                       \
-  X(create_params, Handle*)                                                                      \
-  X(params_add, Handle, const char*, const char*)                                                \
-  X(destroy_params, Handle)                                                                      \
-  X(create_backend, Handle, const char*, Handle, Handle*)                                        \
-  X(destroy_backend, Handle)                                                                     \
-  X(get_local_md, Handle, void**, std::size_t*)                                                  \
-  X(load_remote_md, Handle, const void*, std::size_t, char**)                                    \
-  X(create_reg_dlist, int, Handle*)                                                              \
-  X(reg_dlist_add_desc, Handle, std::uintptr_t, std::size_t, std::uint64_t, const void*,         \
-    std::size_t)                                                                                 \
-  X(destroy_reg_dlist, Handle)                                                                   \
-  X(register_mem, Handle, Handle, Handle)                                                        \
-  X(deregister_mem, Handle, Handle, Handle)                                                      \
-  X(create_xfer_dlist, int, Handle*)                                                             \
-  X(xfer_dlist_add_desc, Handle, std::uintptr_t, std::size_t, std::uint64_t)                     \
-  X(destroy_xfer_dlist, Handle)                                                                  \
-  X(create_opt_args, Handle*)                                                                    \
-  X(opt_args_set_notif_msg, Handle, const void*, std::size_t)                                    \
-  X(opt_args_set_has_notif, Handle, bool)                                                        \
-  X(destroy_opt_args, Handle)                                                                    \
-  X(create_xfer_req, Handle, int, Handle, Handle, const char*, Handle*, Handle)                  \
-  X(post_xfer_req, Handle, Handle, Handle)                                                       \
-  X(get_xfer_status, Handle, Handle)                                                             \
-  X(release_xfer_req, Handle, Handle)                                                            \
-  X(destroy_xfer_req, Handle)                                                                    \
-  X(gen_notif, Handle, const char*, const void*, std::size_t, Handle)                            \
-  X(create_notif_map, Handle*)                                                                   \
-  X(get_notifs, Handle, Handle, Handle)                                                          \
-  X(notif_map_size, Handle, std::size_t*)                                                        \
-  X(notif_map_get_agent_at, Handle, std::size_t, const char**)                                   \
-  X(notif_map_get_notifs_size, Handle, const char*, std::size_t*)                                \
-  X(notif_map_get_notif, Handle, const char*, std::size_t, const void**, std::size_t*)           \
+#define TENURE_NIXL_FUNCTIONS(X)                                                         \
+  X(create_configured_agent, const char*, const Config*, Handle*)                        \
+  X(destroy_agent, Handle)                                                               \
+  X(create_params, Handle*)                                                              \
+  X(params_add, Handle, const char*, const char*)                                        \
+  X(destroy_params, Handle)                                                              \
+  X(create_backend, Handle, const char*, Handle, Handle*)                                \
+  X(destroy_backend, Handle)                                                             \
+  X(get_local_md, Handle, void**, std::size_t*)                                          \
+  X(load_remote_md, Handle, const void*, std::size_t, char**)                            \
+  X(create_reg_dlist, int, Handle*)                                                      \
+  X(reg_dlist_add_desc, Handle, std::uintptr_t, std::size_t, std::uint64_t, const void*, \
+    std::size_t)                                                                         \
+  X(destroy_reg_dlist, Handle)                                                           \
+  X(register_mem, Handle, Handle, Handle)                                                \
+  X(deregister_mem, Handle, Handle, Handle)                                              \
+  X(create_xfer_dlist, int, Handle*)                                                     \
+  X(xfer_dlist_add_desc, Handle, std::uintptr_t, std::size_t, std::uint64_t)             \
+  X(destroy_xfer_dlist, Handle)                                                          \
+  X(create_opt_args, Handle*)                                                            \
+  X(opt_args_set_notif_msg, Handle, const void*, std::size_t)                            \
+  X(opt_args_set_has_notif, Handle, bool)                                                \
+  X(destroy_opt_args, Handle)                                                            \
+  X(create_xfer_req, Handle, int, Handle, Handle, const char*, Handle*, Handle)          \
+  X(post_xfer_req, Handle, Handle, Handle)                                               \
+  X(get_xfer_status, Handle, Handle)                                                     \
+  X(release_xfer_req, Handle, Handle)                                                    \
+  X(destroy_xfer_req, Handle)                                                            \
+  X(gen_notif, Handle, const char*, const void*, std::size_t, Handle)                    \
+  X(create_notif_map, Handle*)                                                           \
+  X(get_notifs, Handle, Handle, Handle)                                                  \
+  X(notif_map_size, Handle, std::size_t*)                                                \
+  X(notif_map_get_agent_at, Handle, std::size_t, const char**)                           \
+  X(notif_map_get_notifs_size, Handle, const char*, std::size_t*)                        \
+  X(notif_map_get_notif, Handle, const char*, std::size_t, const void**, std::size_t*)   \
   X(destroy_notif_map, Handle)
 
 struct Api {

@@ -47,9 +47,9 @@ void check_pair(const TransferPair& pair, Direction direction, const std::string
   require_of_batch(pair.remote.agent == peer, "a batch's descriptors must all be of one agent");
   require_of_batch(!local.place.remote(), "a transfer needs one local side");
   if (local.size != pair.remote.size) {
-    throw Error(ErrorCode::invalid_argument,
-                "cannot transfer between " + to_string(local) + " and a descriptor of " +
-                    std::to_string(pair.remote.size) + " bytes");
+    throw Error(ErrorCode::invalid_argument, "cannot transfer between " + to_string(local) +
+                                                 " and a descriptor of " +
+                                                 std::to_string(pair.remote.size) + " bytes");
   }
   if (pair.remote.size > unlimited - pair.remote.address) {
     throw Error(ErrorCode::out_of_bounds, "the descriptor's range wraps around");

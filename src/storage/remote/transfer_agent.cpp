@@ -165,9 +165,8 @@ Storage TransferAgent::open(const Descriptor& remote) {
                                std::make_shared<RemoteMedium>(state_, remote));
   }
   if (!storage) {
-    throw Error(ErrorCode::out_of_bounds,
-                "no memory has " + std::to_string(remote.size) + " bytes at " +
-                    to_hex(remote.address));
+    throw Error(ErrorCode::out_of_bounds, "no memory has " + std::to_string(remote.size) +
+                                              " bytes at " + to_hex(remote.address));
   }
   return std::move(*storage);
 }

@@ -12,8 +12,8 @@ constexpr std::size_t most_bytes = 16 * MiB;
 constexpr int most_losses = 2;
 
 Fault fault_of(const Event& refusal) {
-  const bool is_known = refusal.header.code >= 1 &&
-                        refusal.header.code <= static_cast<std::uint32_t>(ErrorCode::io);
+  const bool is_known =
+      refusal.header.code >= 1 && refusal.header.code <= static_cast<std::uint32_t>(ErrorCode::io);
   return {is_known ? static_cast<ErrorCode>(refusal.header.code) : ErrorCode::transport,
           printable(refusal.text)};
 }

@@ -153,7 +153,8 @@ class UcxEngine final : public Engine {
       return false;
     }
     for (const Event& event : events_) {
-      // The port of a dead agent may have become ours. A caller may be gone before its hello is read.
+      // The port of a dead agent may have become ours. A caller may be gone before its hello is
+      // read.
       if (event.what == Event::What::message && event.header.type == hello &&
           event.header.generation == card_.identity) {
         succeeds([&] { serve(route, Card::deserialize(event.text), event.header.id); });
@@ -170,7 +171,8 @@ class UcxEngine final : public Engine {
       }
       services_.erase(earlier);
     }
-    const std::string& address = &route == &shared_ ? caller.shared_address : caller.network_address;
+    const std::string& address =
+        &route == &shared_ ? caller.shared_address : caller.network_address;
     services_.emplace(caller.identity, std::make_unique<Service>(self_, *route.network, caller.name,
                                                                  address, hello_id));
   }

@@ -65,7 +65,9 @@ def test_two_processes_exchange_arena_buffers_and_exit_in_silence(pair, options)
 def test_a_stale_truncated_or_widened_descriptor_is_an_error(pair):
     owner, peer = pair
     assert "cut short" in peer.error("tenure.Descriptor.deserialize(descriptor[:-1])")
-    changed = "tenure.Descriptor('owner', remote.address, size + {}, generation=remote.generation ^ {})"
+    changed = (
+        "tenure.Descriptor('owner', remote.address, size + {}, generation=remote.generation ^ {})"
+    )
     write = "agent.write({}, bytes(size + {})).wait()"
     assert peer.error(write.format(changed.format(1, 0), 1)).startswith("OUT_OF_BOUNDS")
     assert peer.error(write.format(changed.format(0, 1 << 40), 0)).startswith("NOT_REGISTERED")
@@ -117,7 +119,9 @@ def test_a_peer_that_dies_while_its_metadata_loads_is_an_error(pair, spawn, opti
 
 def test_an_owner_outlives_a_peer_that_is_killed_in_a_write(pair, spawn, options):
     owner, peer = pair
-    peer.run("agent.write(remote, local).wait(); transfer = agent.write([(remote, local)] * 50_000)")
+    peer.run(
+        "agent.write(remote, local).wait(); transfer = agent.write([(remote, local)] * 50_000)"
+    )
     peer.kill()
     owner.run("storage.remove_registration('owner'); agent.close()")
 

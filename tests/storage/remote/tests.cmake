@@ -1,4 +1,5 @@
-set(TENURE_NIXL "" CACHE PATH "The folder that NIXL's wheel is installed in, for the tests")
+set(TENURE_NIXL ${PROJECT_SOURCE_DIR}/build/nixl
+    CACHE PATH "The folder that NIXL's wheel is installed in; its tests are skipped without")
 
 if(TARGET tenure_ucx)
   add_dependencies(tenure_tests tenure_ucx)

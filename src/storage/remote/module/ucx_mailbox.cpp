@@ -165,8 +165,9 @@ class Worker final : public Mailbox {
   }
 
   void end(Request& request, ucs_status_t status) noexcept {
-    if (status == UCS_OK && request.has_bytes &&
-        !succeeds([&] { events_.push_back({Event::What::moved, request.header}); })) {
+    if (status == UCS_OK && request.has_bytes && !succeeds([&] {
+          events_.push_back({Event::What::moved, request.header});
+        })) {
       status = UCS_ERR_NO_MEMORY;
     }
     if (status != UCS_OK && request.connection == connection_) {

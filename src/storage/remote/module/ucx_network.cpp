@@ -1,12 +1,12 @@
 // UCX's contexts, its settings and its log.
+#include <ucs/debug/log_def.h>
+
 #include <array>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <utility>
-
-#include <ucs/debug/log_def.h>
 
 #include "storage/remote/module/ucx_mailbox.hpp"
 #include "tenure/error.hpp"
