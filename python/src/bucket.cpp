@@ -29,19 +29,14 @@ void construct_bucket(Bucket* self, const std::string& url, const OptionalText& 
   new (self) Bucket(unlocked([&] { return Bucket(options); }));
 }
 
-Access reach(nb::handle memory) {
-  return nb::isinstance<ViewObject>(memory) ? nb::cast<const ViewObject&>(memory).access()
-                                            : borrow_object(memory, std::nullopt, {}).access();
-}
-
 void put_object(const Bucket& self, const std::string& key, nb::handle source) {
-  const Access from = reach(source);
+  const Access from = reach(source, {});
   unlocked([&] { self.put(key, from.bytes, from.memory->stream()); });
 }
 
 void get_object_into(const Bucket& self, const std::string& key, nb::handle target,
                      const SizeArgument& offset) {
-  const Access to = reach(target);
+  const Access to = reach(target, {});
   const std::size_t start = to_size(offset);
   if (to.memory->read_only) {
     throw Error(ErrorCode::read_only, to_string(to.bytes.region()) + " are read-only");
