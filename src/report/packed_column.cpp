@@ -32,8 +32,9 @@ std::string to_base64(std::string_view bytes) {
 }  // namespace
 
 std::string pack(std::span<const std::uint64_t> numbers, Packing packing) {
-  const int shift = std::countr_zero(
-      std::accumulate(numbers.begin(), numbers.end(), std::uint64_t{1} << 32, std::bit_or()));
+  const auto bits =
+      std::accumulate(numbers.begin(), numbers.end(), std::uint64_t{0}, std::bit_or());
+  const int shift = bits == 0 ? 0 : std::countr_zero(bits);
   std::string bytes;
   std::uint64_t previous = 0;
   for (const std::uint64_t number : numbers) {
@@ -48,8 +49,9 @@ std::string pack(std::span<const std::uint64_t> numbers, Packing packing) {
     bytes += static_cast<char>(code);
     previous = value;
   }
-  return fmt::format(R"({{"count":{},"unit":{},"differences":{},"base64":"{}"}})", numbers.size(),
-                     std::uint64_t{1} << shift, packing == Packing::differences, to_base64(bytes));
+  return fmt::format(R"({{"count":{},"small":{},"unit":{},"differences":{},"base64":"{}"}})",
+                     numbers.size(), bits >> 31 == 0, std::uint64_t{1} << shift,
+                     packing == Packing::differences, to_base64(bytes));
 }
 
 }  // namespace tenure::report

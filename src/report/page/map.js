@@ -37,6 +37,7 @@ class AddressMap {
     this.focus = null; // a group of blocks that stands out
     this.pinned = NOBODY;
     this.pointer = null;
+    this.columns = new Int16Array(trace.moments + 1);
     handleGestures(this.plot, this.addresses, {
       point: (pointer) => this.point(pointer),
       click: (pointer) => this.pin(this.blockAt(pointer)),
@@ -45,6 +46,7 @@ class AddressMap {
 
   show(layout) {
     this.layout = layout;
+    this.thin = new Int32Array(2 * Math.max(layout.offset.length, layout.spans.size.length));
     const entries = this.trace.legend.map(({ color, name }) => [color, name]);
     if (layout.spans.size.length > 0) {
       entries.push(["reserved", "reserved, and free"]);
@@ -57,19 +59,48 @@ class AddressMap {
     this.pin(NOBODY);
   }
 
-  // Rectangles get the ids from `firstId` on.
+  // Rectangles get the ids from `firstId` on. Those that cover no row of pixels get only what the
+  // others leave, so that many small blocks do not hide the large ones.
   claim({ begin, end, size }, offset, firstId) {
+    const { raster, columns, thin } = this;
+    const { width, height } = raster;
     const stop = this.layout.end; // which is early if the allocator ran out of room
-    const { raster } = this;
-    const { position, low, width } = this.time;
     const { high } = this.addresses;
-    const across = raster.width / width;
-    const down = raster.height / this.addresses.width;
+    const down = height / this.addresses.width;
+    const claim = (index, y0, y1) => {
+      const x0 = Math.min(Math.max(columns[begin[index]], 0), width - 1);
+      const x1 = Math.min(columns[Math.min(end[index], stop)], width);
+      raster.claim(firstId + index, x0, y0, Math.max(x1, x0 + 1), y1);
+    };
+    let thinCount = 0;
     for (let index = 0; index < offset.length; ++index) {
       const bottom = (high - offset[index]) * down;
-      const left = (position[begin[index]] - low) * across;
-      const right = (position[Math.min(end[index], stop)] - low) * across;
-      raster.claim(firstId + index, left, bottom - size[index] * down, right, bottom);
+      const top = bottom - size[index] * down;
+      if (bottom > 0 && top < height && columns[begin[index]] <= width && columns[end[index]] >= 0) {
+        const y0 = top > 0 ? (top + 0.5) | 0 : 0;
+        const y1 = bottom < height ? (bottom + 0.5) | 0 : height;
+        if (y1 > y0) {
+          claim(index, y0, y1);
+        } else {
+          thin[thinCount++] = index;
+          thin[thinCount++] = Math.min(y0, height - 1);
+        }
+      }
+    }
+    for (let at = 0; at < thinCount; at += 2) {
+      claim(thin[at], thin[at + 1], thin[at + 1] + 1);
+    }
+  }
+
+  // The nearest edge of a pixel for each moment; -1 and one too many stand for those out of sight.
+  placeMoments() {
+    const { columns } = this;
+    const { width } = this.raster;
+    const { position, low } = this.time;
+    const across = width / this.time.width;
+    for (let moment = 0; moment < columns.length; ++moment) {
+      const x = (position[moment] - low) * across;
+      columns[moment] = x < 0 ? -1 : x > width ? width + 1 : (x + 0.5) | 0;
     }
   }
 
@@ -116,6 +147,7 @@ class AddressMap {
       this.image = new ImageData(width, height);
     }
     this.raster.clear();
+    this.placeMoments();
     this.claim(trace.blocks, layout.offset, 0);
     this.claim(layout.spans, layout.spans.offset, trace.blocks.size.length);
     this.paint();
@@ -159,7 +191,8 @@ class AddressMap {
     const from = begin === 0 ? "before the recording" : `event ${formatCount(trace.start + begin)}`;
     const to = end === trace.moments ? "the end" : `event ${formatCount(trace.start + end)}`;
     const clock = trace.microseconds;
-    const lasting = clock ? ` (${formatMicroseconds(clock[end] - clock[begin])})` : "";
+    const timed = clock && begin > 0 && end < trace.moments;
+    const lasting = timed ? ` (${formatMicroseconds(clock[end] - clock[begin])})` : "";
     const address = addressAt(this.layout, this.layout.offset[block]);
     const place = [`${formatCount(size)} bytes at ${address}`];
     if (trace.streams.length > 1) {

@@ -20,16 +20,9 @@ class Raster {
     this.columnSkips.fill(0);
   }
 
-  // The edges are in pixels and need not be whole. What is visible at all gets at least a pixel.
-  claim(id, left, top, right, bottom) {
+  // The pixels from (x0, y0) up to, but without, (x1, y1). There is one at least.
+  claim(id, x0, y0, x1, y1) {
     const { width, height } = this;
-    if (right < 0 || left >= width || bottom <= 0 || top >= height) {
-      return;
-    }
-    const x0 = Math.min(Math.max(left + 0.5, 0), width - 1) | 0;
-    const y0 = Math.min(Math.max(top + 0.5, 0), height - 1) | 0;
-    const x1 = Math.max(Math.min(right + 0.5, width) | 0, x0 + 1);
-    const y1 = Math.max(Math.min(bottom + 0.5, height) | 0, y0 + 1);
     if (x1 - x0 >= y1 - y0) {
       for (let y = y0; y < y1; ++y) {
         this.claimLine(id, this.rowSkips, y * (width + 1), x0, x1, y * width, 1);

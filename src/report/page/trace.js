@@ -4,9 +4,10 @@
 // follows the mth event after those. What is never freed ends at `moments`, one past the last.
 
 // The inverse of `pack` in report/packed_column.cpp.
-function unpack({ count, unit, differences, base64 }) {
+function unpack({ count, small, unit, differences, base64 }) {
   const bytes = atob(base64);
-  const values = new Float64Array(count);
+  // Whole numbers are much faster as indices.
+  const values = new (small ? Int32Array : Float64Array)(count);
   for (let index = 0, at = 0, previous = 0; index < count; ++index) {
     let value = 0;
     for (let scale = 1, byte = 128; byte >= 128; scale *= 128) {
@@ -52,7 +53,7 @@ function liveBytes({ begin, end, size }, moments) {
 function readTrace() {
   const data = JSON.parse(byId("data").textContent);
   const blocks = unpackAll(data.blocks);
-  const order = new Float64Array(data.moments + 1).map((_, moment) => moment);
+  const order = new Int32Array(data.moments + 1).map((_, moment) => moment);
   return {
     ...data,
     blocks,
