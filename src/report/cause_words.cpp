@@ -60,7 +60,7 @@ std::string reason_for(const Failure& failure) {
     case Cause::limit:
       return fmt::format(
           "although there was room for the {} that was asked for, beside {} live. "
-          "Look for a limit, such as set_per_process_memory_fraction.",
+          "Look for a limit, such as PyTorch's set_per_process_memory_fraction.",
           asked, live);
     case Cause::unknown:
       return fmt::format("when {} was live and {} more was asked for, which makes {}{}.", live,
@@ -95,10 +95,14 @@ std::string waste_headline(const Comparison& comparison) {
                      waste_phrase(verdict.cause));
 }
 
-void describe_failure(Passages& passages, const Failure& failure, const std::string& opening) {
+// "a request for 1.00 GiB from train.py:7 in step"
+std::string request_words(const Failure& failure) {
+  return "a request for " + format_size(failure.request.size) +
+         (failure.asker ? " from " + label_of(*failure.asker) : "");
+}
+
+void describe_failure(Passages& passages, const Failure& failure, std::string text) {
   const trace::Refusal& request = failure.request;
-  std::string text = fmt::format("{} for {}", opening, format_size(request.size));
-  text += failure.asker ? ", from " + label_of(*failure.asker) + "." : ".";
   if (request.device_free_bytes) {
     text += fmt::format(" Outside the allocator, {} was free.",
                         format_size(*request.device_free_bytes));
@@ -128,11 +132,15 @@ Passages describe_recorded_failures(const Comparison& comparison) {
   };
   const Failure& last = failures.front();
   Passages passages;
-  describe_failure(passages, last,
-                   trace.refusals.size() == 1
-                       ? fmt::format("A request was refused {}. It was", when(last))
-                       : fmt::format("{} requests were refused. The last, {}, was",
-                                     grouped(trace.refusals.size()), when(last)));
+  describe_failure(
+      passages, last,
+      trace.refusals.size() == 1
+          ? fmt::format("The allocator refused {}, {}.", request_words(last), when(last))
+          : fmt::format("The allocator refused {} requests. The last was {}, {}.",
+                        grouped(trace.refusals.size()), request_words(last), when(last)));
+  if (last.estimated) {
+    passages.push_back({"The file does not say what the allocator held, so that is its model's."});
+  }
   if (failures.size() > 1) {
     passages.push_back({fmt::format("The largest, {}, was refused {}", when(failures.back()),
                                     reason_for(failures.back()))});
@@ -225,8 +233,8 @@ Answer explain_cause(const Comparison& comparison) {
   if (const std::optional<Failure>& failure = verdict.modelled_failure) {
     Answer answer{"Why it fails", {}};
     describe_failure(answer.passages, *failure,
-                     fmt::format("The model {} stops at event {}, a request", verdict.model,
-                                 grouped(failure->request.position + 1)));
+                     fmt::format("The model {} stops at event {}, {}.", verdict.model,
+                                 grouped(failure->request.position + 1), request_words(*failure)));
     return answer;
   }
   if (verdict.breakdown.reserved() == 0) {

@@ -189,7 +189,12 @@ Answer explain_fit(const Comparison& comparison) {
                       "and has no private pools and no limit.",
                       verdict.model));
     }
-    say("What the program would have asked for after that request is not in the file.");
+    const std::vector<trace::Event>& events = comparison.trace.events;
+    const bool went_on = std::any_of(
+        events.begin() + verdict.recorded_failures.front().request.position, events.end(),
+        [](const trace::Event& event) { return event.action == trace::Event::Action::allocate; });
+    say(went_on ? "The program went on after that request, so it may have caught the error."
+                : "The program got no further than that request, and may need more later on.");
   }
   if (!capacity) {
     say("A real device also needs room for the CUDA context and for other processes.");

@@ -99,6 +99,24 @@ Failure explain(const trace::Trace& trace, const Holders& holders, const trace::
   return failure;
 }
 
+// PyTorch gives back what is wholly free before it fails.
+void estimate_room(Failure& failure, const trace::Trace& trace, bool expandable) {
+  const replay::Candidate model(
+      std::string(expandable ? replay::expandable_model : replay::plain_model));
+  std::vector<trace::Segment> segments = segments_at(
+      trace, replay::replayed_layout(trace, model, {}), failure.request.position, expandable);
+  std::erase_if(segments, [](const trace::Segment& segment) {
+    return segment.blocks.size() == 1 && segment.blocks.front().requested == 0;
+  });
+  if (!segments.empty()) {
+    failure.breakdown = break_down_segments(segments, &failure.request);
+    failure.breakdown->cached = 0;
+    failure.room_bytes =
+        saturating_add(failure.breakdown->reserved(), *failure.request.device_free_bytes);
+    failure.estimated = true;
+  }
+}
+
 }  // namespace
 
 Failure explain_recorded(const trace::Trace& trace, const Holders& holders,
@@ -109,6 +127,9 @@ Failure explain_recorded(const trace::Trace& trace, const Holders& holders,
   Failure failure = explain(
       trace, holders, request,
       segments_at(trace, replay::recorded_layout(trace), request.position, expandable), capacity);
+  if (request.device_free_bytes && !failure.breakdown) {
+    estimate_room(failure, trace, expandable);
+  }
   failure.cause = cause_of(failure);
   failure.trial_capacity = capacity ? capacity : failure.room_bytes;
   const trace::Trace cut = ending_with(trace, request);

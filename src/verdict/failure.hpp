@@ -28,6 +28,7 @@ struct Failure {
   std::size_t live_bytes = 0;             // without those that wait for another stream
   std::optional<std::size_t> room_bytes;  // all that the allocator could have had
   std::optional<Breakdown> breakdown;     // of what it held
+  bool estimated = false;  // those two are a model's, since the file has no reserved bytes
   std::vector<Holding> holdings;
 
   std::optional<std::size_t> trial_capacity;

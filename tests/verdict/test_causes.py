@@ -139,6 +139,15 @@ def test_a_recorded_failure_is_explained_and_tried_on_each_allocator(judge):
     assert [trial["fits"] for trial in failure["trials"]] == [True] * 3
 
 
+def test_without_segments_the_model_says_what_was_held(judge):
+    program = fragmented()
+    program.segments.clear()
+    program.events.pop(0)
+    verdict = judge(program.snapshot())
+    assert (verdict["cause"], verdict["recorded_failures"][0]["room_bytes"]) == ("fragmentation", 410 * MIB)
+    assert "that is its model's" in verdict["text"]
+
+
 def test_a_recorded_failure_that_no_allocator_avoids(judge):
     program = fragmented()
     program.out_of_memory(300 * MIB, 10 * MIB)
