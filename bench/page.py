@@ -22,6 +22,7 @@ def training() -> Iterator[str]:
     """The example trace, again and again."""
     lines = gzip.decompress((ROOT / "examples/gpt2-train.trace.gz").read_bytes()).decode()
     records = [line for line in lines.split("\n") if line.startswith(("alloc", "free"))]
+    yield from (line for line in lines.split("\n") if line.startswith("site"))
     for _ in range(-(-EVENTS // len(records))):
         yield from records
 

@@ -10,8 +10,10 @@ nothing is downloaded. It needs `torch` and `transformers`, and about 8 GiB of m
 import argparse
 import gzip
 import json
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -20,24 +22,35 @@ import transformers
 
 # (sequences, tokens), as batches of similar token count look when they are grouped by length.
 BATCH_SHAPES = [(4, 256), (8, 120), (3, 384), (6, 200), (2, 512), (5, 232)]
+SITE = "examples/record_gpt2.py:"
+
+
+def next_line() -> AbstractContextManager[Any]:
+    """Give what is allocated within to the line after the caller's. The profiler knows none."""
+    return torch.profiler.record_function(f"{SITE}{sys._getframe(1).f_lineno + 1}")
 
 
 def train() -> None:
     torch.manual_seed(0)
     config = transformers.GPT2Config(use_cache=False)
-    model = transformers.GPT2LMHeadModel(config).train()
+    with next_line():
+        model = transformers.GPT2LMHeadModel(config).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
     for shape in BATCH_SHAPES:
-        tokens = torch.randint(config.vocab_size, shape)
-        loss = model(input_ids=tokens, labels=tokens).loss
-        loss.backward()
-        optimizer.step()
+        with next_line():
+            tokens = torch.randint(config.vocab_size, shape)
+        with next_line():
+            loss = model(input_ids=tokens, labels=tokens).loss
+        with next_line():
+            loss.backward()
+        with next_line():
+            optimizer.step()
         optimizer.zero_grad()
         print(f"batch {shape}: loss {loss.item():.3f}", flush=True)
 
 
-def record() -> list[dict[str, Any]]:
-    """Return the arguments of the profiler's memory events, in order."""
+def record() -> Iterator[tuple[int, int, str]]:
+    """Yield the address, the size (negative for a free) and the line of each event, in order."""
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
         train()
@@ -45,23 +58,28 @@ def record() -> list[dict[str, Any]]:
         path = Path(folder) / "profile.json"
         profile.export_chrome_trace(str(path))
         events = json.loads(path.read_text())["traceEvents"]
+    sites = [event for event in events if event.get("name", "").startswith(SITE)]
     memory = [event for event in events if event.get("name") == "[memory]"]
-    memory.sort(key=lambda event: (event["ts"], event["args"]["Ev Idx"]))
-    return [event["args"] for event in memory]
+    for event in sorted(memory, key=lambda event: (event["ts"], event["args"]["Ev Idx"])):
+        around = (site["name"] for site in sites if 0 <= event["ts"] - site["ts"] <= site["dur"])
+        yield event["args"]["Addr"], event["args"]["Bytes"], next(around, "").removeprefix(SITE)
 
 
-def trace_lines(events: Iterable[dict[str, Any]]) -> Iterator[str]:
+def trace_lines(events: Iterable[tuple[int, int, str]]) -> Iterator[str]:
     """Name blocks by small numbers that are used again, which pack better than addresses."""
     yield "tenure-trace 1"
     yield f"# GPT-2 (124M) with AdamW on the CPU; batches {BATCH_SHAPES}"
     yield f"# torch {torch.__version__}, transformers {transformers.__version__}"
     live: dict[int, int] = {}
     unused: list[int] = []
-    for event in events:
-        address, size = event["Addr"], event["Bytes"]
+    known = {""}
+    for address, size, line in events:
+        if line not in known:
+            known.add(line)
+            yield f"site {line} {SITE}{line}"
         if size > 0:
             live[address] = unused.pop() if unused else len(live) + 1
-            yield f"alloc {live[address]} {size}"
+            yield f"alloc {live[address]} {size}" + (line and f" site={line}")
         elif address in live:
             unused.append(live.pop(address))
             yield f"free {unused[-1]}"
