@@ -1,5 +1,8 @@
 #include "cli/replay_command.hpp"
 
+#include <sys/ioctl.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "cli/output_file.hpp"
@@ -9,6 +12,18 @@
 #include "trace/read.hpp"
 
 namespace tenure::cli {
+namespace {
+
+// In a pipe or a file each sentence stays on one line, where it can be searched for.
+std::size_t text_columns() {
+  winsize size{};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0) {
+    return unlimited;
+  }
+  return std::clamp<std::size_t>(size.ws_col, 40, 100);
+}
+
+}  // namespace
 
 Outcome run_replay(const ReplayArguments& arguments) {
   // Arguments are checked before the file is read, which can take long.
@@ -42,8 +57,9 @@ Outcome run_replay(const ReplayArguments& arguments) {
   }
   const bool any_fits = std::any_of(comparison.results.begin(), comparison.results.end(),
                                     [](const replay::Result& result) { return result.fits(); });
-  return {arguments.json ? report::to_json(comparison) : report::to_text(comparison),
-          any_fits ? ExitStatus::done : ExitStatus::no};
+  return {
+      arguments.json ? report::to_json(comparison) : report::to_text(comparison, text_columns()),
+      any_fits ? ExitStatus::done : ExitStatus::no};
 }
 
 }  // namespace tenure::cli

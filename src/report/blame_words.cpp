@@ -23,8 +23,12 @@ std::size_t total_of(std::span<const Holding> holdings) {
   return bytes;
 }
 
-// Those after the first `most` share a row.
+// Those after the first `most` share a row. The last are left out while they make under 0.1%.
 std::vector<Row> rows_of(std::span<const Holding> holdings, std::size_t most, std::size_t whole) {
+  for (std::size_t spare = whole / 1000; holdings.size() > 1 && holdings.back().bytes < spare;) {
+    spare -= holdings.back().bytes;
+    holdings = holdings.first(holdings.size() - 1);
+  }
   std::vector<Holding> shown(holdings.begin(),
                              holdings.size() > most + 1 ? holdings.begin() + most : holdings.end());
   if (shown.size() < holdings.size()) {

@@ -77,22 +77,21 @@ std::string waste_headline(const Comparison& comparison) {
   const verdict::Verdict& verdict = comparison.verdict;
   const Breakdown& breakdown = verdict.breakdown;
   const std::string reserved = format_size(breakdown.reserved());
-  const char* when = "that PyTorch's rules reserve";
+  const char* when = "that PyTorch's allocator would reserve";
   if (verdict.of_state) {
     when = "reserved in this snapshot";
   } else if (comparison.trace.recorded_peak_reserved_bytes) {
     when = "reserved at the peak";
   }
+  const std::string live = format_size(breakdown.live);
   if (verdict.cause == Cause::live_data) {
-    return fmt::format("Live data takes nearly all of the memory: {} of the {} {}.",
-                       format_size(breakdown.live), reserved, when);
+    return fmt::format("Live data takes nearly all of the memory: {} of the {} {}.", live, reserved,
+                       when);
   }
-  return fmt::format("Of the {} {}, {} ({}) is not live data. {} is {}.", reserved, when,
-                     format_size(breakdown.waste()),
-                     percent(breakdown.waste(), breakdown.reserved()),
-                     2 * breakdown.bytes_of(verdict.cause) > breakdown.waste() ? "Most of that"
-                                                                               : "Its largest part",
-                     waste_phrase(verdict.cause));
+  const bool most = 2 * breakdown.bytes_of(verdict.cause) > breakdown.waste();
+  return fmt::format("Of the {} {}, {} is live data. {} of the other {} ({}) is {}.", reserved,
+                     when, live, most ? "Most" : "The largest part", format_size(breakdown.waste()),
+                     percent(breakdown.waste(), breakdown.reserved()), waste_phrase(verdict.cause));
 }
 
 // "a request for 1.00 GiB from train.py:7 in step"
@@ -115,7 +114,7 @@ void describe_failure(Passages& passages, const Failure& failure, std::string te
   add_breakdown(passages,
                 fmt::format("The allocator held {} then:", format_size(breakdown.reserved())),
                 breakdown);
-  if (breakdown.largest_hole && breakdown.fragmentation != 0) {
+  if (breakdown.largest_hole > 0U && breakdown.fragmentation != 0) {
     passages.push_back({fmt::format("The largest free piece that the request could use was {}.",
                                     format_size(*breakdown.largest_hole))});
   } else if (!breakdown.largest_hole && breakdown.fragmentation != 0) {
@@ -139,7 +138,7 @@ Passages describe_recorded_failures(const Comparison& comparison) {
           : fmt::format("The allocator refused {} requests. The last was {}, {}.",
                         grouped(trace.refusals.size()), request_words(last), when(last)));
   if (last.estimated) {
-    passages.push_back({"The file does not say what the allocator held, so that is its model's."});
+    passages.push_back({"Those figures come from a replay: the file does not say what was held."});
   }
   if (failures.size() > 1) {
     passages.push_back({fmt::format("The largest, {}, was refused {}", when(failures.back()),
@@ -147,6 +146,8 @@ Passages describe_recorded_failures(const Comparison& comparison) {
   }
   if (!last.room_bytes) {
     passages.push_back({"The file does not say how much room there was. Give it with --capacity."});
+  } else if (last.limited) {
+    passages.push_back({"The device had room, so --capacity is taken as the program's limit."});
   } else if (trace.device_capacity > last.room_bytes && last.request.device_free_bytes) {
     passages.push_back({fmt::format("The rest of the device, {}, was in use outside the allocator.",
                                     format_size(*trace.device_capacity - *last.room_bytes))});
@@ -161,7 +162,8 @@ Passages describe_state(const Comparison& comparison) {
                 fmt::format("PyTorch held {}, in {}:", format_size(breakdown.reserved()),
                             counted(comparison.trace.segments.size(), "segment")),
                 breakdown);
-  if (breakdown.largest_hole > 0U) {
+  if (breakdown.largest_hole > 0U &&
+      breakdown.largest_hole <= breakdown.fragmentation + breakdown.cached) {
     passages.push_back(
         {fmt::format("The largest free piece on its main stream was {}. A larger "
                      "request there needs new memory from the driver.",
@@ -181,9 +183,9 @@ Passages describe_peak(const Comparison& comparison) {
   add_breakdown(
       passages,
       trace.recorded_peak_reserved_bytes
-          ? fmt::format("The recorded run reserved {}, which the model {} divides like this:",
+          ? fmt::format("The recorded run reserved {}. A replay on {} divides it like this:",
                         reserved, verdict.model)
-          : fmt::format("Under PyTorch's rules (the model {}), one pass reserves {}:",
+          : fmt::format("A replay on {}, the model of PyTorch's allocator, reserves {}:",
                         verdict.model, reserved),
       verdict.breakdown);
   if (verdict.breakdown.cached > verdict.breakdown.reserved() / 100) {
@@ -213,11 +215,10 @@ std::string headline_of(const Comparison& comparison) {
   } else if (verdict.modelled_failure) {
     text = "PyTorch's allocator runs out of memory " + reason_for(*verdict.modelled_failure);
   } else if (capacity) {
-    text =
-        fmt::format("It fits in {} under PyTorch's rules. {}", format_size(*capacity),
-                    verdict.breakdown.reserved() <= *capacity
-                        ? waste_headline(comparison)
-                        : "For that they have to give their cache back when the device is full.");
+    text = fmt::format("It fits in {} with PyTorch's allocator. {}", format_size(*capacity),
+                       verdict.breakdown.reserved() <= *capacity
+                           ? waste_headline(comparison)
+                           : "For that it has to give its cache back when the device is full.");
   } else {
     text = waste_headline(comparison);
   }

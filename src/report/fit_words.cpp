@@ -58,8 +58,13 @@ std::size_t live_need(const Comparison& comparison) {
 }
 
 constexpr const char* expandable_setting = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True";
-constexpr const char* less_live_data =
-    "a smaller batch, activation checkpointing, lower precision, or offloading";
+
+// The users of RMM train no network.
+const char* less_live_data(const Comparison& comparison) {
+  return comparison.trace.format.starts_with("RMM")
+             ? "smaller chunks, or spilling to the host"
+             : "a smaller batch, activation checkpointing, lower precision, or offloading";
+}
 
 // How much more the allocator `index` needs than the best of those that are no model.
 std::size_t excess_of(const verdict::Verdict& verdict, std::size_t index) {
@@ -121,15 +126,14 @@ std::string advise_other(const Comparison& comparison) {
   }
   const replay::Result& result = comparison.results[*verdict.best_other];
   std::string text =
-      fmt::format("{} needs {}.{}", printable(result.allocator),
-                  savings.empty() ? "least" : fmt::to_string(fmt::join(savings, ", and ")),
-                  result.policy == "pool" ? " To use it: tenure run -- python PROGRAM." : "");
+      fmt::format("{} needs {}.", printable(result.allocator),
+                  savings.empty() ? "least" : fmt::to_string(fmt::join(savings, ", and ")));
   if (verdict.plain && verdict.expandable && verdict.model == replay::plain_model &&
       !tried_capacity(comparison) &&
       2 * excess_of(verdict, *verdict.expandable) < excess_of(verdict, *verdict.plain)) {
     text += fmt::format(" Most of that gain comes with {} alone.", expandable_setting);
   }
-  return text;
+  return result.policy == "pool" ? text + " To use the pool: tenure run -- python PROGRAM" : text;
 }
 
 // Which allocator to choose, if both PyTorch's and another were compared.
@@ -171,19 +175,21 @@ Answer explain_fit(const Comparison& comparison) {
   const std::size_t live = live_need(comparison);
   if (capacity && live > *capacity) {
     say(fmt::format("No allocator can help. It takes a larger device, or {} less live data: {}.",
-                    format_size(live - *capacity), less_live_data));
+                    format_size(live - *capacity), less_live_data(comparison)));
+  } else if (verdict.cause == verdict::Cause::limit && !comparison.options.capacity) {
+    say("Raise the limit, or give it with --capacity to see what would fit within it.");
   } else if (!verdict.of_state) {
     say(advise(comparison));
     if (!capacity) {
-      say(fmt::format("To go below {} takes less live data: {}.", format_size(live),
-                      less_live_data));
+      say(fmt::format("No allocator can go below {}. That takes less live data: {}.",
+                      format_size(live), less_live_data(comparison)));
     }
   }
   if (!verdict.recorded_failures.empty()) {
     const std::optional<std::size_t> own =
         verdict.model == replay::plain_model ? verdict.plain : verdict.expandable;
     if (own && verdict.needs[*own].fits == true && comparison.trace.settings &&
-        !comparison.options.capacity) {
+        !comparison.options.capacity && verdict.cause != verdict::Cause::limit) {
       say(
           fmt::format("The model {} serves what PyTorch refused: it starts with an empty cache, "
                       "and has no private pools and no limit.",

@@ -20,7 +20,8 @@ struct Comparison {
   verdict::Verdict verdict;
 };
 
-std::string to_text(const Comparison& comparison);
+// The sentences of the verdict are broken to fit in `columns`.
+std::string to_text(const Comparison& comparison, std::size_t columns);
 std::string to_json(const Comparison& comparison);
 
 // One page that needs no other file. It plays the trace once more on each candidate.

@@ -143,13 +143,13 @@ std::string result_notes(const Comparison& comparison) {
   return notes;
 }
 
-std::string to_text(const Comparison& comparison) {
+std::string to_text(const Comparison& comparison, std::size_t columns) {
   // The verdict lists the tags itself if there are no lines.
   const bool by_tag = comparison.verdict.basis == verdict::Holders::Basis::tags;
   return fmt::format("{}: {}\n{}\n\n{}\n{}{}\n{}", printable(comparison.file),
                      describe_source(comparison), describe_totals(comparison),
                      format_table(result_rows(comparison)), result_notes(comparison),
-                     by_tag ? "" : tag_table(comparison.trace), verdict_text(comparison));
+                     by_tag ? "" : tag_table(comparison.trace), verdict_text(comparison, columns));
 }
 
 }  // namespace tenure::report

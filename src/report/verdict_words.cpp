@@ -35,6 +35,21 @@ Answer explain_file(const Comparison& comparison) {
   return {"About this file", notes};
 }
 
+// Every line but the first is indented by two.
+std::string wrapped(std::string_view text, std::size_t columns) {
+  std::string lines;
+  for (std::size_t room = columns; text.size() > room; room = columns - 2) {
+    std::size_t space = text.rfind(' ', room);
+    space = space == text.npos || space < 2 ? text.find(' ', room) : space;
+    if (space == text.npos) {
+      break;
+    }
+    lines.append(text.substr(0, space)).append("\n  ");
+    text.remove_prefix(space + 1);
+  }
+  return lines.append(text).append("\n");
+}
+
 }  // namespace
 
 std::string label_of(const verdict::Holder& holder) {
@@ -58,15 +73,15 @@ std::vector<Answer> answers_of(const Comparison& comparison) {
   return answers;
 }
 
-std::string verdict_text(const Comparison& comparison) {
-  std::string text = "Verdict: " + headline_of(comparison) + "\n";
+std::string verdict_text(const Comparison& comparison, std::size_t columns) {
+  std::string text = wrapped("Verdict: " + headline_of(comparison), columns);
   for (const Answer& answer : answers_of(comparison)) {
     text += "\n" + answer.title + "\n";
     for (Passage passage : answer.passages) {
       for (Row& row : passage.rows) {
         row.front().insert(0, "    ");
       }
-      text += "  " + passage.text + "\n" + format_table(passage.rows);
+      text += wrapped("  " + passage.text, columns) + format_table(passage.rows);
     }
   }
   return text;

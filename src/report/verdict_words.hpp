@@ -27,8 +27,8 @@ std::string headline_of(const Comparison& comparison);
 // Those that have something to say.
 std::vector<Answer> answers_of(const Comparison& comparison);
 
-// The headline and the answers.
-std::string verdict_text(const Comparison& comparison);
+// The headline and the answers. Sentences are broken between words to fit in `columns`.
+std::string verdict_text(const Comparison& comparison, std::size_t columns = unlimited);
 
 // The answers to the three questions, each from a file of its own.
 Answer explain_cause(const Comparison& comparison);

@@ -34,7 +34,7 @@ void add_on_stacks(const Trace& trace, std::vector<std::string>& caveats) {
   for (BlockId block = 0; block < trace.live_at_start; ++block) {
     bytes += trace.origin_of(block).stack == 0 ? trace.sizes[block] : 0;
   }
-  if (bytes != 0) {
+  if (bytes > trace.peak_live_bytes / 1000) {
     caveats.push_back(fmt::format(
         "{} was allocated before the recorded events and has no stack. To see whose it is, call "
         "torch.cuda.memory._record_memory_history() earlier, or with a larger max_entries.",

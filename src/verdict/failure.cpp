@@ -131,6 +131,12 @@ Failure explain_recorded(const trace::Trace& trace, const Holders& holders,
     estimate_room(failure, trace, expandable);
   }
   failure.cause = cause_of(failure);
+  if (failure.cause == Cause::limit && capacity && capacity < failure.room_bytes &&
+      *capacity >= failure.breakdown->reserved()) {
+    failure.room_bytes = capacity;
+    failure.limited = true;
+    failure.cause = cause_of(failure);
+  }
   failure.trial_capacity = capacity ? capacity : failure.room_bytes;
   const trace::Trace cut = ending_with(trace, request);
   for (const replay::Candidate& candidate : candidates) {

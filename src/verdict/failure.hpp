@@ -29,6 +29,7 @@ struct Failure {
   std::optional<std::size_t> room_bytes;  // all that the allocator could have had
   std::optional<Breakdown> breakdown;     // of what it held
   bool estimated = false;  // those two are a model's, since the file has no reserved bytes
+  bool limited = false;    // the device had room, so the room is the capacity that was given
   std::vector<Holding> holdings;
 
   std::optional<std::size_t> trial_capacity;

@@ -67,6 +67,14 @@ def test_lines_are_ranked_by_what_they_hold_at_the_peak(judge):
     assert "a.py:3 in many 40.00 MiB 57.1% 4 blocks" in " ".join(verdict["text"].split())
 
 
+def test_lines_that_hold_next_to_nothing_are_only_in_the_json(judge):
+    program = Program()
+    program.alloc(GIB, "a.py:1:weights")
+    program.alloc(40, "a.py:2:labels")
+    verdict = judge(program.snapshot())
+    assert [name in verdict["text"] for name, _, _ in holders(verdict)] == [True, False]
+
+
 def test_memory_without_a_line_of_the_users_gets_the_next_best_name(judge):
     program = Program()
     program.alloc(4 * MIB, MODULE, "site-packages/vllm/worker.py:3:load", "<frozen runpy>:1:run")

@@ -1,6 +1,11 @@
 """Why it failed, and what would make it fit."""
 
+import contextlib
+import os
 import pickle
+import pty
+import subprocess
+import termios
 
 import pytest
 from programs import BASE, GIB, KIB, MIB, Program, fragmented, frames
@@ -43,6 +48,29 @@ def test_the_text_ends_with_the_verdict_of_the_json(tenure, example):
     assert tenure.run("replay", example)[1].endswith("\n\n" + verdict["text"])
     assert verdict["text"].startswith("Verdict: " + verdict["summary"])
     assert (verdict["cause"], verdict["growth"]) == ("fragmentation", None)
+
+
+def test_the_lines_of_the_example_are_those_of_its_script(tenure, example):
+    holders = tenure.replay(example, "--allocator", "pool")["verdict"]["holders"]
+    script = example.with_name("record_gpt2.py").read_text().split("\n")
+    lines = [script[int(holder["name"].split(":")[1]) - 1].strip() for holder in holders]
+    assert lines[0].startswith("loss = model(")
+    assert lines[1] == "optimizer.step()"
+
+
+def test_sentences_are_broken_to_fit_a_terminal(tenure, write):
+    path = write(fragmented().snapshot())
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    with subprocess.Popen([tenure.program, "replay", path], stdout=terminal):
+        os.close(terminal)
+        shown = b""
+        with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as output:
+            while more := output.read(4096):  # which ends with EIO
+                shown += more
+    verdict = shown[shown.index(b"Verdict:") :].decode()
+    assert max(map(len, verdict.splitlines())) <= 80
+    assert verdict.split() == tenure.replay(path)["verdict"]["text"].split()
 
 
 def test_live_data_alone(judge):
@@ -144,8 +172,11 @@ def test_without_segments_the_model_says_what_was_held(judge):
     program.segments.clear()
     program.events.pop(0)
     verdict = judge(program.snapshot())
-    assert (verdict["cause"], verdict["recorded_failures"][0]["room_bytes"]) == ("fragmentation", 410 * MIB)
-    assert "that is its model's" in verdict["text"]
+    assert (verdict["cause"], verdict["recorded_failures"][0]["room_bytes"]) == (
+        "fragmentation",
+        410 * MIB,
+    )
+    assert "Those figures come from a replay" in verdict["text"]
 
 
 def test_a_recorded_failure_that_no_allocator_avoids(judge):
@@ -173,6 +204,12 @@ def test_a_failure_on_a_device_with_room_points_to_a_limit(judge):
     verdict = judge(fragmented(device_free=GIB).snapshot())
     assert verdict["cause"] == "limit"
     assert "set_per_process_memory_fraction" in verdict["summary"]
+    assert "give it with --capacity" in verdict["text"]
+    assert "as well as" not in verdict["text"]
+
+    verdict = judge(fragmented(device_free=GIB).snapshot(), "--capacity", "410MiB")
+    assert verdict["cause"] == "fragmentation"
+    assert [t["fits"] for t in verdict["recorded_failures"][0]["trials"]] == [False, True, True]
 
 
 def test_a_failure_beside_the_free_memory_of_another_stream(judge):
