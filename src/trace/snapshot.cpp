@@ -11,6 +11,7 @@
 #include "trace/fields.hpp"
 #include "trace/limits.hpp"
 #include "trace/snapshot_origins.hpp"
+#include "trace/snapshot_state.hpp"
 
 namespace tenure::trace {
 namespace {
@@ -48,9 +49,10 @@ class Extractor {
     const std::span<const Value> histories = fields_.list(root, "device_traces");
     snapshot_.has_segments = bare || fields_.has(root, "segments");
     read_export(fields_.find(root, "tenure"));
-    read_settings(fields_.find(root, "allocator_settings"));
+    trace_.settings = read_settings(fields_, fields_.find(root, "allocator_settings"));
     choose_device(document_.input(), weigh(segments, histories), wanted, trace_);
-    read_segments(segments);
+    fields_.enter("segments");
+    read_segments(fields_, origins_, segments, trace_);
     if (std::cmp_less(trace_.device, histories.size())) {
       read_history(document_.items(histories[static_cast<std::size_t>(trace_.device)]));
     }
@@ -60,21 +62,13 @@ class Extractor {
   }
 
  private:
-  int device_of(Value segment) {
-    const std::size_t device = fields_.size(segment, "device", 0);
-    if (std::cmp_greater(device, max_device)) {
-      fields_.fail("'device' is not a whole number in its range");
-    }
-    return static_cast<int>(device);
-  }
-
   // Events decide; segments only break ties.
   DeviceWeights weigh(std::span<const Value> segments, std::span<const Value> histories) {
     DeviceWeights weights;
     fields_.enter("segments");
     for (std::size_t index = 0; index < segments.size(); ++index) {
       fields_.at(index);
-      ++weights[device_of(segments[index])];
+      ++weights[device_of_segment(fields_, segments[index])];
     }
     fields_.enter("device_traces");
     for (std::size_t index = 0; index < histories.size(); ++index) {
@@ -102,78 +96,6 @@ class Extractor {
     }
     trace_.finished = fields_.integer(dict, "finished") != 0;
     trace_.sizes_are_rounded = fields_.integer(dict, "sizes_are_rounded") == 1;
-  }
-
-  void read_settings(Value dict) {
-    Settings& settings = trace_.settings.emplace();
-    settings.text = fields_.name(dict, "PYTORCH_CUDA_ALLOC_CONF");
-    settings.expandable_segments = fields_.integer(dict, "expandable_segments") == 1;
-    if (const auto size = fields_.integer(dict, "max_split_size"); size > 0) {
-      settings.max_split_size = static_cast<std::size_t>(*size);
-    }
-    settings.garbage_collection_threshold =
-        fields_.real(dict, "garbage_collection_threshold").value_or(0);
-    const auto divisions = document_.items(fields_.find(dict, "roundup_power2_divisions"));
-    for (std::size_t i = 1; i < divisions.size(); i += 2) {
-      settings.rounds_to_divisions |=
-          divisions[i].type == Value::Type::integer && divisions[i].bits > 1;
-    }
-  }
-
-  void read_segments(std::span<const Value> dicts) {
-    fields_.enter("segments");
-    for (std::size_t index = 0; index < dicts.size(); ++index) {
-      fields_.at(index);
-      if (device_of(dicts[index]) == trace_.device) {
-        trace_.segments.push_back(read_segment(dicts[index]));
-      }
-    }
-    std::stable_sort(trace_.segments.begin(), trace_.segments.end(),
-                     [](const Segment& a, const Segment& b) { return a.address < b.address; });
-  }
-
-  Segment read_segment(Value dict) {
-    Segment segment;
-    segment.size = fields_.size(dict, "total_size");
-    segment.address = fields_.handle(dict, "address");
-    segment.stream = {fields_.handle(dict, "stream", 0)};
-    segment.small = equals_ignoring_case(fields_.name(dict, "segment_type"), "small");
-    segment.expandable = fields_.integer(dict, "is_expandable") == 1;
-    trace_.settings->expandable_segments |= segment.expandable;
-    if (const auto pool = document_.items(fields_.find(dict, "segment_pool_id"));
-        pool.size() == 2) {
-      segment.pool = {pool[0].bits, pool[1].bits};
-    }
-    Address next = segment.address;
-    for (const Value block : fields_.list(dict, "blocks")) {
-      next += segment.blocks.emplace_back(read_block(block, next)).size;
-    }
-    return segment;
-  }
-
-  // Old files give a block no address of its own, and keep its request and stack in its history.
-  Segment::Block read_block(Value dict, Address tiled_address) {
-    Segment::Block block;
-    block.size = fields_.size(dict, "size");
-    block.address = fields_.handle(dict, "address", tiled_address);
-    const std::string state = to_lower(fields_.name(dict, "state").substr(0, 32));
-    if (state == "inactive") {
-      return block;
-    }
-    if (!state.starts_with("active")) {
-      fields_.fail("a block's 'state' is missing or unknown");
-    }
-    block.state = state.ends_with("_free") ? Segment::Block::State::pending_free
-                                           : Segment::Block::State::live;
-    const std::span<const Value> history = fields_.list(dict, "history");
-    const Value newest = history.empty() ? dict : history[0];
-    block.requested = fields_.size(dict, "requested_size", fields_.size(newest, "real_size", 0));
-    if (block.requested == 0) {
-      block.requested = block.size;
-      trace_.sizes_are_rounded = true;
-    }
-    block.stack = origins_.stack(fields_.has(dict, "frames") ? dict : newest);
-    return block;
   }
 
   void read_history(std::span<const Value> dicts) {

@@ -11,9 +11,9 @@
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "trace/limits.hpp"
-#include "trace/line_reader.hpp"
 #include "trace/origin_table.hpp"
 #include "trace/trace_builder.hpp"
+#include "trace/word_reader.hpp"
 
 namespace tenure::trace {
 namespace {
@@ -22,18 +22,6 @@ constexpr std::string_view magic = "tenure-trace";
 constexpr std::array<std::string_view, 7> records{"alloc", "free", "use",       "refused",
                                                   "site",  "end",  "unfinished"};
 constexpr std::uint64_t newest_version = 1;
-
-std::string_view take_word(std::string_view& text) {
-  text = strip(text);
-  const auto* end = std::find_if(text.begin(), text.end(), is_space);
-  const std::string_view word(text.begin(), end);
-  text.remove_prefix(word.size());
-  return word;
-}
-
-std::string_view without_comment(std::string_view line) {
-  return strip(line.substr(0, line.find('#')));
-}
 
 // A % that two hexadecimal digits do not follow stands for itself.
 std::string unescaped(std::string_view word) {
@@ -60,14 +48,14 @@ Frame frame_of_site(std::string_view site) {
 
 class TextReader {
  public:
-  explicit TextReader(Input& input) : input_(input), lines_(input) {}
+  explicit TextReader(Input& input) : input_(input), words_(input) {}
 
   Trace read(std::optional<int> wanted) {
     read_header();
     while (read_record()) {
     }
-    if (next_line()) {
-      lines_.fail(fmt::format("there is more after '{}'", finished_ ? "end" : "unfinished"));
+    if (words_.next_line()) {
+      words_.fail(fmt::format("there is more after '{}'", finished_ ? "end" : "unfinished"));
     }
     DeviceWeights weights;
     for (const auto& [device, builder] : devices_) {
@@ -95,62 +83,35 @@ class TextReader {
 
   enum class Takes { place, place_and_origin, place_origin_and_room };
 
-  bool next_line() {
-    while (const std::optional<std::string_view> line = lines_.next()) {
-      rest_ = without_comment(*line);
-      if (!rest_.empty()) {
-        return true;
-      }
-    }
-    return false;
-  }
-
-  // Takes what printf writes for %zu, %#x and %p.
-  std::uint64_t number(std::string_view word, std::string_view what) const {
-    if (equals_ignoring_case(word, "(nil)")) {
-      return 0;
-    }
-    const bool hex = equals_ignoring_case(word.substr(0, 2), "0x");
-    const char* end = word.data() + word.size();
-    std::uint64_t value = 0;
-    const auto result = std::from_chars(word.data() + (hex ? 2 : 0), end, value, hex ? 16 : 10);
-    if (result.ec != std::errc{} || result.ptr != end) {
-      lines_.fail(word.empty() ? fmt::format("the {} is missing", what)
-                               : fmt::format("the {} {} is not a whole number from 0 to 2^64 - 1, "
-                                             "in decimal or with 0x",
-                                             what, quote(word)));
-    }
-    return value;
-  }
-
   // A title may stand above it, but no record, since that would be lost.
   void read_header() {
     for (std::string word; word != magic;) {
-      const bool found = next_line();
-      word = to_lower(take_word(rest_));
-      const bool numbered = !strip(rest_).empty() && is_digit(strip(rest_).front());
+      const bool found = words_.next_line();
+      word = to_lower(words_.take());
+      const bool numbered = !words_.rest().empty() && is_digit(words_.rest().front());
       if (!found ||
           (numbered && std::find(records.begin(), records.end(), word) != records.end())) {
-        lines_.fail("a trace starts with 'tenure-trace 1', before any record");
+        words_.fail("a trace starts with 'tenure-trace 1', before any record");
       }
     }
-    const std::uint64_t version = number(strip(rest_), "version");
+    const std::uint64_t version = words_.number(words_.rest(), "version");
     if (version == 0 || version > newest_version) {
-      lines_.fail(fmt::format("it is a trace of version {}, and this Tenure reads version {}",
+      words_.fail(fmt::format("it is a trace of version {}, and this Tenure reads version {}",
                               version, newest_version));
     }
   }
 
   // False at the end marker.
   bool read_record() {
-    const bool found = next_line();
-    const std::string_view record = found ? take_word(rest_) : "";
+    const bool found = words_.next_line();
+    const std::string_view line = words_.rest();
+    const std::string_view record = words_.take();
     finished_ = !equals_ignoring_case(record, "unfinished");
-    if ((!finished_ || equals_ignoring_case(record, "end")) && rest_.empty()) {
+    if ((!finished_ || equals_ignoring_case(record, "end")) && words_.rest().empty()) {
       return false;
     }
-    if (!found || !lines_.line_ended()) {
-      lines_.fail(
+    if (!found || !words_.line_ended()) {
+      words_.fail(
           "the trace is cut short: it has no 'end' line. To replay what there is, "
           "remove any partial last line and add that one");
     }
@@ -165,16 +126,16 @@ class TextReader {
     } else if (equals_ignoring_case(record, "refused")) {
       read_refused();
     } else {
-      lines_.fail(fmt::format("unknown record {}; {}", quote(std::string(record) += rest_),
+      words_.fail(fmt::format("unknown record {}; {}", quote(line),
                               suggest(to_lower(record), {records.begin(), records.end()})));
     }
     return true;
   }
 
   Origin site_named(std::string_view word) const {
-    const auto site = sites_.find(number(word, "site"));
+    const auto site = sites_.find(words_.number(word, "site"));
     if (site == sites_.end()) {
-      lines_.fail(fmt::format("site {0} is unknown; the record 'site {0} TEXT' comes first", word));
+      words_.fail(fmt::format("site {0} is unknown; the record 'site {0} TEXT' comes first", word));
     }
     return site->second;
   }
@@ -183,28 +144,28 @@ class TextReader {
     const bool origin = takes != Takes::place;
     const bool room = takes == Takes::place_origin_and_room;
     Options options;
-    for (std::string_view word; word = take_word(rest_), !word.empty();) {
+    for (std::string_view word; word = words_.take(), !word.empty();) {
       const std::size_t equals = word.find('=');
       const std::string key = to_lower(word.substr(0, equals));
       const std::string_view value = equals != word.npos ? word.substr(equals + 1) : "";
       if (key == "stream") {
-        options.stream = Stream{number(value, "stream")};
+        options.stream = Stream{words_.number(value, "stream")};
       } else if (key == "device") {
-        const std::uint64_t device = number(value, "device");
+        const std::uint64_t device = words_.number(value, "device");
         if (std::cmp_greater(device, max_device)) {
-          lines_.fail(fmt::format("the device {} is above {}", device, max_device));
+          words_.fail(fmt::format("the device {} is above {}", device, max_device));
         }
         options.device = static_cast<int>(device);
       } else if (origin && key == "tag" && equals != word.npos) {
         options.origin.tag = origins_.texts.number(unescaped(value));
       } else if (room && (key == "reserved" || key == "limit")) {
         (key == "limit" ? options.limit : options.reserved) =
-            std::min(number(value, key), max_live_bytes);
+            std::min(words_.number(value, key), max_live_bytes);
       } else if (origin && key == "site") {
         const Origin site = site_named(value);
         options.origin = {options.origin.tag, site.site, site.stack};
       } else {
-        lines_.fail(fmt::format(
+        words_.fail(fmt::format(
             "unknown field {}; only {}{}stream=N and device=N may follow{}", quote(word),
             room ? "reserved=N, limit=N, " : "", origin ? "tag=TEXT, site=N, " : "",
             options.origin.tag != 0 ? ", and a space in a tag is written %20" : ""));
@@ -214,9 +175,9 @@ class TextReader {
   }
 
   void read_alloc() {
-    const std::string_view name = take_word(rest_);
-    const std::uint64_t id = number(name, "id");
-    const std::uint64_t size = number(take_word(rest_), "size");
+    const std::string_view name = words_.take();
+    const std::uint64_t id = words_.number(name, "id");
+    const std::uint64_t size = words_.number(words_.take(), "size");
     const Options options = read_options(Takes::place_and_origin);
     if (equals_ignoring_case(name, "(nil)")) {  // it failed, or was for no bytes
       return;
@@ -224,42 +185,42 @@ class TextReader {
     switch (devices_[options.device].allocate(id, size, options.stream.value_or(Stream{}),
                                               options.origin)) {
       case TraceBuilder::Outcome::key_in_use:
-        lines_.fail(fmt::format("block {} is allocated again while it is live", name));
+        words_.fail(fmt::format("block {} is allocated again while it is live", name));
       case TraceBuilder::Outcome::too_large:
-        lines_.fail(too_many_live_bytes);
+        words_.fail(too_many_live_bytes);
       case TraceBuilder::Outcome::done:
         break;
     }
   }
 
   void read_free() {
-    const std::string_view name = take_word(rest_);
-    const std::uint64_t id = number(name, "id");
+    const std::string_view name = words_.take();
+    const std::uint64_t id = words_.number(name, "id");
     const Options options = read_options(Takes::place);
     const auto device = devices_.find(options.device);
     const bool freed = device != devices_.end() && device->second.free(id, options.stream);
     if (!freed && id != 0) {  // free(NULL) is no mistake
-      lines_.fail(
+      words_.fail(
           fmt::format("block {} is freed, but is not live on device {}", name, options.device));
     }
   }
 
   void read_use() {
-    const std::string_view name = take_word(rest_);
-    const std::uint64_t id = number(name, "id");
+    const std::string_view name = words_.take();
+    const std::uint64_t id = words_.number(name, "id");
     const Options options = read_options(Takes::place);
     if (!options.stream) {
-      lines_.fail("the stream is missing: write 'use ID stream=N'");
+      words_.fail("the stream is missing: write 'use ID stream=N'");
     }
     const auto device = devices_.find(options.device);
     if ((device == devices_.end() || !device->second.use(id, *options.stream)) && id != 0) {
-      lines_.fail(
+      words_.fail(
           fmt::format("block {} is used, but is not live on device {}", name, options.device));
     }
   }
 
   void read_refused() {
-    const std::uint64_t size = number(take_word(rest_), "size");
+    const std::uint64_t size = words_.number(words_.take(), "size");
     const Options options = read_options(Takes::place_origin_and_room);
     Refusal refusal{
         0, size, options.stream.value_or(Stream{}), options.origin, {}, options.reserved};
@@ -270,21 +231,20 @@ class TextReader {
   }
 
   void read_site() {
-    const std::uint64_t site = number(take_word(rest_), "site");
-    if (strip(rest_).empty()) {
-      lines_.fail("the text of the site is missing");
+    const std::uint64_t site = words_.number(words_.take(), "site");
+    if (words_.rest().empty()) {
+      words_.fail("the text of the site is missing");
     }
-    const std::string text = unescaped(strip(rest_));
+    const std::string text = unescaped(words_.rest());
     const Origin origin{0, origins_.texts.number(text),
                         origins_.stacks.number({origins_.frames.number(frame_of_site(text))})};
     if (!sites_.emplace(site, origin).second) {
-      lines_.fail(fmt::format("site {} is given twice", site));
+      words_.fail(fmt::format("site {} is given twice", site));
     }
   }
 
   Input& input_;
-  LineReader lines_;
-  std::string_view rest_;  // of the current line
+  WordReader words_;
   std::map<int, TraceBuilder> devices_;
   OriginTable origins_;
   std::unordered_map<std::uint64_t, Origin> sites_;

@@ -1,0 +1,46 @@
+#include "trace/word_reader.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include <fmt/format.h>
+
+#include "base/text.hpp"
+
+namespace tenure::trace {
+
+bool WordReader::next_line() {
+  while (const std::optional<std::string_view> line = lines_.next()) {
+    rest_ = strip(line->substr(0, line->find('#')));
+    if (!rest_.empty()) {
+      return true;
+    }
+  }
+  rest_ = {};
+  return false;
+}
+
+std::string_view WordReader::take() {
+  const std::string_view word(rest_.begin(), std::find_if(rest_.begin(), rest_.end(), is_space));
+  rest_ = strip(rest_.substr(word.size()));
+  return word;
+}
+
+std::uint64_t WordReader::number(std::string_view word, std::string_view what) const {
+  if (equals_ignoring_case(word, "(nil)")) {
+    return 0;
+  }
+  const bool hex = equals_ignoring_case(word.substr(0, 2), "0x");
+  const char* end = word.data() + word.size();
+  std::uint64_t value = 0;
+  const auto result = std::from_chars(word.data() + (hex ? 2 : 0), end, value, hex ? 16 : 10);
+  if (result.ec != std::errc{} || result.ptr != end) {
+    fail(word.empty() ? fmt::format("the {} is missing", what)
+                      : fmt::format("the {} {} is not a whole number from 0 to 2^64 - 1, "
+                                    "in decimal or with 0x",
+                                    what, quote(word)));
+  }
+  return value;
+}
+
+}  // namespace tenure::trace

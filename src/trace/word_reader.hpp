@@ -1,0 +1,34 @@
+// The words of a text file, line by line, without comments and empty lines. Not thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "trace/line_reader.hpp"
+
+namespace tenure::trace {
+
+class WordReader {
+ public:
+  explicit WordReader(Input& input) : lines_(input) {}
+
+  // False at the end of the file. It ends the life of the words so far.
+  bool next_line();
+
+  // Each is empty at the end of the line.
+  std::string_view take();
+  std::string_view rest() const noexcept { return rest_; }
+
+  // Takes what printf writes for %zu, %#x and %p. An error calls it `what`.
+  std::uint64_t number(std::string_view word, std::string_view what) const;
+
+  bool line_ended() const noexcept { return lines_.line_ended(); }
+  [[noreturn]] void fail(const std::string& reason) const { lines_.fail(reason); }
+
+ private:
+  LineReader lines_;
+  std::string_view rest_;
+};
+
+}  // namespace tenure::trace
