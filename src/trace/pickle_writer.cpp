@@ -64,7 +64,9 @@ void PickleWriter::container(Opcode empty, Opcode add, const std::function<void(
   put(empty);
   put(Opcode::mark);
   const std::size_t size = bytes_.size();
+  const std::size_t outer = std::exchange(batched_, 0);
   items();
+  batched_ = outer;
   if (bytes_.size() == size) {
     bytes_.pop_back();
   } else {
@@ -78,6 +80,17 @@ void PickleWriter::list(const std::function<void()>& items) {
 
 void PickleWriter::dict(const std::function<void()>& items) {
   container(Opcode::empty_dict, Opcode::setitems, items);
+}
+
+void PickleWriter::dict_item(const std::function<void()>& items) {
+  constexpr std::size_t batch_size = 1000;  // as Python's
+  if (batched_ == batch_size) {
+    put(Opcode::appends);
+    put(Opcode::mark);
+    batched_ = 0;
+  }
+  ++batched_;
+  dict(items);
 }
 
 void PickleWriter::shared(std::uint32_t& reference, const std::function<void()>& write) {

@@ -32,6 +32,10 @@ class PickleWriter {
   void list(const std::function<void()>& items);
   void dict(const std::function<void()>& items);
 
+  // A dict in a list of any length. Such a list is written in batches, since PyTorch's viewer
+  // passes the items of one opcode as the arguments of a call, and too many overflow its stack.
+  void dict_item(const std::function<void()>& items);
+
   // Has `write` write one value if `reference` is 0, and sets it; afterwards refers to that value.
   void shared(std::uint32_t& reference, const std::function<void()>& write);
 
@@ -42,6 +46,7 @@ class PickleWriter {
   void container(Opcode empty, Opcode add, const std::function<void()>& items);
 
   std::string bytes_;
+  std::size_t batched_ = 0;  // items since the innermost mark
   std::uint32_t remembered_ = 0;
   std::map<std::string, std::uint32_t, std::less<>> texts_;
 };

@@ -35,7 +35,7 @@ class SnapshotWriter {
       out_.value("segments");
       out_.list([&] {
         for (const Segment& segment : trace_.segments) {
-          out_.dict([&] { write_segment(segment); });
+          out_.dict_item([&] { write_segment(segment); });
         }
       });
       out_.value("device_traces");
@@ -111,7 +111,7 @@ class SnapshotWriter {
     out_.value("blocks");
     out_.list([&] {
       for (const Segment::Block& block : segment.blocks) {
-        out_.dict([&] { write_block(block); });
+        out_.dict_item([&] { write_block(block); });
       }
     });
   }
@@ -141,7 +141,7 @@ class SnapshotWriter {
       out_.value("tenure_uses");
       out_.list([&] {
         for (const Event& use : std::exchange(uses_, {})) {
-          out_.dict([&] {
+          out_.dict_item([&] {
             out_.field("addr", trace_.addresses[use.block]);
             out_.field("stream", use.stream.handle);
           });
@@ -151,7 +151,7 @@ class SnapshotWriter {
   }
 
   void write_on_block(std::string_view action, BlockId block, Stream stream) {
-    out_.dict([&] {
+    out_.dict_item([&] {
       write_entry(action, trace_.sizes[block], streams_[block], trace_.origin_of(block));
       out_.field("addr", trace_.addresses[block]);
       if (stream != streams_[block]) {
@@ -212,17 +212,17 @@ class SnapshotWriter {
         }
       }
       for (const SegmentChange& change : take_at(changes, position_)) {
-        out_.dict([&] { write_change(change); });
+        out_.dict_item([&] { write_change(change); });
       }
       for (const Refusal& refusal : take_at(refusals, position_)) {
-        out_.dict([&] { write_refusal(refusal); });
+        out_.dict_item([&] { write_refusal(refusal); });
       }
       if (position_ < trace_.events.size()) {
         write_event(trace_.events[position_]);
       }
     }
     // PyTorch ends a history in the same way. It also keeps a device in the file that has no more.
-    out_.dict([&] {
+    out_.dict_item([&] {
       write_entry("snapshot", 0, {}, {});
       out_.field("addr", 0U);
     });
@@ -230,7 +230,7 @@ class SnapshotWriter {
 
   void write_markers() {
     for (const Marker& marker : trace_.markers) {
-      out_.dict([&] {
+      out_.dict_item([&] {
         out_.field("name", marker.name);
         out_.field("stage", marker.begins ? "START" : "END");
         out_.field("device", device_);

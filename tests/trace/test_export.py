@@ -116,3 +116,19 @@ def test_a_failed_export_loses_nothing(tenure, write, tmp_path):
     assert "too large to simulate" in tenure.refusal("export", huge, "-o", path)
     assert "No such file" in tenure.refusal("export", path, "-o", tmp_path / "no/out")
     assert path.read_text() == RMM
+
+
+def test_long_lists_come_in_batches_that_the_viewer_can_take(export, write):
+    records = "".join(f"alloc {block} 512\n" for block in range(2500))
+    content = export(write(f"tenure-trace 1\n{records}end\n"))[0].read_bytes()
+    dicts = [0]  # since each open mark
+    for opcode, _, _ in pickletools.genops(content):
+        if opcode.name == "MARK":
+            dicts.append(0)
+        elif opcode.name in ("APPENDS", "SETITEMS"):
+            assert dicts.pop() <= 1000
+        elif opcode.name == "EMPTY_DICT":
+            dicts[-1] += 1
+    snapshot = pickle.loads(content)
+    assert sum(entry["action"] == "alloc" for entry in snapshot["device_traces"][0]) == 2500
+    assert len(snapshot["segments"][0]["blocks"]) == 2501
