@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::size_t json_chunk_size = 64 * KiB;
 constexpr std::size_t longest_escape = 12;  // a surrogate pair
+constexpr std::size_t longest_mend = 4 * KiB;
 
 bool is_unicode_escape(std::string_view text) {
   return text.size() >= 6 && text.starts_with("\\u") &&
@@ -33,6 +34,13 @@ std::size_t escape_length(std::string_view text) {
   return paired ? longest_escape : 0;
 }
 
+// A quick test that nearly every value fails. `text` ends in a zero.
+bool may_be_a_word(const char* text) {
+  text += *text == ' ' ? 1 : 0;
+  text += *text == '-' ? 1 : 0;
+  return (*text | 0x20) == 'i' || (*text | 0x20) == 'n';
+}
+
 }  // namespace
 
 void JsonBytes::settle() noexcept {
@@ -51,22 +59,59 @@ std::size_t JsonBytes::mend_at(std::size_t at) {
   return std::max<std::size_t>(length, 1);
 }
 
+// `at` follows a colon. Returns where the scan goes on.
+std::size_t JsonBytes::mend_value(std::size_t at) {
+  const std::size_t begin = at + (chunk_[at] == ' ' ? 1 : 0);
+  const std::string_view rest = std::string_view(chunk_).substr(begin, longest_escape);
+  const std::string_view word = rest.substr(0, rest.find_first_of(",} \r\n"));
+  const std::string_view bare = word.substr(word.starts_with('-') ? 1 : 0);
+  if (bare != "N/A" && bare != "inf" && bare != "nan" && bare != "NaN" && bare != "Infinity") {
+    return at;
+  }
+  std::fill_n(&chunk_[begin], word.size(), ' ');
+  chunk_[begin] = '[';
+  chunk_[begin + 1] = ']';
+  return begin + word.size();
+}
+
+// The quote at `at` seems to end a string. If JSON cannot go on as the file does, it is taken for
+// part of an event's name, which the profiler follows with "pid". Returns the string's real end.
+std::size_t JsonBytes::mend_name(std::size_t at) {
+  const std::string_view rest = std::string_view(chunk_).substr(at + 1, longest_mend);
+  const std::size_t next = rest.find_first_not_of(" \t\r\n");
+  if (next == rest.npos || std::string_view(",:]}").find(rest[next]) != rest.npos) {
+    return at;
+  }
+  const std::size_t size = rest.find(R"(", "pid": )");
+  if (size == rest.npos || rest.substr(0, size).find(R"("ph":)") != rest.npos) {
+    return at;
+  }
+  std::replace(&chunk_[at], &chunk_[at + 1 + size], '"', '\'');
+  return at + 1 + size;
+}
+
 bool JsonBytes::refill() {
   settle();
   if (since_value_ > max_text_size) {
     input_.fail(fmt::format("byte {}: a text or a gap is longer than {}, which is the limit",
                             input_.position(), format_size(max_text_size)));
   }
-  chunk_ = input_.peek(json_chunk_size + longest_escape);
-  const std::size_t size = std::min(chunk_.size(), json_chunk_size);
+  chunk_ = input_.peek(json_chunk_size + longest_mend + 2 * longest_escape);
   const char* const text = chunk_.data();
   bool in_string = in_string_;
   std::size_t at = 0;
-  while (at < size) {
+  for (std::size_t size = std::min(chunk_.size(), json_chunk_size); at < size;) {
     const auto c = static_cast<unsigned char>(text[at]);
-    in_string = in_string != (c == '"');
-    const bool plain = (c >= ' ' && c < 0x80 && c != '\\') || !in_string;
-    at += plain ? 1 : mend_at(at);
+    if (c == '"') {
+      if (in_string && text[at + 1] != ':' && text[at + 1] != ',') {
+        size = std::max(size, mend_name(at) + 1);
+      }
+      in_string = in_string != (text[at++] == '"');
+    } else if (in_string) {
+      at += c >= ' ' && c < 0x80 && c != '\\' ? 1 : mend_at(at);
+    } else {
+      at = c == ':' && may_be_a_word(&text[at + 1]) ? mend_value(at + 1) : at + 1;
+    }
   }
   in_string_ = in_string;
   settled_ = next_ = text;

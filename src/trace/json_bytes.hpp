@@ -1,6 +1,8 @@
 // A file's bytes for the JSON parser, with the faults mended that PyTorch's profiler is known to
-// write inside strings: control characters and bytes that are not UTF-8 become '?', and the
-// backslash of a Windows path becomes '/'. Each byte keeps its position. Not thread-safe.
+// write. In a string, control characters and bytes that are not UTF-8 become '?', the backslash of
+// a Windows path becomes '/', and bare quotes in an event's name become apostrophes. A value such
+// as N/A or inf becomes an empty list. Valid JSON is never changed, and each byte keeps its
+// position. Not thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -48,6 +50,8 @@ class JsonBytes {
  private:
   bool refill();
   std::size_t mend_at(std::size_t at);
+  std::size_t mend_value(std::size_t at);
+  std::size_t mend_name(std::size_t at);
 
   Input& input_;
   std::string chunk_;

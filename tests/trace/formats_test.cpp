@@ -133,6 +133,18 @@ TEST(Profile, MendsTheStringsThatTheProfilerFailsToEscape) {
             "C:/users/a\\\"??\xc3\xa9/ud800\xf0\x9f\x98\x80.py:2:f");
 }
 
+TEST(Profile, MendsBareQuotesInANameWhereverAReadEnds) {
+  const std::string call =
+      R"({"ph": "X", "cat": "python_function", "name": "{"a": "b", "c": ""}(2): f", "pid": 0,)"
+      R"( "tid": 1, "ts": 0, "dur": 9, "args": {"rate": -inf}},)";
+  for (std::size_t before = 0; before <= call.size(); ++before) {
+    const trace::Trace trace =
+        read("[{}," + std::string(64 * KiB - 4 - before, ' ') + call + change(1, 1, 8) + "{}]");
+    ASSERT_EQ(stack_text(trace, trace.origin_of(0)), "{'a': 'b', 'c': ''}:2:f") << before;
+  }
+  EXPECT_THROW(read(R"([{"name": "a"b"}, )" + call + change(1, 1, 8) + "{}]"), Error);
+}
+
 TEST(RmmLog, HasStreamsTimesAndFailures) {
   const trace::Trace trace = read_sample("rmm.csv");
   EXPECT_EQ(event_text(trace), "+0 +1 -0 +2 -1");

@@ -162,3 +162,11 @@ def test_a_mistake_is_named_with_its_place(tenure, write, words):
     refusal = tenure.refusal("replay", path)
     assert refusal.startswith(f"tenure: {path}: ")
     assert words in refusal
+
+
+@pytest.mark.parametrize("word", ["N/A", "inf", "-nan", "NaN", "-Infinity"])
+def test_a_value_that_json_lacks_counts_as_no_number(tenure, write, figures, word):
+    text = json.dumps([{"ph": "X", "args": {"a": "?", "b": "?"}}, *EVENTS]).replace('"?"', word)
+    assert figures(text) == FIGURES
+    refusal = tenure.refusal("replay", write(text.replace("5000", word)))
+    assert "'Bytes' is not a whole number" in refusal
