@@ -50,10 +50,21 @@ class Extractor {
     snapshot_.has_segments = bare || fields_.has(root, "segments");
     read_export(fields_.find(root, "tenure"));
     trace_.settings = read_settings(fields_, fields_.find(root, "allocator_settings"));
-    choose_device(document_.input(), weigh(segments, histories), wanted, trace_);
-    fields_.enter("segments");
-    read_segments(fields_, origins_, segments, trace_);
-    if (std::cmp_less(trace_.device, histories.size())) {
+    const std::span<const Value> host_segments = fields_.list(root, "host_segments");
+    const std::span<const Value> host_history = fields_.list(root, "host_traces");
+    DeviceWeights weights = weigh(segments, histories);
+    if (!host_segments.empty() || !host_history.empty()) {
+      weights[cpu_device] = 0;  // pinned memory is not what a snapshot is taken for
+    }
+    choose_device(document_.input(), weights, wanted, trace_);
+    const bool on_host = trace_.device == cpu_device;
+    fields_.enter(on_host ? "host_segments" : "segments");
+    read_segments(fields_, origins_, on_host ? host_segments : segments, trace_);
+    if (on_host) {
+      fields_.enter("host_traces");
+      read_history(host_history);
+    } else if (std::cmp_less(trace_.device, histories.size())) {
+      fields_.enter(fmt::format("device_traces[{}]", trace_.device));
       read_history(document_.items(histories[static_cast<std::size_t>(trace_.device)]));
     }
     read_markers(document_.items(fields_.find(root, "external_annotations")));
@@ -99,7 +110,6 @@ class Extractor {
   }
 
   void read_history(std::span<const Value> dicts) {
-    fields_.enter(fmt::format("device_traces[{}]", trace_.device));
     snapshot_.history.reserve(dicts.size());
     for (std::size_t index = 0; index < dicts.size(); ++index) {
       fields_.at(index);

@@ -43,6 +43,11 @@ void add_on_stacks(const Trace& trace, std::vector<std::string>& caveats) {
 }
 
 void add_on_rules(const Trace& trace, std::vector<std::string>& caveats) {
+  if (trace.device == cpu_device) {
+    caveats.emplace_back(
+        "This is pinned host memory, which PyTorch rounds up to powers of two. The models are of "
+        "its allocator for devices.");
+  }
   std::size_t in_private_pools = 0;
   for (const Segment& segment : trace.segments) {
     const bool is_private = segment.pool != decltype(segment.pool){};
@@ -51,8 +56,7 @@ void add_on_rules(const Trace& trace, std::vector<std::string>& caveats) {
   if (in_private_pools != 0) {
     caveats.push_back(
         fmt::format("{} is in the private pools of CUDA graphs or MemPools. A replay does not keep "
-                    "those apart, "
-                    "and so may need less than the program does.",
+                    "those apart, and so may need less than the program does.",
                     format_size(in_private_pools)));
   }
   const Settings& settings = *trace.settings;
@@ -65,8 +69,7 @@ void add_on_rules(const Trace& trace, std::vector<std::string>& caveats) {
   if (pads_requests(trace)) {
     caveats.emplace_back(
         "The recorded allocator pads its requests, as that of Ascend NPUs does and CUDA's does "
-        "not, "
-        "so the models of PyTorch's allocator may differ from it.");
+        "not, so the models of PyTorch's allocator may differ from it.");
   }
 }
 
@@ -95,8 +98,7 @@ std::vector<std::string> snapshot_caveats(const Trace& trace, std::size_t vanish
   } else if (!trace.recorded_peak_reserved_bytes) {
     caveats.emplace_back(
         "The final segments are missing or do not match the events, so what PyTorch had reserved "
-        "is "
-        "unknown, and memory from before the first event may be missing.");
+        "is unknown, and memory from before the first event may be missing.");
   }
   if (trace.sizes_are_rounded) {
     caveats.emplace_back(

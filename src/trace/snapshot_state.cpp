@@ -85,7 +85,7 @@ void read_segments(Fields& fields, SnapshotOrigins& origins, std::span<const Val
                    Trace& trace) {
   for (std::size_t index = 0; index < dicts.size(); ++index) {
     fields.at(index);
-    if (device_of_segment(fields, dicts[index]) == trace.device) {
+    if (trace.device == cpu_device || device_of_segment(fields, dicts[index]) == trace.device) {
       trace.segments.push_back(read_segment(fields, origins, dicts[index], trace));
     }
   }

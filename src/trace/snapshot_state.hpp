@@ -13,7 +13,8 @@ Settings read_settings(Fields& fields, Value dict);
 
 int device_of_segment(Fields& fields, Value dict);
 
-// Adds those of its device to a trace that has its settings.
+// Adds those of its device to a trace that has its settings. Host segments come in a list of their
+// own, so on that device all are taken.
 void read_segments(Fields& fields, SnapshotOrigins& origins, std::span<const Value> dicts,
                    Trace& trace);
 

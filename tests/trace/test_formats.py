@@ -170,3 +170,17 @@ def test_a_value_that_json_lacks_counts_as_no_number(tenure, write, figures, wor
     assert figures(text) == FIGURES
     refusal = tenure.refusal("replay", write(text.replace("5000", word)))
     assert "'Bytes' is not a whole number" in refusal
+
+
+def test_pinned_memory_is_another_device_of_a_snapshot(tenure, write, figures):
+    block = {"size": 64, "requested_size": 64, "state": "active_allocated"}
+    content = pickle.dumps(
+        {
+            "segments": SEGMENTS,
+            "host_segments": [{"device": -1, "address": 8, "total_size": 64, "blocks": [block]}],
+            "host_traces": [{"action": "alloc", "addr": 8, "size": 64, "pool_id": (0, 0)}],
+        }
+    )
+    assert figures(content) == FIGURES
+    assert figures(content, "--device", "cpu") == [1, 64]
+    assert len(tenure.replay(write(content))["trace"]["other_devices"]) == 1
