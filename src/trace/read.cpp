@@ -17,7 +17,7 @@ namespace {
 
 // The files that people are most likely to bring by mistake.
 std::string guess(std::string_view start) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 9> signs{{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 10> signs{{
       {"PK\x03\x04", "it is a zip archive, as torch.save writes"},
       {"version https://git-lfs", "it is a Git LFS pointer; run 'git lfs pull'"},
       {"\x1f\x8b", "it is gzipped twice; unpack it once"},
@@ -25,6 +25,7 @@ std::string guess(std::string_view start) {
       {"\xfd\x37zXZ", "it is packed with xz; unpack it first"},
       {"\x28\xb5\x2f\xfd", "it is packed with zstd; unpack it first"},
       {"SQLite format", "it is an SQLite database"},
+      {"Event Type,Device ID", "it is a log of RMM's first interface, from csv_log()"},
       {"<", "it looks like HTML"},
       {"(", "it looks like a pickle of protocol 0"},
   }};

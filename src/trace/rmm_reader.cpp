@@ -19,10 +19,14 @@
 namespace tenure::trace {
 namespace {
 
-// "22:30:49.650739", in microseconds since midnight. A spreadsheet may have dropped the hours.
+// "22:30:49.650739", in microseconds since midnight. A spreadsheet may have dropped the hours,
+// and early versions put a colon before the fraction.
 std::optional<std::int64_t> time_of_day(std::string_view text) {
   std::string decimal(text);
   std::replace(decimal.begin(), decimal.end(), ',', '.');
+  if (std::count(text.begin(), text.end(), ':') == 3) {
+    decimal[decimal.rfind(':')] = '.';
+  }
   double seconds = 0;
   for (std::string_view rest = decimal;; rest.remove_prefix(1)) {
     double part = 0;
@@ -144,6 +148,12 @@ class RmmReader {
     return last_time_ + midnights_ * day;
   }
 
+  // The size in a free is whatever the caller passed, which may be 0.
+  bool frees_a_live_block(const Row& row) const {
+    const auto live = live_.find(row.address);
+    return row.kind == Kind::free && live != live_.end() && live->second;
+  }
+
   void read_row() {
     Row row;
     row.kind = kind();
@@ -153,7 +163,7 @@ class RmmReader {
     row.time = clock();
 
     if (row.kind != Kind::failure) {
-      if (row.address == 0 || row.size == 0) {
+      if (row.address == 0 || (row.size == 0 && !frees_a_live_block(row))) {
         return;
       }
       const auto [live, is_new] = live_.try_emplace(row.address, row.kind == Kind::free);
@@ -197,12 +207,11 @@ class RmmReader {
           "Any such block that is never freed is missing from every figure.");
     }
     if (unpaired_ != 0) {
-      caveats.push_back(
-          fmt::format("{} of its rows allocate a pointer that is live, or free one that is not, as "
-                      "when rows are "
-                      "missing or out of order, or logs were joined. The first kind frees the "
-                      "earlier block, and the second is ignored.",
-                      unpaired_));
+      caveats.push_back(fmt::format(
+          "{} of its rows allocate a pointer that is live, or free one that is not, as when rows "
+          "are missing or out of order, or logs were joined. The first kind frees the "
+          "earlier block, and the second is ignored.",
+          unpaired_));
     }
     if (cut_short_) {
       caveats.emplace_back("Its last row is cut short, and is left out.");

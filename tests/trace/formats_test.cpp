@@ -157,6 +157,14 @@ TEST(RmmLog, HasStreamsTimesAndFailures) {
   EXPECT_THAT(trace, Not(has_caveat("of its rows")));
 }
 
+TEST(RmmLog, ReadsTheClockOfEarlyVersionsAndAFreeWithNoSize) {
+  const trace::Trace trace = read(
+      "Time,Action,Pointer,Size,Stream\n10:00:00:999990,allocate,0x1,5,0\n"
+      "10:00:01:000010,free,0x1,0,0\n10:00:01:000020,free,0x2,0,0\n");
+  EXPECT_EQ(event_text(trace), "+0 -0");
+  EXPECT_THAT(trace.times, ElementsAre(0, 20));
+}
+
 TEST(RmmLog, SaysWhenRowsAreMissingOrCut) {
   const trace::Trace trace = read(
       "Action,Pointer,Size,Stream\nallocate,0x1,5,0\nallocate,0x1,7,0\nfree,0x1,7,0\nfree,0x1,7,"
