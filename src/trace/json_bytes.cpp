@@ -12,6 +12,7 @@ namespace tenure::trace {
 namespace {
 
 constexpr std::size_t json_chunk_size = 64 * KiB;
+constexpr std::string_view empty_value = R"("Process Group Description": ,)";
 constexpr std::size_t longest_escape = 12;  // a surrogate pair
 constexpr std::size_t longest_mend = 4 * KiB;
 
@@ -105,6 +106,10 @@ bool JsonBytes::refill() {
     if (c == '"') {
       if (in_string && text[at + 1] != ':' && text[at + 1] != ',') {
         size = std::max(size, mend_name(at) + 1);
+      } else if (!in_string && text[at + 1] == 'P' &&
+                 chunk_.compare(at, empty_value.size(), empty_value) == 0) {
+        chunk_[at + empty_value.size() - 2] = '0';
+        size = std::max(size, at + empty_value.size());
       }
       in_string = in_string != (text[at++] == '"');
     } else if (in_string) {

@@ -1,8 +1,8 @@
 // A file's bytes for the JSON parser, with the faults mended that PyTorch's profiler is known to
 // write. In a string, control characters and bytes that are not UTF-8 become '?', the backslash of
 // a Windows path becomes '/', and bare quotes in an event's name become apostrophes. A value such
-// as N/A or inf becomes an empty list. Valid JSON is never changed, and each byte keeps its
-// position. Not thread-safe.
+// as N/A or inf becomes an empty list, and the one that some builds leave out becomes 0. Valid JSON
+// is never changed, and each byte keeps its position. Not thread-safe.
 #pragma once
 
 #include <cstddef>

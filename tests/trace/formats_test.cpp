@@ -136,7 +136,7 @@ TEST(Profile, MendsTheStringsThatTheProfilerFailsToEscape) {
 TEST(Profile, MendsBareQuotesInANameWhereverAReadEnds) {
   const std::string call =
       R"({"ph": "X", "cat": "python_function", "name": "{"a": "b", "c": ""}(2): f", "pid": 0,)"
-      R"( "tid": 1, "ts": 0, "dur": 9, "args": {"rate": -inf}},)";
+      R"( "tid": 1, "ts": 0, "dur": 9, "args": {"Process Group Description": , "rate": -inf}},)";
   for (std::size_t before = 0; before <= call.size(); ++before) {
     const trace::Trace trace =
         read("[{}," + std::string(64 * KiB - 4 - before, ' ') + call + change(1, 1, 8) + "{}]");
