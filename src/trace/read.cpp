@@ -35,7 +35,15 @@ std::string guess(std::string_view start) {
     }
   }
   const bool tar = start.size() > 257 && start.substr(257).starts_with("ustar");
-  return tar ? " (it is a tar archive; unpack it first)" : "";
+  if (tar) {
+    return " (it is a tar archive; unpack it first)";
+  }
+  if (start.find(",allocate,0x") != start.npos) {
+    return " (it looks like an RMM log without its header, Thread,Time,Action,Pointer,Size,Stream)";
+  }
+  const std::size_t line_end = start.find('\n');
+  const bool titled = line_end != start.npos && starts_as_json(start.substr(line_end));
+  return titled ? " (it looks like JSON under a line of other text; remove that line)" : "";
 }
 
 // The document goes before the trace is built, since it is the larger of the two.

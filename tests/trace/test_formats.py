@@ -151,6 +151,9 @@ MISTAKES = {
     "traceEvents[0]: 'ts' is missing": json.dumps([memory(None, 1, 1)]),
     "traceEvents[0]: 'Bytes' is not a whole number": json.dumps([memory(1, 1, 0.5)]),
     "profile_memory=True": json.dumps([{"ph": "X", "name": "aten::mm"}]),
+    "JSON under a line of other text": "rank 0:\n" + TEXTS["profile"],
+    "an RMM log without its header": RMM.removeprefix(HEADER),
+    "RMM's first interface": "Event Type,Device ID,Address,Stream,Size (bytes)\n",
     "gzipped twice": gzip.compress(gzip.compress(OWN.encode())),
     "an export of version 2": pickle.dumps({"segments": [], "tenure": {"version": 2}}),
 }
