@@ -85,13 +85,15 @@ def measure(program: Path, size: int, shape: str) -> None:
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             assert process.stdout is not None
             facts = json.load(process.stdout)["trace"]
-            mib = os.wait4(process.pid, 0)[2].ru_maxrss / 1024
+            usage = os.wait4(process.pid, 0)[2]
         seconds = time.perf_counter() - start
+    mib = usage.ru_maxrss / 1024
     if facts["peak_live_bytes"] != peak:
         raise SystemExit(f"the live peak is {peak}, but it was read as {facts['peak_live_bytes']}")
     verdict = "met" if seconds < TARGET_SECONDS and mib < TARGET_MIB else "MISSED"
     print(
-        f"{shape}, {facts['allocations']:,} allocations: {seconds:.1f} s and {mib:.0f} MiB; "
+        f"{shape}, {facts['allocations']:,} allocations: {seconds:.1f} s "
+        f"({usage.ru_utime + usage.ru_stime:.1f} s of CPU) and {mib:.0f} MiB; "
         f"under {TARGET_SECONDS} s and {TARGET_MIB} MiB  {verdict}",
         flush=True,
     )
