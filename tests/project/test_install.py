@@ -1,7 +1,9 @@
 """The installed package, used from outside the build tree."""
 
 import gzip
+import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -52,6 +54,16 @@ def test_the_command_runs(prefix, example):
     assert "less than torch" in run(prefix / "bin/tenure", "replay", example)
 
 
+def test_it_has_the_ucx_module_and_works_without_it(build, prefix, tmp_path):
+    def ucx_in(folder):
+        backends = json.loads(run(folder / "bin/tenure", "doctor", "--json"))["backends"]
+        return next(row for row in backends if row["name"] == "ucx")
+
+    assert ucx_in(prefix)["usable"] == (build / "lib/libtenure_ucx.so").exists()
+    bare = shutil.copytree(prefix, tmp_path / "bare", ignore=shutil.ignore_patterns("*_ucx.so"))
+    assert "install libucx-dev" in ucx_in(bare)["detail"]
+
+
 def test_the_examples_build_against_it_and_pass(prefix, root, tmp_path):
     run("cmake", "-GNinja", "-S", root / "examples", "-B", tmp_path, f"-Dtenure_ROOT={prefix}")
     run("cmake", "--build", tmp_path)
@@ -79,7 +91,9 @@ def test_pkg_config_finds_it(prefix, serves, tmp_path, compiler, source):
 
 
 def test_it_is_a_subproject_that_leaves_the_parent_alone(root, consumer, serves):
-    built = consumer("C;CXX", f"-DTENURE_SOURCE={root}", "-DCMAKE_UNITY_BUILD=ON")
+    no_ucx = "-DTENURE_UCX_INCLUDE_DIR=OFF"
+    built = consumer("C;CXX", f"-DTENURE_SOURCE={root}", "-DCMAKE_UNITY_BUILD=ON", no_ucx)
+    assert not list(built.rglob("libtenure_ucx.so"))
     serves(built / "serve_c")
     serves(built / "serve_cpp")
     cache = (built / "CMakeCache.txt").read_text()

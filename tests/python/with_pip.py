@@ -87,6 +87,12 @@ def test_the_api_and_replay_work(venv, example):
     assert ask(venv, f"tenure.replay('{example}', 'pool')['results'][0]['fits']") == "True"
 
 
+def test_it_carries_the_ucx_module(venv, build):
+    if not (build / "lib/libtenure_ucx.so").exists():
+        pytest.skip("UCX is not installed; install libucx-dev")
+    assert ask(venv, "tenure.TransferAgent('a')") == "<agent 'a' on ucx>"
+
+
 def test_a_type_checker_sees_the_types(venv, tmp_path):
     code = "import tenure\nwith tenure.Pool() as p:\n  memoryview(p.allocate('1k'))\n  p.trim(1.5)"
     command = [sys.executable, "-m", "mypy", "--strict", "--python-executable", venv / "bin/python"]
