@@ -1,6 +1,7 @@
 #include "storage/remote/nixl_agent.hpp"
 
 #include <cstdlib>
+#include <sstream>
 
 #include "base/undo.hpp"
 #include "storage/remote/kept_signals.hpp"
@@ -24,6 +25,30 @@ Owned create(Create function, int (*destroy)(Handle), Arguments... arguments) {
   return {handle, destroy};
 }
 
+std::string variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return to_lower(value != nullptr ? value : "");
+}
+
+// A list names the transports to use or, after a caret, those not to.
+bool allows_cross_memory(std::string_view transports) {
+  const bool excludes = transports.starts_with('^');
+  std::istringstream names(std::string(transports.substr(excludes ? 1 : 0)));
+  bool is_named = false;
+  for (std::string name; std::getline(names, name, ',');) {
+    is_named |= name == "all" || name == "sm" || name == "shm" || name == "cma";
+  }
+  return is_named != excludes;
+}
+
+bool exports_telemetry() {
+  const std::string enabled = variable("NIXL_TELEMETRY_ENABLE");
+  const bool is_off = enabled.empty() || enabled == "0" || enabled == "off" ||
+                      enabled.starts_with('n') || enabled.starts_with('f') ||
+                      enabled.starts_with('d');
+  return !is_off && !variable("NIXL_TELEMETRY_EXPORTER").empty();
+}
+
 // Left to itself, NIXL's UCX listens on every interface. It takes settings only where the
 // environment has none, and no value with a comma.
 std::string ucx_settings(const AgentOptions& options) {
@@ -32,12 +57,17 @@ std::string ucx_settings(const AgentOptions& options) {
       throw Error(ErrorCode::invalid_configuration, "cannot start NIXL: " + rule);
     }
   };
+  require(!exports_telemetry(),
+          "its telemetry exporter could listen on every interface; unset NIXL_TELEMETRY_EXPORTER");
   // Neither leaves UCX a way to copy straight from process to process, which nothing could revoke.
   if (options.interfaces.empty()) {
     require(std::getenv("UCX_TLS") == nullptr,
             "UCX_TLS could make it listen; unset that, or name an interface");
     return "TLS=mm,MM_ERROR_HANDLING=y";
   }
+  require(!allows_cross_memory(variable("UCX_TLS")),
+          "UCX_TLS would let peers reach memory after it is deregistered; unset that, or leave "
+          "all, sm, shm and cma out of it");
   const std::string list = interface_list(options);
   const char* const inherited = std::getenv("UCX_NET_DEVICES");
   require(inherited != nullptr ? inherited == list : options.interfaces.size() == 1,

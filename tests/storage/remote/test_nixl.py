@@ -162,9 +162,21 @@ def test_what_it_cannot_do_safely_is_refused(spawn):
     for memory in ("Source('disk(dir=/var/tmp)').allocate(1)", "map_file(sys.executable)"):
         assert "use the engine ucx" in peer.error(f"tenure.{memory}.register_with(agent)")
 
-    peer.run("os.environ.update(UCX_TLS='all', UCX_NET_DEVICES='all')")
-    assert "UCX_TLS" in peer.error("tenure.TransferAgent('a', engine='nixl')")
-    assert "must be 'lo'" in peer.error("tenure.TransferAgent('a', engine='nixl', **options)")
+
+def test_it_refuses_settings_that_would_listen_or_outlast_a_revocation(two_hosts):
+    host, _ = two_hosts
+    on_loopback = "tenure.TransferAgent('a', engine='nixl', interfaces=['lo'])"
+    for transports in ("all", "tcp,cma", "^cuda"):
+        host.run("os.environ.update(UCX_TLS=transports)", transports=transports)
+        assert "UCX_TLS" in host.error("tenure.TransferAgent('a', engine='nixl')")
+        assert "after it is deregistered" in host.error(on_loopback)
+    host.run("os.environ.update(UCX_TLS='tcp', UCX_NET_DEVICES='all')")
+    assert "must be 'lo'" in host.error(on_loopback)
+    host.run("os.environ.update(UCX_NET_DEVICES='lo', NIXL_TELEMETRY_EXPORTER='prometheus')")
+    host.run(f"agent = {on_loopback}")
+    assert host.listening() == {"127.0.0.1"}
+    host.run("os.environ.update(NIXL_TELEMETRY_ENABLE='y')")
+    assert "NIXL_TELEMETRY_EXPORTER" in host.error(on_loopback)
 
 
 def test_it_listens_only_where_it_is_told_although_nixl_alone_does_not(two_hosts):
