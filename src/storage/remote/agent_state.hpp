@@ -9,7 +9,7 @@
 
 namespace tenure {
 
-struct TransferAgent::State {
+struct [[gnu::visibility("hidden")]] TransferAgent::State {
   // It is closed when the program exits, if not before, and never destroyed in a forked child.
   static std::shared_ptr<State> start(const std::string& name, const AgentOptions& options);
 
@@ -27,8 +27,8 @@ struct TransferAgent::State {
   Transfer transfer(remote::Direction direction, std::span<const TransferPair> batch,
                     const TransferOptions& options);
 
-  // Returns when the peer has answered.
-  void greet(const std::string& peer);
+  // Returns the peer's name when it has answered.
+  std::string add_peer(std::string_view metadata);
 
   const ForkGuard fork_guard{false};
   remote::Self self;

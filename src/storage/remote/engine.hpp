@@ -47,11 +47,14 @@ class Engine {
   virtual void withdraw(std::uint64_t generation) noexcept = 0;
 
   virtual std::string metadata() = 0;
-  virtual std::string add_peer(std::string_view metadata) = 0;
+
+  // Returns the name, and ends the greeting when the peer has answered, if the engine can tell.
+  // Only then does it replace an earlier peer of that name.
+  virtual std::string add_peer(std::string_view metadata, std::shared_ptr<Job> greeting) = 0;
   virtual bool has_peer(const std::string& name) const = 0;
   virtual void remove_peer(const std::string& name) = 0;
 
-  // The peer is known. A job with nothing to do finds out whether it answers, if the engine can.
+  // The peer is known.
   virtual void start(std::shared_ptr<Job> job) = 0;
 
   // Does what can be done now, and says whether that was anything.

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/undo.hpp"
+#include "os/lock.hpp"
 
 namespace tenure::remote {
 namespace {
@@ -23,6 +24,29 @@ void block_signals() noexcept {
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
+// UCX has one thread of its own for all engines of a process. A child that is forked while it runs
+// believes that it has that thread too, and would leave its events to the parent's.
+class EngineCount {
+ public:
+  EngineCount() {
+    if (running != 0 && depth != fork_depth()) {
+      throw Error(ErrorCode::not_accessible,
+                  "cannot start an agent in a process that was forked while another was open: fork "
+                  "first, or start the process afresh, as multiprocessing's spawn does");
+    }
+    depth = fork_depth();
+    ++running;
+  }
+
+  EngineCount(const EngineCount&) = delete;
+  EngineCount& operator=(const EngineCount&) = delete;
+  ~EngineCount() { --running; }
+
+ private:
+  static inline std::atomic<std::size_t> running{0};
+  static inline std::atomic<std::uint32_t> depth{0};
+};
+
 }  // namespace
 
 EngineThread::EngineThread(const std::function<std::unique_ptr<Engine>()>& make)
@@ -35,8 +59,13 @@ EngineThread::EngineThread(const std::function<std::unique_ptr<Engine>()>& make)
   thread_ = std::thread([this, &make, started] {
     block_signals();
     ::pthread_setname_np(::pthread_self(), "tenure-agent");
+    std::optional<EngineCount> counted;
     std::unique_ptr<Engine> engine;
-    started->keep(attempt([&] { engine = make(); }));
+    Outcome failure = attempt([&] {
+      counted.emplace();
+      engine = make();
+    });
+    started->keep(std::move(failure));
     if (engine) {
       run(*engine);
     }

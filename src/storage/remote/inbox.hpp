@@ -20,6 +20,12 @@ class Inbox {
     return waiting_.size() >= capacity;
   }
 
+  void require_room() const {
+    if (full()) {
+      throw Error(ErrorCode::transport, "too many notifications are waiting there");
+    }
+  }
+
   void put(Notification notification) {
     const std::lock_guard guard(mutex_);
     waiting_.push_back(std::move(notification));

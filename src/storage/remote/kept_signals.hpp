@@ -4,6 +4,7 @@
 
 #include <array>
 #include <csignal>
+#include <mutex>
 
 namespace tenure::remote {
 
@@ -32,6 +33,10 @@ class KeptSignals {
     struct sigaction action {};
   };
 
+  // Otherwise a second agent that starts meanwhile would keep UCX's handlers, and put them back.
+  static inline std::mutex one_at_a_time;
+
+  std::lock_guard<std::mutex> guard_{one_at_a_time};
   std::array<Kept, 5> kept_{{{SIGHUP}, {SIGILL}, {SIGBUS}, {SIGFPE}, {SIGSEGV}}};
   stack_t stack_{};
 };

@@ -172,12 +172,13 @@ class NixlEngine final : public Engine {
     return bytes;
   }
 
-  std::string add_peer(std::string_view metadata) override {
+  std::string add_peer(std::string_view metadata, std::shared_ptr<Job> greeting) override {
     if (metadata.empty() || metadata.starts_with("TNRA")) {
       throw Error(ErrorCode::invalid_argument,
                   "bad metadata: it is not a NIXL agent's; both sides need the same engine");
     }
     if (metadata == host().metadata()) {
+      greeting->end(std::nullopt);
       return self_.name;
     }
     auto link = std::make_unique<Link>(api_, self_, metadata);
@@ -188,6 +189,7 @@ class NixlEngine final : public Engine {
       draining_.push_back(std::move(peer.link));
     }
     peer.link = std::move(link);
+    greeting->end(std::nullopt);
     return name;
   }
 

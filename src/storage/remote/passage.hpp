@@ -2,6 +2,7 @@
 // host memory, and else a staging copy. So no engine ever gets a device's address.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -37,6 +38,13 @@ class Passage {
   void store() const {
     if (staging_) {
       copy(region_, staged());
+    }
+  }
+
+  // After bytes have arrived that may be the wrong ones.
+  void wipe() const noexcept {
+    if (!staging_) {
+      std::fill_n(reinterpret_cast<std::byte*>(region_.address), region_.size, std::byte{0});
     }
   }
 

@@ -8,7 +8,7 @@
 
 namespace tenure {
 
-struct Transfer::State {
+struct [[gnu::visibility("hidden")]] Transfer::State {
   State() = default;
   State(const State&) = delete;
   State& operator=(const State&) = delete;
@@ -94,6 +94,7 @@ void run_here(remote::Self& self, const Job& job) {
     synchronize(leg.local.place, {});
   }
   if (job.notification) {
+    self.inbox.require_room();
     self.inbox.put({self.name, *job.notification});
   }
 }
@@ -130,11 +131,13 @@ Transfer TransferAgent::State::transfer(Direction direction, std::span<const Tra
   return Transfer(std::move(state));
 }
 
-void TransferAgent::State::greet(const std::string& peer) {
-  std::shared_ptr<Job> job = make_job(peer, self.options.timeout);
-  const std::shared_future<remote::Outcome> outcome = job->promise.future();
-  post(std::move(job));
+std::string TransferAgent::State::add_peer(std::string_view metadata) {
+  std::shared_ptr<Job> greeting = make_job("", self.options.timeout);
+  const std::shared_future<remote::Outcome> outcome = greeting->promise.future();
+  std::string peer;
+  thread().call([&](auto& engine) { peer = engine.add_peer(metadata, std::move(greeting)); });
   remote::throw_if_failed(outcome.get());
+  return peer;
 }
 
 void TransferAgent::State::post(std::shared_ptr<Job> job) {

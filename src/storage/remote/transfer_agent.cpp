@@ -122,10 +122,7 @@ std::string TransferAgent::metadata() const {
 }
 
 std::string TransferAgent::add_peer(std::string_view metadata) {
-  std::string peer;
-  state_->thread().call([&](remote::Engine& engine) { peer = engine.add_peer(metadata); });
-  state_->greet(peer);
-  return peer;
+  return state_->add_peer(metadata);
 }
 
 void TransferAgent::remove_peer(const std::string& peer) {

@@ -1,7 +1,5 @@
 #include "storage/remote/ucx_caller.hpp"
 
-#include <cstring>
-
 #include "base/undo.hpp"
 
 namespace tenure::remote::ucx {
@@ -101,7 +99,7 @@ void Caller::disconnect() noexcept {
   for (const auto& [id, chunk] : chunks_) {
     // Only `done` says that the owner still held the memory when these bytes were taken from it.
     if (chunk.run->job->direction == Direction::read && (chunk.moving || chunk.moved)) {
-      std::memset(chunk.passage.bytes().data(), 0, chunk.passage.bytes().size());
+      chunk.passage.wipe();
     }
   }
   chunks_.clear();
@@ -256,6 +254,7 @@ void Caller::retire(Chunks::iterator position) {
 }
 
 void Caller::end(Runs::iterator run) {
+  has_answered_ |= !run->outcome;
   run->job->end(run->outcome);
   runs_.erase(run);
 }

@@ -22,6 +22,8 @@ class Caller {
   ~Caller() { disconnect(); }
 
   const Card& peer() const noexcept { return peer_; }
+  bool has_answered() const noexcept { return has_answered_; }  // ever
+  bool idle() const noexcept { return runs_.empty(); }
 
   void start(std::shared_ptr<Job> job);
   void fail_all(const Fault& fault);
@@ -75,6 +77,7 @@ class Caller {
   std::uint64_t hello_id_ = 0;
   std::uint64_t last_chunk_ = 0;
   bool welcomed_ = false;
+  bool has_answered_ = false;
   Clock::time_point hello_again_at_;
   std::chrono::milliseconds hello_patience_ = first_hello_patience;
   Clock::time_point next_deadline_ = Clock::time_point::max();  // or earlier

@@ -1,10 +1,12 @@
 // The engine on UCX: its networks, and a caller and a service for each peer that needs one.
+#include <list>
 #include <map>
 
 #include "base/undo.hpp"
 #include "os/module.hpp"
 #include "storage/remote/kept_signals.hpp"
 #include "storage/remote/ucx_caller.hpp"
+#include "storage/remote/ucx_lending.hpp"
 #include "storage/remote/ucx_service.hpp"
 
 namespace tenure::remote {
@@ -32,8 +34,8 @@ class UcxEngine final : public Engine {
  public:
   explicit UcxEngine(Self& self) : self_(self) {
     const Module& module = loaded_module();
-    const auto open = [&](Route& route, const std::string& interfaces) {
-      route.network = module.open(interfaces);
+    const auto open = [&](Route& route, std::unique_ptr<Network> network) {
+      route.network = std::move(network);
       route.door = route.network->make_mailbox();
       return route.door->address();
     };
@@ -42,10 +44,10 @@ class UcxEngine final : public Engine {
     card_.ucx_version = module.version();
     card_.machine = this_machine();
     if (self.options.shared_memory) {
-      card_.shared_address = open(shared_, "");
+      card_.shared_address = open(shared_, with_lending(module.open(""), windows_));
     }
     if (!self.options.interfaces.empty()) {
-      card_.network_address = open(network_, interface_list(self.options));
+      card_.network_address = open(network_, module.open(interface_list(self.options)));
     }
   }
 
@@ -56,32 +58,27 @@ class UcxEngine final : public Engine {
         region.size != 0) {
       prepared_[generation] = network_.network->prepare(Passage(region).bytes());
     }
+    if (shared_.network) {
+      windows_.add(generation, region);
+    }
   }
 
   void withdraw(std::uint64_t generation) noexcept override {
     std::erase_if(services_, [&](const auto& entry) { return entry.second->holds(generation); });
     prepared_.erase(generation);
+    windows_.remove(generation);
   }
 
   std::string metadata() override { return card_.serialize(); }
 
-  std::string add_peer(std::string_view metadata) override {
+  std::string add_peer(std::string_view metadata, std::shared_ptr<Job> greeting) override {
     Card peer = Card::deserialize(metadata);
-    std::string name = peer.name;
-    const auto known = callers_.find(name);
-    if (peer.identity == card_.identity ||
-        (known != callers_.end() && known->second->peer().identity == peer.identity)) {
-      return name;
+    std::string name = greeting->peer = peer.name;
+    if (peer.identity == card_.identity) {
+      greeting->end(std::nullopt);
+    } else {
+      caller_for(std::move(peer)).start(std::move(greeting));
     }
-    const bool shares_memory =
-        shared_.network && !peer.shared_address.empty() && peer.machine == card_.machine;
-    require_usable(peer, shares_memory);
-    auto caller = std::make_unique<Caller>(*(shares_memory ? shared_ : network_).network,
-                                           shares_memory, card_, std::move(peer), hellos_);
-    if (known != callers_.end()) {
-      known->second->fail_all({ErrorCode::transport, "it was replaced"});
-    }
-    callers_[name] = std::move(caller);
     return name;
   }
 
@@ -104,17 +101,14 @@ class UcxEngine final : public Engine {
       worked |= service->step();
     }
     std::erase_if(services_, [](const auto& entry) { return entry.second->over(); });
-    for (const auto& [name, caller] : callers_) {
-      worked |= caller->step();
-    }
+    for_each_caller([&](Caller& caller) { worked |= caller.step(); });
+    admit_newcomers();
     return worked;
   }
 
   void reset() noexcept override {
     services_.clear();
-    for (const auto& [name, caller] : callers_) {
-      caller->reset();
-    }
+    for_each_caller([](Caller& caller) { caller.reset(); });
   }
 
   void prepare_to_sleep(Watch& watch) override {
@@ -126,12 +120,51 @@ class UcxEngine final : public Engine {
     for (const auto& [identity, service] : services_) {
       service->prepare_to_sleep(watch);
     }
-    for (const auto& [name, caller] : callers_) {
-      caller->prepare_to_sleep(watch);
-    }
+    for_each_caller([&](Caller& caller) { caller.prepare_to_sleep(watch); });
   }
 
  private:
+  template <typename Action>
+  void for_each_caller(const Action& action) {
+    for (const auto& [name, caller] : callers_) {
+      action(*caller);
+    }
+    for (const auto& caller : newcomers_) {
+      action(*caller);
+    }
+  }
+
+  Caller& caller_for(Card peer) {
+    Caller* known = nullptr;
+    for_each_caller(
+        [&](Caller& caller) { known = caller.peer().identity == peer.identity ? &caller : known; });
+    if (known != nullptr) {
+      return *known;
+    }
+    const bool shares_memory =
+        shared_.network && !peer.shared_address.empty() && peer.machine == card_.machine;
+    require_usable(peer, shares_memory);
+    Network& network = *(shares_memory ? shared_ : network_).network;
+    return *newcomers_.emplace_back(
+        std::make_unique<Caller>(network, shares_memory, card_, std::move(peer), hellos_));
+  }
+
+  void admit_newcomers() {
+    for (auto next = newcomers_.begin(); next != newcomers_.end();) {
+      const auto newcomer = next++;
+      if ((*newcomer)->has_answered()) {
+        std::unique_ptr<Caller>& place = callers_[(*newcomer)->peer().name];
+        const std::unique_ptr<Caller> earlier = std::exchange(place, std::move(*newcomer));
+        newcomers_.erase(newcomer);
+        if (earlier) {
+          earlier->fail_all({ErrorCode::transport, "it was replaced"});
+        }
+      } else if ((*newcomer)->idle()) {
+        newcomers_.erase(newcomer);
+      }
+    }
+  }
+
   void require_usable(const Card& peer, bool shares_memory) const {
     const auto require = [&](bool holds, ErrorCode code, const std::string& otherwise) {
       if (!holds) {
@@ -165,20 +198,25 @@ class UcxEngine final : public Engine {
 
   // The caller's earlier connection ends first, so that no old chunk lands after a new one.
   void serve(const Route& route, const Card& caller, std::uint64_t hello_id) {
+    if (&route == &shared_) {
+      // UCX made an endpoint for the hello, and would keep the caller's queue mapped for as long as
+      // that process lives. Connecting takes that endpoint over, so the next hello closes it.
+      route.door->connect(caller.shared_address);
+    }
     if (const auto earlier = services_.find(caller.identity); earlier != services_.end()) {
       if (earlier->second->hello_id() > hello_id) {
         return;
       }
       services_.erase(earlier);
     }
-    const std::string& address =
-        &route == &shared_ ? caller.shared_address : caller.network_address;
-    services_.emplace(caller.identity, std::make_unique<Service>(self_, *route.network, caller.name,
-                                                                 address, hello_id));
+    auto service =
+        std::make_unique<Service>(self_, *route.network, &route == &shared_, caller, hello_id);
+    services_.emplace(caller.identity, std::move(service));
   }
 
   Self& self_;
   Card card_;
+  SharedWindows windows_;
   Route shared_;
   Route network_;
   std::uint64_t hellos_ = 0;
@@ -186,6 +224,7 @@ class UcxEngine final : public Engine {
   std::map<std::uint64_t, std::shared_ptr<void>> prepared_;
   std::map<std::uint64_t, std::unique_ptr<Service>> services_;  // by the caller's identity
   std::map<std::string, std::unique_ptr<Caller>> callers_;
+  std::list<std::unique_ptr<Caller>> newcomers_;  // that have not answered yet
 };
 
 }  // namespace

@@ -59,7 +59,8 @@ class Mailbox {
   virtual void offer(const Header& header, std::span<const std::byte> bytes) = 0;
   virtual void accept(const Event& offer, std::span<std::byte> to) = 0;
 
-  // Whether anything happened, even if that gave no event.
+  // Whether anything happened, even if that gave no event. With a `moved` come all messages that
+  // had arrived when the last byte did. An offer is accepted before the next call, or never.
   virtual bool progress(std::vector<Event>& events) = 0;
 
   // A descriptor that becomes readable when there is something to do; -1 if there is already.

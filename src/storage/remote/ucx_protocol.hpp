@@ -21,7 +21,22 @@
 
 namespace tenure::remote::ucx {
 
-enum Type : std::uint32_t { hello, welcome, read, write, ready, notify, ping, done, refused, bye };
+enum Type : std::uint32_t {
+  hello,
+  welcome,
+  read,
+  write,
+  ready,
+  notify,
+  ping,
+  done,
+  refused,
+  bye,
+  lend,  // ucx_lending.hpp has these four
+  taken,
+  declined,
+  forget,
+};
 
 inline constexpr std::size_t largest_chunk = 4 * MiB;
 

@@ -10,19 +10,27 @@ Service::Access::Access(Grants& grants, const Header& request)
       pin(grants, request.generation, request.address, request.size, direction),
       passage(pin.region().subregion(request.offset, std::min(request.length, largest_chunk))) {}
 
-Service::Service(Self& self, Network& network, std::string caller, const std::string& address,
+Service::Service(Self& self, Network& network, bool shares_memory, const Card& caller,
                  std::uint64_t hello_id)
     : self_(self),
-      caller_(std::move(caller)),
+      shares_memory_(shares_memory),
+      caller_(caller.name),
       hello_id_(hello_id),
       mailbox_(network.make_mailbox()) {
-  mailbox_->connect(address);
+  mailbox_->connect(shares_memory ? caller.shared_address : caller.network_address);
   mailbox_->send({.type = welcome, .id = hello_id}, mailbox_->address());
 }
 
 Service::~Service() {
   if (!over_) {
     succeeds([&] { mailbox_->send({.type = bye}); });
+  }
+  mailbox_.reset();
+  // In shared memory this side does the copy, maybe after the caller has put its memory to new use.
+  for (const auto& [id, access] : accesses_) {
+    if (shares_memory_ && access.direction == Direction::write && access.moving) {
+      access.passage.wipe();
+    }
   }
 }
 
@@ -33,12 +41,23 @@ bool Service::holds(std::uint64_t generation) const noexcept {
 
 bool Service::step() {
   const bool worked = mailbox_->progress(events_);
+  // A caller says goodbye before it lets go of its memory. So bytes that come without one are good.
+  const bool has_left = std::any_of(events_.begin(), events_.end(), [](const Event& event) {
+    return event.what == Event::What::message && event.header.type == bye;
+  });
   for (const Event& event : events_) {
-    if (!over_) {
+    if (!over_ && (!has_left || event.what == Event::What::message)) {
       handle(event);
     }
   }
   return worked;
+}
+
+void Service::prepare_to_sleep(Watch& watch) {
+  watch_mailbox(*mailbox_, watch);
+  if (!heard_) {
+    watch.wake_by(given_up_at_);
+  }
 }
 
 void Service::handle(const Event& event) {
@@ -51,11 +70,12 @@ void Service::handle(const Event& event) {
     begin(header);
   } else if (is_request && header.type == ping) {
     answer(header.id, std::nullopt);
-  } else if (is_request && header.type == notify && self_.inbox.full()) {
-    answer(header.id, Fault{ErrorCode::transport, "too many notifications are waiting there"});
   } else if (is_request && header.type == notify) {
-    self_.inbox.put({caller_, event.text});
-    answer(header.id, std::nullopt);
+    const Outcome outcome = attempt([&] {
+      self_.inbox.require_room();
+      self_.inbox.put({caller_, event.text});
+    });
+    answer(header.id, outcome);
   } else if (event.what == Event::What::offer && access != nullptr && !access->moving &&
              event.size == access->passage.bytes().size()) {
     access->moving = true;

@@ -10,8 +10,8 @@ namespace tenure::remote::ucx {
 
 class Service {
  public:
-  // Answers the hello with that id, which came from `address`.
-  Service(Self& self, Network& network, std::string caller, const std::string& address,
+  // Answers the hello with that id.
+  Service(Self& self, Network& network, bool shares_memory, const Card& caller,
           std::uint64_t hello_id);
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
@@ -22,7 +22,7 @@ class Service {
   bool holds(std::uint64_t generation) const noexcept;
 
   bool step();
-  void prepare_to_sleep(Watch& watch) { watch_mailbox(*mailbox_, watch); }
+  void prepare_to_sleep(Watch& watch);
 
  private:
   struct Access {
@@ -39,6 +39,7 @@ class Service {
   void answer(std::uint64_t id, const Outcome& outcome);
 
   Self& self_;
+  bool shares_memory_;
   std::string caller_;
   std::uint64_t hello_id_;
   bool over_ = false;

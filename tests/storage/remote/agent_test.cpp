@@ -67,6 +67,22 @@ TEST(UcxPeers, ThatCannotWorkAreRefusedWithTheReason) {
   EXPECT_THAT([&] { agent.remove_peer("b"); }, fails_with(ErrorCode::not_found, "'b'"));
 }
 
+TEST(UcxPeers, AreNotReplacedByOneThatDoesNotAnswer) {
+  NEEDS_UCX();
+  const std::string of_the_dead = TransferAgent("owner").metadata();
+  TransferAgent owner("owner");
+  TransferAgent peer("peer", {.timeout = long_enough});
+  EXPECT_THAT([&] { peer.add_peer(of_the_dead); }, fails_with(ErrorCode::transport, "gone"));
+  EXPECT_THAT([&] { peer.remove_peer("owner"); }, fails_with(ErrorCode::not_found));
+
+  const Storage storage = host_source()->allocate(3);
+  storage.register_with(owner);
+  peer.add_peer(owner.metadata());
+  EXPECT_THAT([&] { peer.add_peer(of_the_dead); }, fails_with(ErrorCode::transport, "gone"));
+  set_contents(peer.open(storage.descriptor()), "abc");
+  EXPECT_EQ(contents(storage), "abc");
+}
+
 TEST(UcxPeers, IncludeTheAgentItself) {
   NEEDS_UCX();
   TransferAgent agent("a");

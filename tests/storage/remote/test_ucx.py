@@ -146,8 +146,29 @@ def test_a_late_transfer_ends_for_good_and_spares_the_others(pair):
     exchange(owner, peer)
 
 
-def test_memory_is_taken_back_from_a_peer_that_stalls_in_a_write(pair):
-    owner, peer = pair
+@pytest.mark.parametrize("source", ["host", "shm"])
+def test_what_a_late_writers_memory_holds_next_does_not_stay_with_the_owner(spawn, source):
+    owner, peer = spawn(), spawn()
+    peer.run(PEER, options=SHM, size=SIZE)
+    introduce(owner, peer, SHM)
+    peer.run("local = tenure.Source(source).allocate(size)", source=source)
+    peer.run("local.register_with(agent); local.fill(7)")
+    peer.run("transfer = agent.write([(remote, local)] * 50_000)")
+    while not owner.get("block.tobytes() == b'\\7' * size"):
+        time.sleep(0.001)
+    owner.stop()
+    peer.run("agent.remove_peer('owner'); local.fill(8)")
+    assert "removed" in peer.error("transfer.wait()")
+    owner.resume()
+    peer.run("agent.add_peer(metadata)")
+    assert owner.get("set(block.tobytes())") <= {0, 7}
+
+
+def test_memory_is_taken_back_from_a_peer_that_stalls_in_a_write(spawn, options):
+    # With this setting, UCX would have the writer do the copy.
+    owner, peer = spawn(UCX_RNDV_SCHEME="put_zcopy"), spawn(UCX_RNDV_SCHEME="put_zcopy")
+    peer.run(PEER, options=options, size=SIZE)
+    introduce(owner, peer, options)
     peer.run("transfer = agent.write([(remote, pattern(size, 2))] * 50_000)")
     while not owner.get("block.tobytes() == pattern(size, 2)"):
         time.sleep(0.001)
@@ -186,9 +207,44 @@ def test_the_environment_cannot_make_an_agent_listen(two_hosts):
     assert "'wire'" in host.error("tenure.TransferAgent('down', interfaces=['lo', 'wire'])")
 
 
+def test_connections_that_come_and_go_leave_nothing_behind(pair):
+    def holdings():
+        return sum(process.get(count) for process in pair)
+
+    _, peer = pair
+    count = "len(os.listdir('/proc/self/fd')) + open('/proc/self/maps').read().count('-s ')"
+    before = holdings()
+    peer.run("for _ in range(40): agent.remove_peer('owner'); agent.add_peer(metadata)")
+    assert holdings() < before + 20
+
+
+FORKS = """
+def in_child():
+    if (child := os.fork()) == 0:
+        try:
+            tenure.TransferAgent("child", **options)
+        except tenure.AccessError as error:
+            sys.exit(3 if "fork first" in str(error) else 1)
+        sys.exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+"""
+
+
+def test_a_forked_child_starts_an_agent_only_if_none_was_open_and_exits_harmlessly(pair):
+    owner, peer = pair
+    for process in pair:
+        process.run(FORKS)
+        assert process.get("in_child()") == 3
+    exchange(owner, peer)
+    assert peer.get("agent.close() or in_child()") == 0
+
+
 def test_signals_stay_the_programs(spawn):
     process = spawn()
-    process.run("agent = tenure.TransferAgent('a')")
+    process.run(
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "agents = list(ThreadPoolExecutor(4).map(tenure.TransferAgent, 'abcd'))"
+    )
     process.process.send_signal(signal.SIGHUP)
     assert process.process.wait(120) == -signal.SIGHUP
 

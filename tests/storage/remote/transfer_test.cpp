@@ -1,3 +1,4 @@
+#include <fstream>
 #include <future>
 
 #include "storage/remote/agents.hpp"
@@ -80,6 +81,38 @@ TEST_P(UcxTransfers, StageTheKindsThatUcxMustNotTouch) {
   }
   EXPECT_THAT([&] { null_source()->allocate(1).register_with(*owner); },
               fails_with(ErrorCode::not_accessible, "no such bytes"));
+}
+
+TEST_P(UcxTransfers, MapShmStoragesOnOneMachineUntilTheyAreDeregistered) {
+  const auto borrowed_mappings = [] {
+    std::ifstream maps("/proc/self/maps");
+    int count = 0;
+    for (std::string line; std::getline(maps, line);) {
+      count += testing::Value(line, testing::ContainsRegex(" r--s .*memfd:tenure")) ? 1 : 0;
+    }
+    return count;
+  };
+  const std::size_t size = 4 * MiB + 20 * KiB;
+  const Storage far = shm_source()->allocate(size + 5001);
+  const Storage near = view_source(shm_source()->allocate(size))->allocate(size);
+  const View inner = far.view(5001, size);
+  far.register_with(*owner);
+  near.register_with(*peer);
+  set_contents(inner, pattern(size, 1));
+  peer->read(near, inner.descriptor()).wait();
+  EXPECT_TRUE(contents(near) == pattern(size, 1));
+  set_contents(near, pattern(size, 2));
+  peer->write(inner.descriptor(), near).wait();
+  EXPECT_TRUE(contents(far) == std::string(5001, 0) + pattern(size, 2));
+  EXPECT_EQ(borrowed_mappings(), GetParam() == "shm" ? 2 : 0);
+
+  far.remove_registration("owner");
+  near.remove_registration("peer");
+  const Storage other = offered("x");
+  for (int round = 0; round < 2; ++round) {  // these go through the same queues
+    EXPECT_EQ(contents(peer->open(other.descriptor())), "x");
+  }
+  EXPECT_EQ(borrowed_mappings(), 0);
 }
 
 TEST_P(UcxTransfers, AreBehindCopyAndFillForTheRemoteKind) {

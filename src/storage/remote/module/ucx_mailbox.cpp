@@ -1,5 +1,6 @@
 #include "storage/remote/module/ucx_mailbox.hpp"
 
+#include <atomic>
 #include <cstring>
 #include <list>
 #include <unordered_set>
@@ -11,6 +12,10 @@ namespace tenure::remote::ucx {
 namespace {
 
 enum Channel : unsigned { messages, offers };
+
+// A message orders what came before it, also between two agents of one process. UCX's queues do
+// that where ThreadSanitizer cannot see it. Nothing uses this value.
+std::atomic<unsigned> message_order{0};
 
 class Worker final : public Mailbox {
  public:
@@ -90,7 +95,12 @@ class Worker final : public Mailbox {
   }
 
   bool progress(std::vector<Event>& events) override {
-    const bool worked = ucp_worker_progress(worker_) != 0;
+    bool worked = false;
+    std::size_t seen = 0;
+    do {
+      seen = events_.size();
+      worked |= ucp_worker_progress(worker_) != 0;
+    } while (events_.size() != seen);
     if (failure_ != UCS_OK) {
       events_.push_back({.what = Event::What::broken, .text = ucs_status_string(failure_)});
       failure_ = UCS_OK;
@@ -143,6 +153,7 @@ class Worker final : public Mailbox {
 
   Request& begin(const Header& header, bool has_bytes, std::string_view text = {}) {
     check(endpoint_ != nullptr ? UCS_OK : UCS_ERR_NOT_CONNECTED, "send");
+    message_order.fetch_add(1, std::memory_order_release);
     requests_.push_front({this, header, has_bytes, std::string(text), connection_});
     requests_.front().position = requests_.begin();
     return requests_.front();
@@ -190,6 +201,7 @@ class Worker final : public Mailbox {
   static ucs_status_t on_arrival(void* own, const void* header, std::size_t header_size, void* data,
                                  std::size_t size, const ucp_am_recv_param_t* params) noexcept {
     Worker& self = *static_cast<Worker*>(own);
+    message_order.load(std::memory_order_acquire);
     const bool is_here = (params->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0;
     if (self.closing_ || header_size != sizeof(Header) || (channel == messages && !is_here)) {
       return is_here ? UCS_OK : UCS_ERR_CANCELED;

@@ -70,6 +70,11 @@ void choose(Settings& settings, const std::string& interfaces) {
     settings.set("MM_", "ERROR_HANDLING", "y");
     settings.set("CMA_", "MEMORY_INVALIDATE", "y");
     settings.suggest("MM_", "RX_BUFS_GROW", "128");
+    // A sender that did the copy could not be stopped from writing to memory that is no longer its.
+    settings.set("", "RNDV_SCHEME", "get_zcopy");
+    // These leave room for a goodbye in the queue of a peer that has stopped.
+    settings.set("", "RNDV_THRESH", "8000");
+    settings.set("MM_", "FIFO_RELEASE_FACTOR", "0.125");
     return;
   }
   settings.set("", "TLS", "^sm,self");
