@@ -23,7 +23,7 @@ namespace tenure {
 class Level;
 
 // A copy of one block, or an erasure. At least one side of a copy is in memory.
-struct Transfer {
+struct BlockMove {
   BlockId id;
   std::optional<Key> parent{};
   Level* from = nullptr;  // none for an erasure
@@ -35,7 +35,7 @@ struct Transfer {
 };
 
 struct TransferQueue {
-  std::deque<Transfer> waiting;  // by ticket
+  std::deque<BlockMove> waiting;  // by ticket
   std::condition_variable wake;
 };
 
@@ -65,7 +65,7 @@ class Level {
   TransferQueue loads;   // from an outer tier into memory
 
   // Since the last flush: writes to try again, and those that cannot be.
-  std::vector<Transfer> unwritten;
+  std::vector<BlockMove> unwritten;
   std::size_t lost = 0;
 
   TierStats stats;  // the counters that no other member has

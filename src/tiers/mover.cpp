@@ -82,8 +82,8 @@ void Mover::synchronize_streams() {
   }
 }
 
-void Mover::between_memories(std::span<const Transfer> batch) {
-  for (const Transfer& transfer : batch) {
+void Mover::between_memories(std::span<const BlockMove> batch) {
+  for (const BlockMove& transfer : batch) {
     const Layout& to = *transfer.to->layout;
     const Layout& from = *transfer.from->layout;
     transfer.from->fences.before_read(transfer.from_slot, {});
@@ -111,8 +111,8 @@ void Mover::call(Level& level, void (OuterTier::*function)(std::span<BlockIo>)) 
   }
 }
 
-void Mover::store(std::span<const Transfer> batch) {
-  for (const Transfer& transfer : batch) {
+void Mover::store(std::span<const BlockMove> batch) {
+  for (const BlockMove& transfer : batch) {
     BlockIo request{.id = transfer.id, .parent = transfer.parent, .slot = transfer.to_slot};
     if (transfer.from != nullptr) {
       const Layout& from = *transfer.from->layout;
@@ -131,8 +131,8 @@ void Mover::store(std::span<const Transfer> batch) {
   call(*batch.front().to, batch.front().from != nullptr ? &OuterTier::store : &OuterTier::erase);
 }
 
-void Mover::load(std::span<const Transfer> batch) {
-  for (const Transfer& transfer : batch) {
+void Mover::load(std::span<const BlockMove> batch) {
+  for (const BlockMove& transfer : batch) {
     const Layout& to = *transfer.to->layout;
     transfer.to->fences.before_write(transfer.to_slot, {});
     const View into =
@@ -150,7 +150,7 @@ void Mover::load(std::span<const Transfer> batch) {
   synchronize_streams();
 }
 
-std::span<const Mover::Outcome> Mover::run(std::span<const Transfer> batch) noexcept {
+std::span<const Mover::Outcome> Mover::run(std::span<const BlockMove> batch) noexcept {
   requests_.clear();
   outcomes_.assign(batch.size(), {});
   try {

@@ -1,5 +1,5 @@
-// Carries out batches of transfers for one background thread, without the store's lock. It copies on
-// streams of its own, and stages the blocks that an outer tier cannot read or write in place.
+// Carries out batches of transfers for one background thread, without the store's lock. It copies
+// on streams of its own, and stages the blocks that an outer tier cannot read or write in place.
 #pragma once
 
 #include <cstddef>
@@ -28,12 +28,12 @@ class Mover {
   ~Mover();
 
   // All are erasures or all are copies, from one queue. When it returns, nothing is left queued.
-  std::span<const Outcome> run(std::span<const Transfer> batch) noexcept;
+  std::span<const Outcome> run(std::span<const BlockMove> batch) noexcept;
 
  private:
-  void between_memories(std::span<const Transfer> batch);
-  void store(std::span<const Transfer> batch);
-  void load(std::span<const Transfer> batch);
+  void between_memories(std::span<const BlockMove> batch);
+  void store(std::span<const BlockMove> batch);
+  void load(std::span<const BlockMove> batch);
   void call(Level& level, void (OuterTier::*function)(std::span<BlockIo>));
 
   bool is_direct(const Layout& layout) const;

@@ -273,7 +273,7 @@ bool StoreState::erase(const BlockId& id) {
   }
   bool found = false;
   for (const auto& level : levels_) {
-    std::erase_if(level->unwritten, [&](const Transfer& write) { return write.id == id; });
+    std::erase_if(level->unwritten, [&](const BlockMove& write) { return write.id == id; });
     level->sighted.erase(id);
     if (const Slot slot = level->table.find(id); slot != no_slot) {
       found = found || !is_buffer(*level);

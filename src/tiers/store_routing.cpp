@@ -99,7 +99,7 @@ void StoreState::ask_shared(Call& call, Key space, std::span<const Key> keys, st
 }
 
 // Everything may change while it waits, so each round looks afresh.
-StoreState::Sent StoreState::send(Call& call, Transfer transfer, Need need) {
+StoreState::Sent StoreState::send(Call& call, BlockMove transfer, Need need) {
   using Room = SlotTable::Room;
   Level& to = *transfer.to;
   do {
@@ -112,8 +112,8 @@ StoreState::Sent StoreState::send(Call& call, Transfer transfer, Need need) {
     }
     transfer.from_slot = from->table.find(transfer.id);
     if (!transfer.parent) {
-      transfer.parent = from->shared ? from->sighted.at(transfer.id)
-                                     : from->table.parent_of(transfer.from_slot);
+      transfer.parent =
+          from->shared ? from->sighted.at(transfer.id) : from->table.parent_of(transfer.from_slot);
     }
     TransferQueue& queue = from->in_memory() ? to.writes : from->loads;
     if (queue.waiting.size() >= options_.queue) {
@@ -123,7 +123,8 @@ StoreState::Sent StoreState::send(Call& call, Transfer transfer, Need need) {
     enqueue(queue, transfer);
     Undo undo([&] { queue.waiting.pop_back(); });
     if (!to.shared) {
-      const auto [room, slot] = to.table.claim(transfer.id, transfer.parent, need == Need::optional);
+      const auto [room, slot] =
+          to.table.claim(transfer.id, transfer.parent, need == Need::optional);
       if (room == Room::declined || (room == Room::held && need == Need::optional)) {
         return Sent::no_room;
       }
@@ -163,7 +164,7 @@ void StoreState::demote(Call& call, const BlockId& id, const std::optional<Key>&
     if (level->in_memory() ? level->number <= from.number : level->shared && !is_new) {
       continue;
     }
-    const Transfer transfer{
+    const BlockMove transfer{
         .id = id, .parent = parent, .to = level.get(), .owed = is_new && !level->in_memory()};
     Sent sent = Sent::late;
     const bool decided = succeeds([&] { sent = send(call, transfer, Need::optional); });
@@ -176,7 +177,7 @@ void StoreState::demote(Call& call, const BlockId& id, const std::optional<Key>&
 }
 
 void StoreState::retry_writes(Call& call, Level& level) {
-  for (const Transfer& write : std::exchange(level.unwritten, {})) {
+  for (const BlockMove& write : std::exchange(level.unwritten, {})) {
     Sent sent = Sent::late;
     const bool decided = succeeds([&] { sent = send(call, write, Need::optional); });
     if (!decided || sent == Sent::late) {

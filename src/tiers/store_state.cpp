@@ -188,7 +188,7 @@ void StoreState::check() {
     level->table.check();
     invariant(level->loads.waiting.size() <= options_.queue, "a queue of loads is bounded");
     const auto copies = std::count_if(level->writes.waiting.begin(), level->writes.waiting.end(),
-                                      [](const Transfer& one) { return one.from != nullptr; });
+                                      [](const BlockMove& one) { return one.from != nullptr; });
     invariant(static_cast<std::size_t>(copies) <= options_.queue, "a queue of writes is bounded");
   }
 }

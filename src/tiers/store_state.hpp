@@ -66,7 +66,7 @@ class StoreState {
 
     TransferQueue& queue;
     std::size_t limit;
-    std::vector<Transfer> batch;  // in progress
+    std::vector<BlockMove> batch;  // in progress
     Mover mover;
     std::thread thread;
   };
@@ -100,19 +100,19 @@ class StoreState {
   void refresh(const BlockId& id, const std::optional<Key>& parent) noexcept;
   void ask_shared(Call& call, Key space, std::span<const Key> keys, std::size_t first,
                   const Level* after = nullptr);
-  Sent send(Call& call, Transfer transfer, Need need);
+  Sent send(Call& call, BlockMove transfer, Need need);
   Sent promote(Call& call, const BlockId& id, std::optional<Key> parent, Level& to, Need need);
   void demote(Call& call, const BlockId& id, const std::optional<Key>& parent, const Level& from,
               bool is_new) noexcept;
   void retry_writes(Call& call, Level& level);
 
   void start_workers();
-  void enqueue(TransferQueue& queue, Transfer transfer);
+  void enqueue(TransferQueue& queue, BlockMove transfer);
   void work(Worker& worker) noexcept;
   void take_batch(Worker& worker) noexcept;
-  void finish(const Transfer& transfer, const Mover::Outcome& outcome) noexcept;
+  void finish(const BlockMove& transfer, const Mover::Outcome& outcome) noexcept;
   void collect(Level& level, Slot slot, bool owed) noexcept;
-  void note_unwritten(const Transfer& transfer) noexcept;
+  void note_unwritten(const BlockMove& transfer) noexcept;
   bool is_done(std::uint64_t ticket) const noexcept;
 
   StoreOptions options_;

@@ -10,7 +10,7 @@
 namespace tenure {
 namespace {
 
-Contents contents_at_source(const Transfer& transfer) noexcept {
+Contents contents_at_source(const BlockMove& transfer) noexcept {
   return transfer.from == nullptr || transfer.from->shared
              ? Contents::ready
              : transfer.from->table[transfer.from_slot].contents;
@@ -51,7 +51,7 @@ void StoreState::start_workers() {
   }
 }
 
-void StoreState::enqueue(TransferQueue& queue, Transfer transfer) {
+void StoreState::enqueue(TransferQueue& queue, BlockMove transfer) {
   transfer.ticket = ++tickets_;
   queue.waiting.push_back(transfer);
   queue.wake.notify_one();
@@ -64,18 +64,20 @@ bool StoreState::is_done(std::uint64_t ticket) const noexcept {
   });
 }
 
-// Into memory, a transfer may pass those whose source is still arriving. Outer tiers need the order.
+// Into memory, a transfer may pass those whose source is still arriving. Outer tiers need the
+// order.
 void StoreState::take_batch(Worker& worker) noexcept {
-  std::deque<Transfer>& waiting = worker.queue.waiting;
+  std::deque<BlockMove>& waiting = worker.queue.waiting;
   for (std::size_t i = 0; i < waiting.size() && worker.batch.size() < worker.limit;) {
-    const Transfer transfer = waiting[i];
+    const BlockMove transfer = waiting[i];
     const Contents source = contents_at_source(transfer);
     if (source == Contents::arriving && transfer.to->in_memory()) {
       ++i;
       continue;
     }
     if (source == Contents::arriving ||
-        (!worker.batch.empty() && (transfer.from == nullptr) != (worker.batch[0].from == nullptr))) {
+        (!worker.batch.empty() &&
+         (transfer.from == nullptr) != (worker.batch[0].from == nullptr))) {
       break;
     }
     waiting.erase(waiting.begin() + static_cast<std::ptrdiff_t>(i));
@@ -122,7 +124,7 @@ void StoreState::work(Worker& worker) noexcept {
 
 // An outer tier must not find the slot's last block again when it reopens.
 void StoreState::collect(Level& level, Slot slot, bool owed) noexcept {
-  const Transfer erasure{.id = level.table[slot].id, .to = &level, .to_slot = slot, .owed = owed};
+  const BlockMove erasure{.id = level.table[slot].id, .to = &level, .to_slot = slot, .owed = owed};
   if (level.table.collect(slot) && !level.in_memory() &&
       !succeeds([&] { enqueue(level.writes, erasure); })) {
     level.note_error("the heap had no room for an erasure");
@@ -130,7 +132,7 @@ void StoreState::collect(Level& level, Slot slot, bool owed) noexcept {
   }
 }
 
-void StoreState::note_unwritten(const Transfer& transfer) noexcept {
+void StoreState::note_unwritten(const BlockMove& transfer) noexcept {
   constexpr std::size_t most_unwritten = 1 << 16;
   Level& level = *transfer.to;
   if (transfer.owed && (level.unwritten.size() >= most_unwritten ||
@@ -139,7 +141,7 @@ void StoreState::note_unwritten(const Transfer& transfer) noexcept {
   }
 }
 
-void StoreState::finish(const Transfer& transfer, const Mover::Outcome& outcome) noexcept {
+void StoreState::finish(const BlockMove& transfer, const Mover::Outcome& outcome) noexcept {
   Level& to = *transfer.to;
   const bool done = outcome.result == IoResult::done;
   if (!done && outcome.result != IoResult::missing && outcome.culprit != nullptr) {
