@@ -1,39 +1,41 @@
-# libFuzzer comes with clang. An object library lets the lint preset see the source too.
+# libFuzzer comes with clang. An object library lets the lint preset see the sources too.
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang" OR TENURE_SANITIZE MATCHES "thread")
   return()
 endif()
-add_library(tenure_trace_fuzzing OBJECT fuzz/trace_fuzzer.cpp)
-target_link_libraries(tenure_trace_fuzzing PUBLIC tenure_tools tenure)
-tenure_warnings(tenure_trace_fuzzing)
-add_library(tenure_plan_fuzzing OBJECT fuzz/plan_fuzzer.cpp)
-target_include_directories(tenure_plan_fuzzing PRIVATE .)
-target_link_libraries(tenure_plan_fuzzing PUBLIC tenure)
-tenure_warnings(tenure_plan_fuzzing)
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+add_library(tenure_fuzz_targets OBJECT ${fuzz_sources} support/cuda.cpp)
+target_include_directories(tenure_fuzz_targets PRIVATE .)
+target_link_libraries(tenure_fuzz_targets PUBLIC tenure_tools tenure_objects GTest::gmock)
+target_compile_definitions(tenure_fuzz_targets PRIVATE TENURE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                           TENURE_STAND_IN="$<TARGET_FILE:tenure_stand_in>")
+target_compile_options(tenure_fuzz_targets PRIVATE -O0)
+tenure_warnings(tenure_fuzz_targets)
+tenure_unify_by_folder(tenure_fuzz_targets)
 if(NOT TENURE_SANITIZE MATCHES "address")
   return()
 endif()
 
-# Counters cost the other tests little, and spare a second build of the readers.
-target_compile_options(tenure_tools PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
-add_executable(tenure_trace_fuzzer)
-target_link_libraries(tenure_trace_fuzzer PRIVATE tenure_trace_fuzzing)
-target_link_options(tenure_trace_fuzzer PRIVATE -fsanitize=fuzzer)
-
-# A fixed seed and count, and no corpus that grows, so that each run tries the same inputs.
-foreach(seed snapshot.pickle export-1.pickle snapshot.json profile.json rmm.csv
-        version-1-recorded.trace)
-  add_test(NAME fuzz.${seed}
-           COMMAND tenure_trace_fuzzer -seed=1 -runs=2000 -verbosity=0
-                   -seed_inputs=${CMAKE_CURRENT_SOURCE_DIR}/trace/samples/${seed})
+# Counters cost the other tests little, and spare a second build.
+foreach(target tenure_objects tenure_tools)
+  target_compile_options(${target} PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
 endforeach()
+add_executable(tenure_fuzzer)
+target_link_libraries(tenure_fuzzer PRIVATE tenure_fuzz_targets tenure_objects)
+target_link_options(tenure_fuzzer PRIVATE -fsanitize=fuzzer)
+add_dependencies(tenure_fuzzer tenure_stand_in tenure)  # for its modules
 
-add_executable(tenure_plan_fuzzer)
-target_link_libraries(tenure_plan_fuzzer PRIVATE tenure_plan_fuzzing)
-target_compile_options(tenure_plan_fuzzing
-                       PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
-target_link_options(tenure_plan_fuzzer PRIVATE -fsanitize=fuzzer)
-foreach(seed version-1.csv spreadsheet.csv)
-  add_test(NAME fuzz.plan.${seed}
-           COMMAND tenure_plan_fuzzer -seed=1 -runs=1000 -verbosity=0 -print_funcs=0
-                   -seed_inputs=${CMAKE_CURRENT_SOURCE_DIR}/plan/${seed})
+# The target's name, how many inputs a brief run tries, and a pattern for its seeds.
+function(tenure_fuzz name runs)
+  file(GLOB seeds ${ARGN})
+  list(JOIN seeds , seeds)
+  add_test(NAME fuzz.${name} COMMAND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/run.sh
+                                     $<TARGET_FILE:tenure_fuzzer> ${name} ${runs} ${seeds})
+  set_tests_properties(fuzz.${name} PROPERTIES LABELS fuzz)
+endfunction()
+
+foreach(name pool arena cache persistent streams planned store)
+  tenure_fuzz(${name} 60 fuzz/seeds/choices)
 endforeach()
+tenure_fuzz(spec 4000 fuzz/seeds/*.spec)
+tenure_fuzz(trace 6000 trace/samples/*)
+tenure_fuzz(plan 1500 plan/*.csv)

@@ -1,32 +1,18 @@
 // Any bytes give an `Error`, or a problem whose plan is sound and reads back the same.
-#include <unistd.h>
-
-#include <cstdio>
-#include <cstdlib>
-
+#include "fuzz/target.hpp"
 #include "plan/problems.hpp"
 #include "tenure/error.hpp"
 
 namespace tenure::test {
 namespace {
 
-void require(bool condition, const char* promise) {
-  if (!condition) {
-    std::fprintf(stderr, "broken: %s\n", promise);
-    std::abort();
-  }
-}
-
-// In memory, since every write is synced.
 Lifetimes through_a_file(const PlanFile& problem, const Plan& plan) {
-  const std::string path = "/dev/shm/tenure-plan-fuzzer-" + std::to_string(::getpid());
+  const std::string path = fresh_scratch_folder() + "/plan.csv";
   problem.write(path, plan.buffers);
-  const PlanFile again = PlanFile::read(path);
-  ::unlink(path.c_str());
-  return again.buffers();
+  return PlanFile::read(path).buffers();
 }
 
-void fuzz(std::string_view bytes) {
+void fuzz_plan(std::string_view bytes) {
   std::optional<PlanFile> problem;
   try {
     problem = PlanFile::parse(bytes, "input");
@@ -54,11 +40,7 @@ void fuzz(std::string_view bytes) {
   }
 }
 
+const FuzzTarget plan_target("plan", fuzz_plan);
+
 }  // namespace
 }  // namespace tenure::test
-
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  tenure::test::fuzz({reinterpret_cast<const char*>(data), size});
-  return 0;
-}

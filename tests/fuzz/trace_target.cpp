@@ -5,9 +5,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
 
+#include "fuzz/target.hpp"
 #include "replay/torch_model.hpp"
 #include "trace/layout.hpp"
 #include "trace/read.hpp"
@@ -16,14 +15,7 @@
 namespace tenure::test {
 namespace {
 
-void require(bool condition, const char* promise) {
-  if (!condition) {
-    std::fprintf(stderr, "broken: %s\n", promise);
-    std::abort();
-  }
-}
-
-trace::Trace read(std::string_view bytes) {
+trace::Trace read_bytes(std::string_view bytes) {
   static const int file = ::memfd_create("trace", 0);
   require(::ftruncate(file, 0) == 0 &&
               ::pwrite(file, bytes.data(), bytes.size(), 0) == static_cast<ssize_t>(bytes.size()),
@@ -63,7 +55,7 @@ void check_events(const trace::Trace& trace) {
   require(peak == trace.peak_live_bytes && is_live.size() == trace.sizes.size(), "the totals hold");
 }
 
-void check(const trace::Trace& trace) {
+void check_trace(const trace::Trace& trace) {
   check_events(trace);
   require(trace.times.empty() || trace.times.size() == trace.events.size(),
           "each event has a time");
@@ -83,12 +75,12 @@ void check(const trace::Trace& trace) {
   check_positions(trace.segment_changes, trace);
 }
 
-void fuzz(std::string_view bytes) {
+void fuzz_trace(std::string_view bytes) {
   trace::Trace trace;
   bool simulated = false;
   try {
-    trace = read(bytes);
-    check(trace);
+    trace = read_bytes(bytes);
+    check_trace(trace);
     simulated = !trace::has_layout(trace);
     if (simulated) {
       replay::TorchModel model(false, unlimited);
@@ -97,16 +89,12 @@ void fuzz(std::string_view bytes) {
   } catch (const Error&) {
     return;
   }
-  const trace::Trace again = read(trace::pickled_snapshot(trace, simulated));
-  check(again);
+  const trace::Trace again = read_bytes(trace::pickled_snapshot(trace, simulated));
+  check_trace(again);
   require(again.events == trace.events && again.sizes == trace.sizes, "an export reads back");
 }
 
+const FuzzTarget trace_target("trace", fuzz_trace);
+
 }  // namespace
 }  // namespace tenure::test
-
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  tenure::test::fuzz({reinterpret_cast<const char*>(data), size});
-  return 0;
-}

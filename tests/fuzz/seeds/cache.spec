@@ -1,0 +1,1 @@
+cache(arena(pinned:0(capacity=8m), size=4Mi, page=256), limit=1k, per_size=2)

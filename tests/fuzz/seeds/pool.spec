@@ -1,0 +1,1 @@
+pool(sim(capacity=80GiB, views=off), limit=1.5 GB, reserve=4m, freeze=on, slack=0, record='a''b')

@@ -1,0 +1,1 @@
+tiers(gpu:1(size=1m, peers=on), disk(dir=d, size=1m, io_uring=no), eviction=lru, queue=4, timeout_ms=9)
