@@ -25,8 +25,8 @@ void inject_fault(const char* function, unsigned traits) {
 }
 
 void require_retained(int device) {
-  if (device_at(device).retains == 0) {
-    refuse(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context", "the primary context has been released");
+  if (!device_at(device).active) {
+    refuse(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context", "the primary context was released or reset");
   }
 }
 
@@ -100,6 +100,13 @@ void require_support(int device, CUdevice_attribute attribute) {
   }
 }
 
+CUresult sticky_error(unsigned traits) {
+  const std::vector<int>& contexts = this_thread().contexts;
+  return (traits & (needs_context | unsafe)) != 0 && !contexts.empty()
+             ? driver().devices[contexts.back()].settings.sticky_error
+             : CUDA_SUCCESS;
+}
+
 void admit(const char* function, unsigned traits) {
   Driver& state = driver();
   if (this_thread().in_host_function) {
@@ -123,6 +130,9 @@ void admit(const char* function, unsigned traits) {
   }
   if ((traits & unsafe) != 0) {
     check_unsafe_call();
+  }
+  if ((traits & undoing) == 0 && sticky_error(traits) != CUDA_SUCCESS) {
+    fail(sticky_error(traits));
   }
   inject_fault(function, traits);
 }

@@ -61,6 +61,7 @@ int device_of(CUcontext context);
 CUcontext context_of(int device);
 void require_support(int device, CUdevice_attribute attribute);
 
+CUresult sticky_error(unsigned traits);
 void admit(const char* function, unsigned traits);
 
 template <class Body>
@@ -69,7 +70,7 @@ CUresult call(const char* function, unsigned traits, const Body& body) {
   try {
     admit(function, traits);
     body();
-    return CUDA_SUCCESS;
+    return sticky_error(traits);
   } catch (const Failure& failure) {
     return failure.result;
   }

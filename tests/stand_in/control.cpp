@@ -103,6 +103,13 @@ void stand_in_cancel_fault() {
   control(__func__, [] { driver().settings.fault.countdown = 0; });
 }
 
+void stand_in_fault_kernel(int device) {
+  control(__func__, [&] {
+    run_all();
+    device_at(device).settings.sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
+  });
+}
+
 void stand_in_hold_stream(void* handle) {
   control(__func__, [&] {
     const auto stream = stream_at(static_cast<CUstream>(handle));

@@ -70,6 +70,10 @@ const char* stand_in_fault_fired(void);
 // Disarms the fault. stand_in_fault_fired keeps its answer.
 void stand_in_cancel_fault(void);
 
+// Acts as if a kernel had faulted after the work so far. Every call that works in the device's
+// context then returns CUDA_ERROR_ILLEGAL_ADDRESS. Those that give something back still do so.
+void stand_in_fault_kernel(int device);
+
 // Streams. Work runs only when something synchronises with it, or on stand_in_run_all.
 
 // Nothing on a held stream runs, nor anything that waits for it. Synchronising with such work

@@ -17,6 +17,7 @@
   X(cuDevicePrimaryCtxGetState, (CUdevice, unsigned*, int*))                                   \
   X(cuDevicePrimaryCtxRetain, (CUcontext*, CUdevice))                                          \
   X(cuDevicePrimaryCtxRelease_v2, (CUdevice))                                                  \
+  X(cuDevicePrimaryCtxReset_v2, (CUdevice))                                                    \
   X(cuCtxPushCurrent_v2, (CUcontext))                                                          \
   X(cuCtxPopCurrent_v2, (CUcontext*))                                                          \
   X(cuCtxGetCurrent, (CUcontext*))                                                             \

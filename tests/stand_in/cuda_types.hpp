@@ -11,6 +11,7 @@
   X(CUDA_ERROR_OUT_OF_MEMORY, 2)                    \
   X(CUDA_ERROR_NOT_INITIALIZED, 3)                  \
   X(CUDA_ERROR_DEINITIALIZED, 4)                    \
+  X(CUDA_ERROR_STUB_LIBRARY, 34)                    \
   X(CUDA_ERROR_NO_DEVICE, 100)                      \
   X(CUDA_ERROR_INVALID_DEVICE, 101)                 \
   X(CUDA_ERROR_INVALID_CONTEXT, 201)                \
@@ -24,6 +25,7 @@
   X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)                 \
   X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)    \
   X(CUDA_ERROR_CONTEXT_IS_DESTROYED, 709)           \
+  X(CUDA_ERROR_TOO_MANY_PEERS, 711)                 \
   X(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, 712) \
   X(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, 713)     \
   X(CUDA_ERROR_LAUNCH_FAILED, 719)                  \

@@ -44,6 +44,14 @@ bool owns_resources(int device) {
          });
 }
 
+void reset_context(int device) {
+  device_at(device).active = false;
+  device_at(device).enabled_peers.clear();
+  if (owns_resources(device)) {
+    report("context", "a reset, or the last release, of one that has memory, streams or events");
+  }
+}
+
 }  // namespace
 
 CUresult cuInit(unsigned flags) {
@@ -110,7 +118,7 @@ CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
   return call(__func__, plain, [&] {
-    pointee(active) = device_at(device).retains != 0 ? 1 : 0;
+    pointee(active) = device_at(device).active ? 1 : 0;
     pointee(flags) = 0;
   });
 }
@@ -120,6 +128,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
     Device& retained = device_at(device);
     pointee(context) = context_of(device);
     ++retained.retains;
+    retained.active = true;
   });
 }
 
@@ -130,12 +139,13 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
       refuse(CUDA_ERROR_INVALID_CONTEXT, "context", "the primary context is not retained");
     }
     if (--released.retains == 0) {
-      released.enabled_peers.clear();
-      if (owns_resources(device)) {
-        report("context", "the last release resets a context that has memory, streams or events");
-      }
+      reset_context(device);
     }
   });
+}
+
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
+  return call(__func__, undoing, [&] { reset_context(device); });
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext context) {
@@ -206,9 +216,14 @@ CUresult cuCtxEnablePeerAccess(CUcontext context, unsigned flags) {
     if (!can_reach(device, peer)) {
       fail(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
     }
-    if (!device_at(device).enabled_peers.insert(peer).second) {
+    std::set<int>& enabled = device_at(device).enabled_peers;
+    if (enabled.contains(peer)) {
       fail(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
     }
+    if (enabled.size() == most_peers) {
+      fail(CUDA_ERROR_TOO_MANY_PEERS);
+    }
+    enabled.insert(peer);
   });
 }
 

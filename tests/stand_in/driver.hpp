@@ -18,6 +18,8 @@
 
 namespace stand_in {
 
+inline constexpr size_t most_peers = 8;  // of one device, as without NVSwitch
+
 struct Node {
   Work work;
   uint64_t stream_id = 0;  // the nodes of one stream are in order
@@ -65,6 +67,7 @@ struct DeviceSettings {
   std::string pci_bus_id;
   std::map<int, int> attributes;
   std::set<int> unreachable_peers;
+  CUresult sticky_error = CUDA_SUCCESS;
 };
 
 struct Device {
@@ -72,6 +75,7 @@ struct Device {
   uint64_t physical_bytes = 0;
   uint64_t peak_physical_bytes = 0;
   uint64_t retains = 0;
+  bool active = false;  // from a retain until the last release, or a reset
   std::set<int> enabled_peers;
   std::shared_ptr<Stream> legacy_stream;
   Clock blocking_work;  // these two outlive the streams that the work is on

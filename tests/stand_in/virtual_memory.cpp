@@ -153,6 +153,9 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc*
   return call(__func__, memory_call, [&] {
     require(grants != nullptr && count > 0, "argument", "there are no descriptors");
     const std::vector<Region*> mappings = whole_mappings(address, size);
+    if (count > 1 + most_peers) {
+      fail(CUDA_ERROR_TOO_MANY_PEERS);
+    }
     for (size_t i = 0; i < count; ++i) {
       check_grant(grants[i], mappings);
     }

@@ -36,6 +36,8 @@ bool is_pageable(uint64_t address) {
 
 Pieces resolve(const Operand& operand, uint64_t size, bool writes) {
   if (is_pageable(operand.address)) {
+    require(!overlaps_region(operand.address, size), "bounds",
+            "a range of host memory is pinned only in part");
     const Memory pageable{.size = size, .host_address = operand.address};
     return {{std::make_shared<Memory>(pageable), operand.address, 0, size}};
   }

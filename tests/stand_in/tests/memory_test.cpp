@@ -108,6 +108,10 @@ TEST_F(Memory, WorkAndFreesStayWithinAllocations) {
   const CUdeviceptr block = allocate(100);
   breaks("bounds", cuMemsetD8Async(block, 0, 101, a));
   breaks("bounds", cuMemsetD8Async(reserve(page), 0, 1, a));
+  char half_pinned[16] = {};
+  ok(cuMemHostRegister_v2(half_pinned + 8, 8, 0));
+  breaks("bounds", cuMemcpyAsync(block, address_of(half_pinned), 16, a));
+  ok(cuMemHostUnregister(half_pinned + 8));
   breaks("free", cuMemFree_v2(block + 1));
   breaks("free", cuMemFree_v2(address_of(pinned())));
   breaks("argument", cuMemAlloc_v2(nullptr, 1));

@@ -23,6 +23,22 @@ TEST_F(Calls, NeedALiveContextAndARealDevice) {
   ok(cuDevicePrimaryCtxRetain(&context, 0));
 }
 
+TEST_F(Calls, NeedARetainAfterAReset) {
+  ok(cuDevicePrimaryCtxReset_v2(1));
+  breaks("context", cuCtxPushCurrent_v2(contexts[1]), CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  ok(cuDevicePrimaryCtxRetain(&contexts[1], 1));
+  ok(cuCtxSetCurrent(contexts[1]));
+  ok(cuDevicePrimaryCtxRelease_v2(1));
+}
+
+TEST_F(Calls, KeepFailingOnADeviceWhoseKernelFaulted) {
+  stand_in_fault_kernel(0);
+  returns(cuStreamQuery(a), CUDA_ERROR_ILLEGAL_ADDRESS);
+  returns(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+  ok(cuCtxSetCurrent(contexts[1]));
+  ok(cuCtxSynchronize());
+}
+
 TEST_F(Calls, TheNthFailsWithNoEffect) {
   CUdeviceptr block = 0;
   stand_in_fail_nth(2, CUDA_ERROR_UNKNOWN, nullptr, 0);
