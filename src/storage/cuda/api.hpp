@@ -20,10 +20,17 @@ inline constexpr Result success = 0;
 inline constexpr Result error_out_of_memory = 2;
 inline constexpr Result error_not_initialized = 3;
 inline constexpr Result error_deinitialized = 4;
+inline constexpr Result error_stub_library = 34;
 inline constexpr Result error_not_ready = 600;
 inline constexpr Result error_peer_access_already_enabled = 704;
+inline constexpr Result error_context_is_destroyed = 709;
 inline constexpr Result error_not_supported = 801;
+inline constexpr Result error_system_driver_mismatch = 803;
 inline constexpr Result error_capture_implicit = 906;
+
+// A kernel's fault, which any later call in its context may return.
+inline constexpr std::array<Result, 10> sticky_errors{700, 702, 710, 714, 715,
+                                                      716, 717, 718, 719, 721};
 
 inline constexpr int attribute_unified_addressing = 41;
 inline constexpr int attribute_managed_memory = 83;
@@ -79,7 +86,7 @@ struct Access {
   X(cuDeviceGetPCIBusId, (char*, int, int))                                                       \
   X(cuDeviceTotalMem_v2, (std::size_t*, int))                                                     \
   X(cuDeviceCanAccessPeer, (int*, int, int))                                                      \
-  X(cuDevicePrimaryCtxGetState, (int, unsigned*, int*)) \
+  X(cuDevicePrimaryCtxGetState, (int, unsigned*, int*))                                           \
   X(cuDevicePrimaryCtxRetain, (Context*, int))                                                    \
   X(cuCtxPushCurrent_v2, (Context))                                                               \
   X(cuCtxPopCurrent_v2, (Context*))                                                               \

@@ -78,7 +78,7 @@ class DeviceSource final : public Source {
     }
     const Driver& driver = gpu_.driver();
     for (const int peer : peers_) {
-      const Scope scope = Gpu::at(peer).enter();
+      const Scope scope = Gpu::open(peer).enter();
       driver.call_unless(error_peer_access_already_enabled, driver.cuCtxEnablePeerAccess,
                          gpu_.context(), 0U);
     }
@@ -111,7 +111,7 @@ class DeviceSource final : public Source {
 namespace tenure {
 
 std::shared_ptr<Source> cuda_source(CudaOptions options) {
-  cuda::Gpu& gpu = cuda::Gpu::at(options.device);
+  cuda::Gpu& gpu = cuda::Gpu::open(options.device);
   return std::make_shared<cuda::DeviceSource>(
       gpu, Kind::cuda, options.virtual_memory ? cuda::page_size_of(gpu) : 0,
       std::min(options.capacity.value_or(unlimited), gpu.total_memory()),
@@ -119,7 +119,7 @@ std::shared_ptr<Source> cuda_source(CudaOptions options) {
 }
 
 std::shared_ptr<Source> unified_source(CudaOptions options) {
-  cuda::Gpu& gpu = cuda::Gpu::at(options.device);
+  cuda::Gpu& gpu = cuda::Gpu::open(options.device);
   if (!gpu.has_unified_memory()) {
     throw Error(ErrorCode::invalid_configuration,
                 gpu.name() + " has no unified memory that the host can use while kernels run");

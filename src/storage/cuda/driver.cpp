@@ -1,5 +1,6 @@
 #include "storage/cuda/driver.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 
@@ -23,6 +24,28 @@ void resolve(const Library& library, Function<Signature>& function) {
   if (function.address == nullptr) {
     throw Error(ErrorCode::driver, std::string("the CUDA driver has no ") + function.name +
                                        "; install an NVIDIA driver for CUDA 12.0 or later");
+  }
+}
+
+// For the errors whose cause is not in the call that returns them.
+const char* advice_for(Result result) {
+  if (std::find(sticky_errors.begin(), sticky_errors.end(), result) != sticky_errors.end()) {
+    return "; earlier work on the device faulted, and CUDA is lost until the process restarts "
+           "(CUDA_LAUNCH_BLOCKING=1 shows which launch it was)";
+  }
+  switch (result) {
+    case error_not_initialized:
+      return "; if this process is the forked child of one that used CUDA, start it with exec or "
+             "spawn";
+    case error_stub_library:
+      return "; the libcuda.so.1 that was found is the toolkit's stub, so take its stubs folder "
+             "out of the library path";
+    case error_context_is_destroyed:
+      return "; the device was reset, so open its sources and allocators again";
+    case error_system_driver_mismatch:
+      return "; libcuda.so.1 and the kernel's module differ, as after an upgrade with no reboot";
+    default:
+      return "";
   }
 }
 
@@ -85,7 +108,7 @@ void Driver::fail(const char* function, Result result) const {
   } else {
     text += "CUDA error " + std::to_string(result);
   }
-  throw Error(ErrorCode::driver, text);
+  throw Error(ErrorCode::driver, text + advice_for(result));
 }
 
 Scope::Scope(const Driver& driver, Context context) : driver_(driver) {

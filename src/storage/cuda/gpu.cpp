@@ -72,6 +72,14 @@ Gpu& Gpu::at(int index) {
   return (*all)[index];
 }
 
+Gpu& Gpu::open(int index) {
+  Gpu& gpu = at(index);
+  if (gpu.context_.load(std::memory_order_acquire) != nullptr && !gpu.has_context()) {
+    gpu.context_.store(nullptr, std::memory_order_release);
+  }
+  return gpu;
+}
+
 int Gpu::handle() const {
   int device = 0;
   driver_->call(driver_->cuDeviceGet, &device, index_);

@@ -18,6 +18,9 @@ class Gpu final : public Device {
   // Throws `not_found` for an index that the driver does not have.
   static Gpu& at(int index);
 
+  // The same, for a new source: a context that the program has reset since is retained anew.
+  static Gpu& open(int index);
+
   const Driver& driver() const noexcept { return *driver_; }
   int index() const noexcept { return index_; }
 

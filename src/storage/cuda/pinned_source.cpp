@@ -96,14 +96,23 @@ class PinnedMemory {
   std::vector<std::string> notes_;
 };
 
+// Registered memory has the host's address on the devices only if every visible one allows that.
+bool can_register(const Gpu& gpu) {
+  for (int index = 0; index < gpu.driver().device_count(); ++index) {
+    if (!Gpu::at(index).has(attribute_host_pointer_for_registered)) {
+      return false;
+    }
+  }
+  return gpu.has(attribute_host_register);
+}
+
 class PinnedSource final : public Source {
  public:
   PinnedSource(Gpu& gpu, std::size_t capacity)
       : Source({.place = {Kind::pinned, gpu.index()}}, capacity),
         gpu_(gpu),
         node_(gpu.numa_node()),
-        registers_(gpu.has(attribute_host_register) &&
-                   gpu.has(attribute_host_pointer_for_registered)) {
+        registers_(can_register(gpu)) {
     gpu.context();  // now, and not under some allocator's lock
   }
 
@@ -138,7 +147,7 @@ namespace tenure {
 
 std::shared_ptr<Source> pinned_source(CudaOptions options) {
   return std::make_shared<cuda::PinnedSource>(
-      cuda::Gpu::at(options.device),
+      cuda::Gpu::open(options.device),
       std::min(options.capacity.value_or(unlimited), machine_memory()));
 }
 

@@ -172,10 +172,15 @@ TEST(PinnedStorage, FallsBackForTheOneAllocationThatAFlagIsRefusedFor) {
 
 TEST(PinnedStorage, ComesFromTheDriverWhereRegisteringIsUnsupported) {
   NEEDS_STAND_IN();
-  STAND_IN(set_attribute)(0, cuda::attribute_host_register, 0);
-  const Storage storage = pinned_source()->allocate(100);
-  EXPECT_EQ(STAND_IN(live)(STAND_IN_HOST_ALLOCATIONS), 1U);
-  EXPECT_THAT(storage.notes(), testing::ElementsAre(testing::HasSubstr("the driver allocated it")));
+  // Another device's lack would give the memory a second address on all of them.
+  for (const auto& [device, lack] : {std::pair(0, cuda::attribute_host_register),
+                                     {1, cuda::attribute_host_pointer_for_registered}}) {
+    STAND_IN(reset_settings)();
+    STAND_IN(set_attribute)(device, lack, 0);
+    const Storage storage = pinned_source()->allocate(100);
+    EXPECT_EQ(STAND_IN(live)(STAND_IN_HOST_ALLOCATIONS), 1U);
+    EXPECT_THAT(storage.notes(), testing::ElementsAre(testing::HasSubstr("the driver allocated")));
+  }
 }
 
 TEST(PinnedStorage, FindsTheNodeByPciAddressAndNeverGuesses) {
