@@ -23,6 +23,14 @@
 
 namespace tenure {
 
+// With nvcc's `--default-stream per-thread`, the null stream is another one on each thread. The
+// namespaces keep files that were built with and without that from sharing code.
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+inline namespace per_thread_default_stream {
+#else
+inline namespace legacy_default_stream {
+#endif
+
 // The properties are `cuda::mr::device_accessible`, `cuda::mr::host_accessible` or both.
 template <typename... Properties>
 class CudaResource {
@@ -47,12 +55,12 @@ class CudaResource {
   // Null for size 0. Throws `OutOfMemory`, which is a `std::bad_alloc`.
   [[nodiscard]] void* allocate(::cuda::stream_ref stream, std::size_t size,
                                std::size_t alignment = default_alignment) {
-    return blocks_->allocate(size, alignment, Stream::from_pointer(stream.get()));
+    return blocks_->allocate(size, alignment, stream_of(stream));
   }
 
   void deallocate(::cuda::stream_ref stream, void* pointer, std::size_t /*size*/,
                   std::size_t /*alignment*/ = default_alignment) noexcept {
-    blocks_->free(pointer, Stream::from_pointer(stream.get()));
+    blocks_->free(pointer, stream_of(stream));
   }
 
   // Any stream may use the block at once, because this waits for the default stream.
@@ -107,9 +115,18 @@ class CudaResource {
   friend void get_property(const CudaResource& /*resource*/, Property /*property*/) noexcept {}
 
  private:
+  static Stream stream_of(::cuda::stream_ref stream) noexcept {
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    return Stream::from_pointer(stream.get() != nullptr ? stream.get() : cudaStreamPerThread);
+#else
+    return Stream::from_pointer(stream.get());
+#endif
+  }
+
   std::shared_ptr<AlignedAllocator> blocks_;
 };
 
 using DeviceResource = CudaResource<::cuda::mr::device_accessible>;
 
+}  // inline namespace
 }  // namespace tenure

@@ -9,6 +9,9 @@ TEST(CcclResource, MeetsTheConcepts) {
 
 #else
 
+#include <thread>
+
+#define CUDA_API_PER_THREAD_DEFAULT_STREAM 1
 #include "tenure/cuda_resource.hpp"
 
 namespace tenure::test {
@@ -72,6 +75,22 @@ TEST(CcclResource, ASynchronousBlockSuitsAnyStream) {
   EXPECT_EQ(contents(on_device(next, 16), second), std::string(16, 'b'));
   EXPECT_THROW((void)resource.allocate_sync(1), std::bad_alloc);
   resource.deallocate_sync(next, 2 * MiB);
+}
+
+TEST(CcclResource, TakesTheNullStreamAsTheProgramWasBuiltTo) {
+  DeviceResource resource(open_allocator("pool(cuda:0, limit=2MiB)"));
+  const ::cuda::stream_ref null{cudaStream_t{}};
+  const Stream own = Stream::from_pointer(cudaStreamPerThread);
+  const auto use = [&](char letter, bool read) {
+    void* const pointer = resource.allocate(null, 2 * MiB);
+    fill(on_device(pointer, 16), letter, own);
+    if (read) {
+      EXPECT_EQ(contents(on_device(pointer, 16), own), std::string(16, letter));
+    }
+    resource.deallocate(null, pointer, 2 * MiB);
+  };
+  use('a', false);
+  std::thread(use, 'b', true).join();
 }
 
 TEST(CcclResource, RefusesMemoryThatLacksAProperty) {
