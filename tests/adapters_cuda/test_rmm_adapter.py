@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import doubles
 import gpu_driver as gpu
 import pytest
@@ -45,6 +49,21 @@ def test_only_running_out_is_a_memory_error():
     with pytest.raises(RuntimeError, match="cuMemCreate"):
         resource.allocate(SIZE)
     assert resource.allocate(SIZE) != 0
+
+
+@pytest.mark.parametrize(("devices", "stitches"), [(9, True), (10, False)])
+def test_more_devices_than_can_be_peers_at_once(devices, stitches):
+    program = "import test_rmm_adapter as test; test.start().allocate(1); test.os._exit(0)"
+    environment = {**os.environ, "STAND_IN_DEVICES": str(devices)}
+    result = subprocess.run(
+        [sys.executable, "-Bc", program],
+        cwd=os.path.dirname(__file__),
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    assert ("cannot stitch" not in result.stderr) == stitches
 
 
 def test_an_rmm_that_hides_its_streams_is_refused():

@@ -32,6 +32,9 @@ _SIGNATURES: dict[str, list[Any]] = {
 }
 _OUT_OF_MEMORY = (2, 3)  # TENURE_OUT_OF_MEMORY and TENURE_TOO_LARGE
 
+# Without NVSwitch a device can have no more at once, whatever cuDeviceCanAccessPeer says.
+_MOST_PEERS = 8
+
 _frameworks: list[str] = []
 _given_specs: list[str] = []
 
@@ -70,7 +73,7 @@ def _all_are_peers() -> bool:
     cuda, count, can = driver(), c_int(), c_int()
     if cuda is None or cuda.cuInit(0) != 0 or cuda.cuDeviceGetCount(byref(count)) != 0:
         return True  # opening the device will say what is wrong
-    return all(
+    return count.value <= _MOST_PEERS + 1 and all(
         cuda.cuDeviceCanAccessPeer(byref(can), one, other) == 0 and can.value
         for one in range(count.value)
         for other in range(count.value)
@@ -89,8 +92,8 @@ def _open(device: int, frameworks: list[str], specs: list[str]) -> _memory.Memor
         memory = _memory.open_memory(place, framework, spec, source)
     if "virtual_memory=off" in source and "virtual_memory=off" in memory.spec:
         _report.warn(
-            "not all visible GPUs are peers, so the pool cannot stitch; if the program never "
-            "copies between them, use the spec 'pool(cuda(virtual_memory=on))'"
+            "not all visible GPUs can be peers at once, so the pool cannot stitch; if the program "
+            "never copies between them, use the spec 'pool(cuda(virtual_memory=on))'"
         )
     return memory
 

@@ -18,11 +18,18 @@ def _folder_with(name: str, *folders: Path) -> Path:
     raise AdapterError(f"this PyTorch has no {name}, in {' or '.join(map(str, folders))}")
 
 
+def torch_version() -> tuple[int, int]:
+    import torch
+
+    major, minor = map(int, re.findall(r"\d+", str(torch.__version__))[:2])
+    return major, minor
+
+
 def load_torch_shim(name: str) -> ctypes.CDLL:
     """It links to libc10. TENURE_TORCH_VERSION is defined as 100 * major + minor."""
     import torch
 
-    major, minor = map(int, re.findall(r"\d+", str(torch.__version__))[:2])
+    major, minor = torch_version()
     if major < 2:
         raise AdapterError(f"it needs PyTorch 2, and this is {torch.__version__}")
 

@@ -44,6 +44,7 @@ def apply(torch: Any, patches: Patches) -> None:
     _ignore_history(torch, patches)
     _turn_off_benchmark(torch, patches)
     _watch_captures(torch, patches)
+    _ignore_null_frees(torch, patches)
     _startup.after_import(
         "torch._inductor.cudagraph_trees", functools.partial(_turn_off_graph_trees, patches)
     )
@@ -129,6 +130,15 @@ def _watch_captures(torch: Any, patches: Patches) -> None:
         patches.wrap(torch.cuda.CUDAGraph, name, watch)
 
 
+def _ignore_null_frees(torch: Any, patches: Patches) -> None:
+    """Every empty block is null, and PyTorch's table of live blocks has room for one."""
+
+    def skip_null(delete: Callable[[int], None]) -> Callable[[int], None]:
+        return lambda pointer: delete(pointer) if pointer else None
+
+    patches.wrap(torch._C, "_cuda_cudaCachingAllocator_raw_delete", skip_null)
+
+
 class _NoManager:
     """Inductor tells its manager of a backward pass, and some versions insist that there is one."""
 
@@ -143,8 +153,10 @@ def _without_graphs(
     model: Callable[[list[Any]], object], *_arguments: object, **options: Any
 ) -> Callable[[list[Any]], object]:
     import torch
-    from torch._inductor.utils import clone_preserve_strides
+    from torch._inductor import compile_fx, utils
 
+    # It moved in PyTorch 2.5.
+    clone = vars(utils).get("clone_preserve_strides") or vars(compile_fx)["clone_preserve_strides"]
     warn(
         f"torch.compile runs without CUDA graph trees, {_BECAUSE}; torch.cuda.graph works, and "
         "so does torch._inductor.config.triton.cudagraph_trees = False"
@@ -156,7 +168,7 @@ def _without_graphs(
         to_copy_back = []
         for index, value in enumerate(inputs):
             if isinstance(value, torch.Tensor) and value.data_ptr() % 16 != 0:
-                inputs[index] = clone_preserve_strides(value)
+                inputs[index] = clone(value)
                 if index in mutated:
                     to_copy_back.append((value, inputs[index]))
         value = None  # the model frees each input as soon as it can

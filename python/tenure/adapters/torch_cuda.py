@@ -10,7 +10,7 @@ from typing import Any
 
 from . import AdapterError, _cuda, _report, _torch_cuda_patches
 from ._library import function, library
-from ._torch import load_torch_shim
+from ._torch import load_torch_shim, torch_version
 
 __all__ = ["install"]
 
@@ -65,7 +65,9 @@ def _address(name: str) -> int | None:
 
 
 def _make_allocator(torch: Any) -> object:
-    allocator = torch._C._cuda_customAllocator(_address("allocate"), _address("free"))
+    # These versions give some frees another block's size and stream.
+    kind = "_noted" if (2, 5) <= torch_version() <= (2, 8) else ""
+    allocator = torch._C._cuda_customAllocator(_address(f"allocate{kind}"), _address(f"free{kind}"))
     if not all(hasattr(allocator, setter) for setter in _HOOKS):
         raise AdapterError(f"PyTorch {torch.__version__} lacks the hooks for CUDA graphs")
     shim = load_torch_shim("torch_cuda").tenure_torch_cuda_shim

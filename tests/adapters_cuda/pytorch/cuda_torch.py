@@ -23,7 +23,8 @@ SETTERS = """set_init_fn set_reset_fn set_memory_fraction_fn set_base_alloc_fn s
 set_begin_allocate_to_pool set_end_allocate_to_pool_fn set_release_pool""".split()  # noqa: SIM905
 REFUSED = """_cuda_memoryStats _cuda_resetPeakMemoryStats _cuda_resetAccumulatedMemoryStats
 _cuda_getMemoryFraction _cuda_memorySnapshot _cuda_record_memory_history _cuda_isHistoryEnabled
-_cuda_record_memory_history_legacy _cuda_attach_out_of_memory_observer""".split()  # noqa: SIM905
+_cuda_record_memory_history_legacy _cuda_attach_out_of_memory_observer
+_cuda_cudaCachingAllocator_raw_delete""".split()  # noqa: SIM905
 
 c10 = None
 allocators = {}  # by the number that stands for its address

@@ -191,6 +191,25 @@ def test_devices_copy_to_each_other_as_torch_does_it(peers, capfd):
     assert [gpu.physical_bytes(device) for device in (0, 1)] == [0, 0]
 
 
+def test_versions_that_free_with_an_older_blocks_size_and_stream():
+    tenure.adapters.torch_cuda.torch_version = lambda: (2, 8)
+    install("pool(limit=4MiB)")
+    with on_stream(gpu.new_stream()):
+        scratch = Tensor(4 * MiB, 1)
+    scratch.size, scratch._stream = 100, 0
+    del scratch
+    assert torch.cuda.memory_allocated() == pool_stat("live_bytes") == 0
+    assert Tensor(4 * MiB, 2).item() == 2
+    assert Tensor(0).pointer is None
+
+
+def test_empty_raw_blocks_never_reach_torchs_table():
+    install()
+    torch.cuda.caching_allocator_delete(0)
+    with pytest.raises(RuntimeError, match="does not yet support"):
+        torch.cuda.caching_allocator_delete(4096)
+
+
 def test_the_base_allocation_holds_the_block():
     install()
     _, tensor = Tensor(100), Tensor(3 * MiB)

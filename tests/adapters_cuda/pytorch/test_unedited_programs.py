@@ -92,7 +92,7 @@ def test_cudnn_benchmark_is_off_with_one_warning_once_cuda_starts(early, capfd):
 def test_graph_trees_are_off_with_one_warning(capfd):
     assert "torch._inductor.cudagraph_trees" not in sys.modules
     install()
-    from torch._inductor import compile_fx, cudagraph_trees
+    from torch._inductor import compile_fx, cudagraph_trees, utils
 
     torch.cuda.is_available = lambda: False  # or it would save the state of the generators
 
@@ -102,7 +102,9 @@ def test_graph_trees_are_off_with_one_warning(capfd):
         return [tensor.add_(size) * 2]
 
     options = {"device_index": 0, "stack_traces": [], "is_backward": False, "is_inference": True}
-    for _ in range(2):
+    for as_in_2_4 in (False, True):
+        if as_in_2_4:
+            compile_fx.clone_preserve_strides = vars(utils).pop("clone_preserve_strides")
         compiled = compile_fx.cudagraphify(model, mutated_input_idxs=(1,), **options)
         misaligned = torch.ones(3)[1:]
         assert compiled([2, misaligned])[0].tolist() == [6, 6]

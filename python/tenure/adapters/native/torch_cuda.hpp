@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "export.hpp"
+
 namespace tenure::adapters {
 
 struct TorchCudaShim {
@@ -19,5 +21,9 @@ struct TorchCudaShim {
   void (*report)(int device, void* pointer, std::int64_t size, std::size_t allocated,
                  std::size_t reserved);
 };
+
+TENURE_ADAPTERS_API void* tenure_torch_cuda_allocate(std::size_t size, int index, void* stream);
+TENURE_ADAPTERS_API void tenure_torch_cuda_free(void* pointer, std::size_t size, int index,
+                                                void* stream);
 
 }  // namespace tenure::adapters
