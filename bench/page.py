@@ -65,10 +65,11 @@ def main() -> None:
     print("\nthe page of tenure replay, at a million events\n")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         browser = import_module("browser").Browser(folder)
-        for workload in (training, long_lives):
+        # The models would take half a minute over so many live blocks, and one map is drawn anyway.
+        for workload, options in ((training, []), (long_lives, ["--allocator", "pool"])):
             page = Path(folder) / f"{workload.__name__}.html"
             trace = "\n".join(["tenure-trace 1", *workload(), "end"]).encode()
-            command = [program, "replay", "-", "--html", page]
+            command = [program, "replay", "-", "--html", page, *options]
             subprocess.run(command, input=trace, stdout=subprocess.DEVNULL, check=True)
             start = time.perf_counter()
             browser.open(page, height=1800)

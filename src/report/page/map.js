@@ -46,7 +46,7 @@ class AddressMap {
 
   show(layout) {
     this.layout = layout;
-    this.thin = new Int32Array(2 * Math.max(layout.offset.length, layout.spans.size.length));
+    this.thin = new Int32Array(4 * Math.max(layout.offset.length, layout.spans.size.length));
     const entries = this.trace.legend.map(({ color, name }) => [color, name]);
     if (layout.spans.size.length > 0) {
       entries.push(["reserved", "reserved, and free"]);
@@ -67,28 +67,33 @@ class AddressMap {
     const stop = this.layout.end; // which is early if the allocator ran out of room
     const { high } = this.addresses;
     const down = height / this.addresses.width;
-    const claim = (index, y0, y1) => {
-      const x0 = Math.min(Math.max(columns[begin[index]], 0), width - 1);
-      const x1 = Math.min(columns[Math.min(end[index], stop)], width);
-      raster.claim(firstId + index, x0, y0, Math.max(x1, x0 + 1), y1);
-    };
     let thinCount = 0;
     for (let index = 0; index < offset.length; ++index) {
       const bottom = (high - offset[index]) * down;
       const top = bottom - size[index] * down;
-      if (bottom > 0 && top < height && columns[begin[index]] <= width && columns[end[index]] >= 0) {
-        const y0 = top > 0 ? (top + 0.5) | 0 : 0;
-        const y1 = bottom < height ? (bottom + 0.5) | 0 : height;
-        if (y1 > y0) {
-          claim(index, y0, y1);
-        } else {
-          thin[thinCount++] = index;
-          thin[thinCount++] = Math.min(y0, height - 1);
-        }
+      if (bottom <= 0 || top >= height) {
+        continue;
+      }
+      const left = columns[begin[index]];
+      const right = columns[end[index] < stop ? end[index] : stop];
+      if (left > width || right < 0) {
+        continue;
+      }
+      const x0 = left < 0 ? 0 : left < width ? left : width - 1;
+      const x1 = right <= x0 ? x0 + 1 : right < width ? right : width;
+      const y0 = top > 0 ? (top + 0.5) | 0 : 0;
+      const y1 = bottom < height ? (bottom + 0.5) | 0 : height;
+      if (y1 > y0) {
+        raster.claim(firstId + index, x0, y0, x1, y1);
+      } else {
+        thin[thinCount++] = firstId + index;
+        thin[thinCount++] = y0 < height ? y0 : height - 1;
+        thin[thinCount++] = x0;
+        thin[thinCount++] = x1;
       }
     }
-    for (let at = 0; at < thinCount; at += 2) {
-      claim(thin[at], thin[at + 1], thin[at + 1] + 1);
+    for (let at = 0; at < thinCount; at += 4) {
+      raster.claimRow(thin[at], thin[at + 1], thin[at + 2], thin[at + 3]);
     }
   }
 

@@ -25,13 +25,17 @@ class Raster {
     const { width, height } = this;
     if (x1 - x0 >= y1 - y0) {
       for (let y = y0; y < y1; ++y) {
-        this.claimLine(id, this.rowSkips, y * (width + 1), x0, x1, y * width, 1);
+        this.claimRow(id, y, x0, x1);
       }
     } else {
       for (let x = x0; x < x1; ++x) {
         this.claimLine(id, this.columnSkips, x * (height + 1), y0, y1, x, width);
       }
     }
+  }
+
+  claimRow(id, y, x0, x1) {
+    this.claimLine(id, this.rowSkips, y * (this.width + 1), x0, x1, y * this.width, 1);
   }
 
   // skips[line + at] is 0, or a later place before which this line has been walked already.
