@@ -144,6 +144,12 @@ Passages describe_recorded_failures(const Comparison& comparison) {
     passages.push_back({fmt::format("The largest, {}, was refused {}", when(failures.back()),
                                     reason_for(failures.back()))});
   }
+  if (last.request.device_free_bytes && !last.limited && last.room_bytes < trace.peak_live_bytes &&
+      comparison.verdict.peak_position <= last.request.position) {
+    passages.push_back({fmt::format(
+        "Earlier there was room for {}. Look for another process or library that took memory.",
+        format_size(trace.peak_live_bytes))});
+  }
   if (!last.room_bytes) {
     passages.push_back({"The file does not say how much room there was. Give it with --capacity."});
   } else if (last.limited) {
@@ -214,6 +220,9 @@ std::string headline_of(const Comparison& comparison) {
                        format_size(verdict.breakdown.live), format_size(*capacity));
   } else if (verdict.modelled_failure) {
     text = "PyTorch's allocator runs out of memory " + reason_for(*verdict.modelled_failure);
+  } else if (capacity && verdict.of_state) {
+    text = fmt::format("Its live blocks fit in {}. {}", format_size(*capacity),
+                       waste_headline(comparison));
   } else if (capacity) {
     text = fmt::format("It fits in {} with PyTorch's allocator. {}", format_size(*capacity),
                        verdict.breakdown.reserved() <= *capacity

@@ -145,8 +145,9 @@ std::string advise(const Comparison& comparison) {
   }
   const Need& ours = verdict.needs[*verdict.best_other];
   const bool had_plain = verdict.plain && verdict.model == replay::plain_model;
-  // A recorded failure shows that the real one did not do as well, whatever its model does.
-  if (had_plain && verdict.recorded_failures.empty() &&
+  // An explained failure shows that the real one did not do as well, whatever its model does.
+  if (had_plain &&
+      (verdict.recorded_failures.empty() || verdict.cause == verdict::Cause::unknown) &&
       does_as_well(verdict.needs[*verdict.plain], ours)) {
     return advise_plain(comparison);
   }

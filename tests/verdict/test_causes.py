@@ -212,6 +212,22 @@ def test_a_failure_on_a_device_with_room_points_to_a_limit(judge):
     assert [t["fits"] for t in verdict["recorded_failures"][0]["trials"]] == [False, True, True]
 
 
+def test_a_failure_with_less_room_than_before_points_to_another_process(judge):
+    assert "another process" not in judge(fragmented().snapshot())["text"]
+    program = Program()
+    start = program.reserve(400 * MIB)
+    program.free(program.alloc(400 * MIB, at=start))
+    program.note("segment_free", addr=start, size=program.segments.pop()["total_size"])
+    program.alloc(20 * MIB, at=program.reserve(20 * MIB))
+    program.out_of_memory(100 * MIB, 10 * MIB)
+    assert "Earlier there was room for 400.00 MiB" in judge(program.snapshot())["text"]
+
+
+def test_no_setting_is_advised_where_it_changes_nothing(judge):
+    verdict = judge(f"tenure-trace 1\nalloc 1 {GIB}\nrefused {GIB}\nend\n")
+    assert "PYTORCH_CUDA_ALLOC_CONF" not in verdict["text"]
+
+
 def test_a_failure_beside_the_free_memory_of_another_stream(judge):
     program = Program()
     program.alloc(20 * MIB, stream=7, at=program.reserve(400 * MIB, stream=7))
