@@ -57,6 +57,12 @@ def median_frame(browser: Any, actions: list[str]) -> float:
     return float(statistics.median(times))
 
 
+def busy_seconds(browser: Any) -> float:
+    """The processor time of the page's thread, which other programs do not add to."""
+    metrics = browser.call("Performance.getMetrics")["metrics"]
+    return next(float(one["value"]) for one in metrics if one["name"] == "TaskDuration")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path, help="the built tenure")
@@ -65,6 +71,7 @@ def main() -> None:
     print("\nthe page of tenure replay, at a million events\n")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         browser = import_module("browser").Browser(folder)
+        browser.call("Performance.enable", timeDomain="threadTicks")
         # The models would take half a minute over so many live blocks, and one map is drawn anyway.
         for workload, options in ((training, []), (long_lives, ["--allocator", "pool"])):
             page = Path(folder) / f"{workload.__name__}.html"
@@ -76,11 +83,14 @@ def main() -> None:
             loading = time.perf_counter() - start
             hover = median_frame(browser, ["PointerEvent('pointermove', {WHERE})"] * 9)
             wheel = [f"WheelEvent('wheel', {{deltaY: {delta}, WHERE}})" for delta in (-50, 50)]
+            before = busy_seconds(browser)
             zoom = median_frame(browser, wheel * 5)
+            busy = 1000 * (busy_seconds(browser) - before) / len(wheel * 5)
             megabytes = page.stat().st_size / 1e6
             print(
                 f"{workload.__name__}: {megabytes:.0f} MB, drawn in {loading:.1f} s; "
-                f"hover {hover:.0f} ms, zoom {zoom:.0f} ms; at most {TARGET_MILLISECONDS} ms  "
+                f"hover {hover:.0f} ms, zoom {zoom:.0f} ms ({busy:.0f} ms of processor time); "
+                f"at most {TARGET_MILLISECONDS} ms  "
                 + ("met" if max(hover, zoom) <= TARGET_MILLISECONDS else "MISSED")
             )
         browser.close()

@@ -3,6 +3,7 @@
 It trains the 124M-parameter model on the CPU with AdamW, on batches of varying shape, under
 PyTorch's profiler. The weights and tokens are random, since sizes do not depend on values, so
 nothing is downloaded. It needs `torch` and `transformers`, and about 8 GiB of memory.
+The trace names lines of this file, so record it again if they move.
 
     python examples/record_gpt2.py examples/gpt2-train.trace.gz
 """
@@ -13,7 +14,6 @@ import json
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ BATCH_SHAPES = [(4, 256), (8, 120), (3, 384), (6, 200), (2, 512), (5, 232)]
 SITE = "examples/record_gpt2.py:"
 
 
-def next_line() -> AbstractContextManager[Any]:
+def next_line() -> Any:
     """Give what is allocated within to the line after the caller's. The profiler knows none."""
     return torch.profiler.record_function(f"{SITE}{sys._getframe(1).f_lineno + 1}")
 
