@@ -150,7 +150,12 @@ Passages describe_recorded_failures(const Comparison& comparison) {
         "Earlier there was room for {}. Look for another process or library that took memory.",
         format_size(trace.peak_live_bytes))});
   }
-  if (!last.room_bytes) {
+  if (!last.room_bytes && trace.device_capacity) {
+    passages.push_back(
+        {fmt::format("The device has {}, but the file does not say how much of it the allocator "
+                     "could have. Give that with --capacity.",
+                     format_size(*trace.device_capacity))});
+  } else if (!last.room_bytes) {
     passages.push_back({"The file does not say how much room there was. Give it with --capacity."});
   } else if (last.limited) {
     passages.push_back({"The device had room, so --capacity is taken as the program's limit."});

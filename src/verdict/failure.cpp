@@ -117,6 +117,16 @@ void estimate_room(Failure& failure, const trace::Trace& trace, bool expandable)
   }
 }
 
+// The room lay between what the allocator held and the size of the device. Either will do for it
+// where the cause is the same all the way between them.
+std::optional<std::size_t> telling_bound(const Failure& failure, const trace::Trace& trace) {
+  const std::size_t needed = saturating_add(failure.live_bytes, failure.request.size);
+  if (trace.device_capacity && needed > *trace.device_capacity) {
+    return trace.device_capacity;
+  }
+  return failure.request.reserved_bytes >= needed ? failure.request.reserved_bytes : std::nullopt;
+}
+
 }  // namespace
 
 Failure explain_recorded(const trace::Trace& trace, const Holders& holders,
@@ -129,6 +139,9 @@ Failure explain_recorded(const trace::Trace& trace, const Holders& holders,
       segments_at(trace, replay::recorded_layout(trace), request.position, expandable), capacity);
   if (request.device_free_bytes && !failure.breakdown) {
     estimate_room(failure, trace, expandable);
+  }
+  if (!failure.room_bytes) {
+    failure.room_bytes = telling_bound(failure, trace);
   }
   failure.cause = cause_of(failure);
   if (failure.cause == Cause::limit && capacity && capacity < failure.room_bytes &&

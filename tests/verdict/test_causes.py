@@ -1,6 +1,7 @@
 """Why it failed, and what would make it fit."""
 
 import contextlib
+import json
 import os
 import pickle
 import pty
@@ -248,6 +249,22 @@ def test_a_refusal_with_no_word_on_the_room_takes_it_from_capacity(judge):
     ]
     trials = judge(fragmented().trace(), "--capacity", "410MiB")["recorded_failures"][0]["trials"]
     assert [trial["fits"] for trial in trials] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("asked", "cause"), [(500, "live_data"), (350, "unknown"), (200, "fragmentation")]
+)
+def test_a_profilers_failure_has_a_cause_where_the_totals_settle_it(judge, asked, cause):
+    totals = {"Total Allocated": 600 * MIB, "Total Reserved": 900 * MIB}
+    common = {"Device Type": 1, "Device Id": 0, **totals}
+    events = [
+        {"name": "[memory]", "ts": 1, "args": {**common, "Addr": BASE, "Bytes": 600 * MIB}},
+        {"name": "[OutOfMemory]", "ts": 2, "args": {**common, "Bytes": asked * MIB}},
+    ]
+    devices = [{"id": 0, "totalGlobalMem": GIB}]
+    verdict = judge(json.dumps({"deviceProperties": devices, "traceEvents": events}))
+    assert verdict["cause"] == cause
+    assert ("The device has 1.00 GiB, but" in verdict["text"]) == (cause == "unknown")
 
 
 def test_a_request_larger_than_any_device(judge):
