@@ -5,19 +5,18 @@
 
 #include "base/invariant.hpp"
 
-#ifndef P
-#define P(name, value) value
-#endif
-
 namespace tenure {
 namespace {
 
 // Insertions are what ages a block. A use moves the clock just enough to keep the order.
 constexpr int insertion_shift = 16;
 
+constexpr std::uint64_t late_age = 192;  // in epochs
+constexpr int widely_shared_uses = 16;   // as of a system prompt
+
 // A tier turns over in 16 to 32 epochs, unless it is tiny.
 int epoch_shift_for(std::size_t capacity) noexcept {
-  return insertion_shift + std::max(static_cast<int>(std::bit_width(capacity)) - (int)P(EPOCH, 5), (int)P(MINEPOCH, 5));
+  return insertion_shift + std::max(static_cast<int>(std::bit_width(capacity)) - 5, 5);
 }
 
 std::uint8_t one_more(std::uint8_t count) noexcept {
@@ -42,15 +41,18 @@ void Evictor::reserve(std::size_t count) {
   nodes_.resize(count);
 }
 
+// The first feature: a sequence's last block, new or not; a new block, of a new sequence or added
+// to one; or a block that was used 2, 3 to 4, 5 to 8, 9 to 16, 17 to 32, or more times.
 std::uint8_t Evictor::kind_of(const Node& node) noexcept {
-  const auto scale = [](int uses) { return uses <= 3 ? uses : uses <= 5 ? 4 : uses <= P(HUB, 30) ? 5 : 6; };
   if (!node.followed) {
-    return node.uses > 1;
+    return ReuseModel::kind_of(node.uses > 1 ? 1 : 0, 0, 0);
   }
-  if (node.uses > 1) {
-    return (std::uint8_t)scale(node.uses);
+  if (node.uses == 1) {
+    return ReuseModel::kind_of(node.continues ? 3 : 2, node.novelty,
+                               node.continues && node.came_late ? 1 : 0);
   }
-  return (std::uint8_t)(7 + scale(node.origin));
+  const int popularity = std::min(static_cast<int>(std::bit_width(node.uses - 1U)), 6);
+  return ReuseModel::kind_of(3 + popularity, node.novelty, node.came_late ? 1 : 0);
 }
 
 void Evictor::tick(std::uint64_t ticks) noexcept {
@@ -74,29 +76,37 @@ void Evictor::insert(Slot slot, std::uint64_t hash, Slot parent) noexcept {
   tick(std::uint64_t{1} << insertion_shift);
   Node& node = nodes_[slot];
   node = {.uses = 1};
-  if (const auto ghost = ghosts_.take(hash)) {
+  if (Ghosts::Ghost* ghost = ghosts_.find(hash)) {
     const auto age = static_cast<std::uint32_t>(model_->epoch() - ghost->epoch);
     model_->reuse(ghost->kind, model_->epoch() - age);
-    node.uses = one_more(ghost->uses);
+    node.came_late = age >= late_age;
+    node.uses = one_more(std::exchange(ghost->uses, 0));
   }
   if (parent != no_slot) {
     const Node& before = nodes_[parent];
-    node.origin = before.uses > 1 ? before.uses : before.origin;
-    node.run = before.uses > 1 ? 0 : one_more(before.run);
+    node.novelty = before.novelty;
+    node.continues = before.uses > 1 ? before.uses < widely_shared_uses : before.continues;
+    node.came_late = node.uses == 1 ? before.came_late : node.came_late;
     link(slot, parent);
+  }
+  if (const Expected& expected = expected_[hash % expected_.size()];
+      expected.tag == static_cast<std::uint32_t>(hash >> 32)) {
+    node.novelty = expected.novelty;
   }
   node.kind = kind_of(node);
   stamp(slot);
   offer(slot);
 }
 
-void Evictor::use(Slot slot) noexcept {
+void Evictor::use(Slot slot, Novelty novelty) noexcept {
   tick(1);
   Node& node = nodes_[slot];
   const std::uint8_t earlier = node.kind;
   if (model_) {
     model_->reuse(node.kind, epoch_of(node));
     node.uses = one_more(node.uses);
+    node.novelty = novelty;
+    node.came_late = model_->epoch() - epoch_of(node) >= late_age;
     node.kind = kind_of(node);
   }
   stamp(slot);
@@ -108,7 +118,7 @@ void Evictor::use(Slot slot) noexcept {
 void Evictor::refresh(Slot slot) noexcept {
   const Node& node = nodes_[slot];
   if (model_ && model_->epoch() > epoch_of(node) + 1) {
-    use(slot);
+    use(slot, node.novelty);
     return;
   }
   tick(1);
@@ -172,9 +182,9 @@ void Evictor::orphan_below(Slot top) noexcept {
 
 void Evictor::remove(Slot slot, std::uint64_t hash) noexcept {
   const Node& node = nodes_[slot];
-  ghosts_.add(hash, {.epoch = static_cast<std::uint32_t>(epoch_of(node)),
-                     .kind = node.kind,
-                     .uses = node.uses});
+  ghosts_.add(
+      hash,
+      {.epoch = static_cast<std::uint32_t>(epoch_of(node)), .kind = node.kind, .uses = node.uses});
   leaves_.erase(slot);
   orphan_below(slot);
   while (node.child != no_slot) {
@@ -197,9 +207,9 @@ void Evictor::check(Slot slot, bool held) const {
     invariant(held, "a leaf that is not held can be evicted");
   }
   if (node.parent != no_slot) {
-    invariant((node.previous != no_slot ? nodes_[node.previous].next : nodes_[node.parent].child) ==
-                  slot,
-              "a block is among its parent's children");
+    invariant(
+        (node.previous != no_slot ? nodes_[node.previous].next : nodes_[node.parent].child) == slot,
+        "a block is among its parent's children");
   }
 }
 

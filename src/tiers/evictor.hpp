@@ -2,10 +2,11 @@
 //
 // The blocks form a forest, each under the one before it in its sequence. Only leaves are evicted,
 // in the order of their last use plus a lifetime for their kind. Under LRU every lifetime is 0, and
-// the oldest sequence goes from its tail. A use takes constant time, since the heap hears of it only
-// when the block comes to the top. Only `reserve` allocates. Not thread-safe.
+// the oldest sequence goes from its tail. A use takes constant time, since the heap hears of it
+// only when the block comes to the top. Only `reserve` allocates. Not thread-safe.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -17,6 +18,10 @@
 #include "tiers/slot_heap.hpp"
 
 namespace tenure {
+
+// How many of a request's last blocks were never seen before: 0 for fewer than 4, 1 for fewer than
+// 16, 2 for fewer than 64, or 3. A conversation's next turn differs from a new document in this.
+using Novelty = std::uint8_t;
 
 class Evictor {
  public:
@@ -36,8 +41,16 @@ class Evictor {
   void link(Slot slot, Slot parent) noexcept;
 
   // A request asks for the block; or it is touched again, perhaps for the same request.
-  void use(Slot slot) noexcept;
+  void use(Slot slot, Novelty novelty) noexcept;
   void refresh(Slot slot) noexcept;
+
+  // A request missed here, so its blocks from this one on may be inserted soon.
+  void expect(std::uint64_t hash, Novelty novelty) noexcept {
+    expected_[hash % expected_.size()] = {static_cast<std::uint32_t>(hash >> 32), novelty};
+  }
+
+  bool learns() const noexcept { return model_ != nullptr; }
+  bool remembers(std::uint64_t hash) noexcept { return ghosts_.find(hash) != nullptr; }
 
   // The leaf to go, or `no_slot`. Those that it passes over stay out until they are offered again.
   template <typename Held>
@@ -81,11 +94,17 @@ class Evictor {
     Slot next = no_slot;  // among its siblings
     Slot previous = no_slot;
     std::uint8_t uses = 0;
-    std::uint8_t origin = 0;  // the uses of the block where its run of new blocks began
-    std::uint8_t run = 0;     // its position in that run
+    Novelty novelty = 0;  // of its last request
     std::uint8_t kind = 0;
-    bool followed = false;  // it has had a child
+    bool continues = false;  // it began as an addition to a prefix that few requests share
+    bool came_late = false;  // its last use was long after the one before; if new, its parent's
+    bool followed = false;   // it has had a child
     bool orphaned = false;
+  };
+
+  struct Expected {
+    std::uint32_t tag = 0;
+    Novelty novelty = 0;
   };
 
   static std::uint8_t kind_of(const Node& node) noexcept;
@@ -100,9 +119,10 @@ class Evictor {
   int epoch_shift_;
   std::uint64_t now_ = 0;
   TableVector<Node> nodes_;
-  SlotHeap leaves_;  // a rank there is never above the true one
+  SlotHeap leaves_;                    // a rank there is never above the true one
   std::unique_ptr<ReuseModel> model_;  // none under LRU
   Ghosts ghosts_;
+  std::array<Expected, 256> expected_{};
 };
 
 }  // namespace tenure

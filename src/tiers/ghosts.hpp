@@ -6,7 +6,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <utility>
 
 #include "base/table_vector.hpp"
@@ -36,15 +35,16 @@ class Ghosts {
     }) = ghost;
   }
 
-  std::optional<Ghost> take(std::uint64_t hash) noexcept {
+  // Null if it is not remembered.
+  Ghost* find(std::uint64_t hash) noexcept {
     if (!buckets_.empty()) {
       for (Ghost& ghost : bucket_of(hash)) {
         if (ghost.uses != 0 && ghost.tag == static_cast<std::uint16_t>(hash)) {
-          return std::exchange(ghost, {});
+          return &ghost;
         }
       }
     }
-    return std::nullopt;
+    return nullptr;
   }
 
  private:

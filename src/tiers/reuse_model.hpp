@@ -3,8 +3,8 @@
 // Time is counted in epochs, each a small part of the time in which the tier turns over. For each
 // kind and age it counts the blocks that waited and those that were used again, evicted ones
 // included. Room then goes to the kinds and ages that earn the most hits for it, which gives each
-// kind a lifetime. Unless that promises clearly more hits than one lifetime for all, they are all
-// the same, which is LRU. Not thread-safe, and nothing allocates.
+// kind a lifetime. Unless that promises more hits than one lifetime for all, every lifetime is 0,
+// which is LRU. Not thread-safe, and nothing allocates.
 #pragma once
 
 #include <array>
@@ -15,11 +15,20 @@ namespace tenure {
 
 class ReuseModel {
  public:
-  static constexpr std::size_t kinds = 32;
-  static constexpr std::size_t ages = 256;
+  // A kind is one value of each of these features; the evictor gives them their meaning.
+  static constexpr std::array<std::size_t, 3> feature_values{10, 4, 2};
+  static constexpr std::size_t kinds = feature_values[0] * feature_values[1] * feature_values[2];
+
+  static constexpr std::uint8_t kind_of(int first, int second, int third) noexcept {
+    return static_cast<std::uint8_t>(first +
+                                     feature_values[0] * (second + feature_values[1] * third));
+  }
 
   // A block starts to wait for its next use now; or stops, having waited since that epoch.
-  void enter(std::size_t kind) noexcept { ++waiting_[kind][epoch_ % ages]; }
+  void enter(std::size_t kind) noexcept {
+    ++counts_[kind].by_epoch[epoch_ % horizon];
+    ++counts_[kind].waiting[0];
+  }
   void withdraw(std::size_t kind, std::uint64_t since) noexcept;
   void reuse(std::size_t kind, std::uint64_t since) noexcept;
 
@@ -27,32 +36,55 @@ class ReuseModel {
   bool advance(double capacity) noexcept;
 
   std::uint64_t epoch() const noexcept { return epoch_; }
-  std::size_t lifetime(std::size_t kind) const noexcept { return lifetimes_[kind]; }
+  std::uint64_t lifetime(std::size_t kind) const noexcept { return lifetimes_[kind]; }
 
  private:
-  template <typename T>
-  using Table = std::array<std::array<T, ages>, kinds>;
-  using Lifetimes = std::array<std::uint16_t, kinds>;
+  // Ages are counted in bins: one for each of the first 8, and then 4 for each doubling.
+  static constexpr std::size_t horizon = 512;
+  static constexpr std::size_t bins = 32;
 
-  // For each epoch's new blocks of a kind, if they are kept that long.
+  template <typename T>
+  using ByKind = std::array<T, kinds>;
+  using ByBin = std::array<double, bins>;
+
+  struct Counts {
+    std::array<std::uint32_t, horizon> by_epoch{};  // the waiting blocks, by their last use
+    std::array<std::uint32_t, bins> waiting{};      // the same, by age
+
+    // These fade, so that the model follows the workload.
+    ByBin waited{};  // in epochs
+    ByBin reused{};
+
+    ByBin chance{};  // of a use in one epoch, as last estimated
+  };
+
+  // Of one epoch's blocks, if they are kept until some age.
   struct Yield {
-    float hits = 0;
-    float room = 0;
+    double hits = 0;
+    double room = 0;
+  };
+
+  struct Plan {
+    ByKind<double> lifetimes{};
+    Yield total;
   };
 
   void count_epoch() noexcept;
-  void estimate() noexcept;
-  Yield total(const Lifetimes& lifetimes) const noexcept;
-  Lifetimes best_at(float price) const noexcept;
-  Lifetimes choose(double capacity) const noexcept;
+  void follow_pace() noexcept;
+  ByBin fit_ages(const ByKind<double>& by_kind) const noexcept;
+  ByKind<double> fit_kinds(const ByBin& by_age) const noexcept;
+  void estimate_yields() noexcept;
+  Plan plan_at(double price) const noexcept;
+  Plan plan_for(double room) const noexcept;
+  double hits_under_lru(double room) const noexcept;
 
   std::uint64_t epoch_ = 0;
-  Table<std::uint32_t> waiting_{};  // by the epoch of the last use
-  Table<float> waited_{};           // by age, as are the next two; old counts fade
-  Table<float> reused_{};
-  Table<Yield> yields_{};
-  float epochs_counted_ = 0;
-  Lifetimes lifetimes_{};
+  double epochs_counted_ = 0;  // fades as the counts do
+  double reuses_seen_ = 0;     // since the last plan
+  double reuses_foreseen_ = 0;
+  ByKind<Counts> counts_{};
+  ByKind<std::array<Yield, bins + 1>> yields_{};  // by the number of bins that they are kept
+  ByKind<std::uint16_t> lifetimes_{};
 };
 
 }  // namespace tenure

@@ -64,6 +64,35 @@ std::optional<Key> SlotTable::parent_of(Slot slot) const noexcept {
   return parent != no_slot ? std::optional(records_[parent].id.key) : std::nullopt;
 }
 
+Novelty SlotTable::novelty_of(Key space, std::span<const Key> keys) noexcept {
+  Novelty novelty = 0;
+  for (std::size_t last = 4; evictor_.learns() && last <= std::min<std::size_t>(keys.size(), 64);
+       last *= 4) {
+    const BlockId id{space, keys[keys.size() - last]};
+    if (find(id) != no_slot || evictor_.remembers(BlockHash{}(id))) {
+      break;
+    }
+    ++novelty;
+  }
+  return novelty;
+}
+
+void SlotTable::use(Key space, std::span<const Key> keys, std::size_t found) noexcept {
+  const Novelty novelty = novelty_of(space, keys);
+  bool missed = false;
+  for (std::size_t i = 0; i < std::min(found + 1, keys.size()); ++i) {
+    const BlockId id{space, keys[i]};
+    if (const Slot slot = i < found ? find(id) : no_slot; slot != no_slot) {
+      evictor_.use(slot, novelty);
+      if (i != 0) {
+        link(slot, keys[i - 1]);
+      }
+    } else if (!std::exchange(missed, true)) {
+      evictor_.expect(BlockHash{}(id), novelty);
+    }
+  }
+}
+
 // For when every leaf is held: a block that is not leased still makes room.
 Slot SlotTable::first_unheld() const noexcept {
   Slot first = no_slot;

@@ -1,13 +1,14 @@
 // Which block is in which slot of one tier, and who is using it. No bytes, and no waiting.
 //
-// A block is listed while lookups can find it. A slot is free once it is not listed, not held and in
-// no transfer. Holds change what is evicted, and transfers only delay it, so the choice never
+// A block is listed while lookups can find it. A slot is free once it is not listed, not held and
+// in no transfer. Holds change what is evicted, and transfers only delay it, so the choice never
 // depends on timing. It grows with the slots in use. Not thread-safe.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "tiers/block_index.hpp"
@@ -58,7 +59,8 @@ class SlotTable {
 
   std::optional<Key> parent_of(Slot slot) const noexcept;
 
-  // Gives a draft for that block, evicting if it must. The caller lists it, holds it or collects it.
+  // Gives a draft for that block, evicting if it must. The caller lists it, holds it or collects
+  // it.
   Claim claim(const BlockId& id, const std::optional<Key>& parent, bool may_decline);
 
   void list(Slot slot, const BlockId& id, const std::optional<Key>& parent,
@@ -74,7 +76,8 @@ class SlotTable {
   void begin_transfer(Slot slot) noexcept { ++records_[slot].transfers; }
   void end_transfer(Slot slot) noexcept { --records_[slot].transfers; }
 
-  void use(Slot slot) noexcept { evictor_.use(slot); }
+  // Uses the blocks of a request, of which the store has the first `found` in some tier.
+  void use(Key space, std::span<const Key> keys, std::size_t found) noexcept;
   void refresh(Slot slot) noexcept { evictor_.refresh(slot); }
 
   // For a block that came before its parent did, or without a word of it.
@@ -87,6 +90,7 @@ class SlotTable {
     return parent ? find({id.space, *parent}) : no_slot;
   }
 
+  Novelty novelty_of(Key space, std::span<const Key> keys) noexcept;
   void grow(std::size_t count);
   void push_free(Slot slot) noexcept;
   Claim evict(Slot parent, bool may_decline) noexcept;

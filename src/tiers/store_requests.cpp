@@ -152,32 +152,25 @@ bool StoreState::put(const BlockId& id, const View& bytes, const PutOptions& opt
 
 std::size_t StoreState::lookup(Key space, std::span<const Key> keys) {
   Call call(*this);
-  keys_asked_ += keys.size();
-  bool asked = first_shared_ == nullptr;
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    const BlockId id{space, keys[i]};
-    Level* first = nullptr;
-    for (const auto& level : std::span(levels_).first(tiers_)) {
-      if (const Slot slot = level->table.find(id); slot != no_slot) {
-        first = first != nullptr ? first : level.get();
-        level->table.use(slot);
-        if (i != 0) {
-          level->table.link(slot, keys[i - 1]);
-        }
-      }
+  std::size_t found = 0;
+  for (bool asked = first_shared_ == nullptr; found < keys.size(); ++found) {
+    const BlockId id{space, keys[found]};
+    Level* first = holder(id);
+    if (first == nullptr && !std::exchange(asked, true)) {
+      ask_shared(call, space, keys, found);
+      first = holder(id);
     }
-    if (first == nullptr && first_shared_ != nullptr) {
-      if (holder(id) == nullptr && !std::exchange(asked, true)) {
-        ask_shared(call, space, keys, i);
-      }
-      first = holder(id) != nullptr ? holder(id) : sighted_in(id);
-    }
-    if (first == nullptr) {
-      return i;
+    if (first == nullptr && (first = sighted_in(id)) == nullptr) {
+      break;
     }
     ++first->stats.hits;
+    ++keys_asked_;
   }
-  return keys.size();
+  keys_asked_ += keys.size() - found;
+  for (const auto& level : std::span(levels_).first(tiers_)) {
+    level->table.use(space, keys, found);
+  }
+  return found;
 }
 
 // A copy that fails to load is dropped, so each round tries the next. `no_slot` if none is left.
@@ -281,6 +274,7 @@ bool StoreState::erase(const BlockId& id) {
       collect(*level, slot, true);
     }
   }
+  changed_.notify_all();
   // A shared tier would go on saying that it has the block.
   const std::uint64_t ticket = tickets_;
   while (first_shared_ != nullptr && !is_done(ticket) && call.wait()) {

@@ -165,3 +165,9 @@ def test_another_block_size_is_refused(tenure, kv, small, tmp_path):
 def test_lru_has_the_known_hit_rates_on_the_public_trace(kv, shared, capacity, rate):
     store = f"tiers(host(size={capacity * 64}), eviction=lru)"
     assert round(kv(shared / "kv/conversation.jsonl", store, 64)["hit_rate"], 3) == rate
+
+
+@pytest.mark.parametrize(("capacity", "rate"), [(4000, 0.16), (10000, 0.24), (30000, 0.335)])
+def test_the_default_eviction_beats_them(kv, shared, capacity, rate):
+    store = f"tiers(host(size={capacity * 64}))"
+    assert kv(shared / "kv/conversation.jsonl", store, 64)["hit_rate"] >= rate
