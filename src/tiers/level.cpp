@@ -61,6 +61,9 @@ Level::Level(const Tier& tier, std::size_t position, const StoreOptions& options
   if (layout && layout->place().read_only()) {
     refuse("is read-only");
   }
+  if (layout && (layout->place().kind == Kind::disk || layout->place().kind == Kind::object)) {
+    refuse("would leave memory without checksums; use a disk or S3 tier");
+  }
 }
 
 std::string Level::title() const {

@@ -4,6 +4,15 @@
 
 namespace tenure {
 
+SlotFences::~SlotFences() {
+  for (const auto& [slot, work] : work_) {
+    wait_out(work.write, place_);
+    for (const auto& [id, fence] : work.reads) {
+      wait_out(fence, place_);
+    }
+  }
+}
+
 void SlotFences::wait(const Fence& fence, std::optional<Stream> stream) const {
   if (stream && !place_.host_accessible()) {
     fence.hold(place_, *stream);

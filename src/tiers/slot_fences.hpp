@@ -19,6 +19,11 @@ namespace tenure {
 class SlotFences {
  public:
   explicit SlotFences(Place place) : place_(place), order_(place) {}
+  SlotFences(const SlotFences&) = delete;
+  SlotFences& operator=(const SlotFences&) = delete;
+
+  // Waits for all of it, since the memory may be freed or given back to its owner next.
+  ~SlotFences();
 
   void note_write(Slot slot, Stream stream);
   void note_read(Slot slot, Stream stream) noexcept;

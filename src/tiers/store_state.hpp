@@ -109,7 +109,7 @@ class StoreState {
   void start_workers();
   void enqueue(TransferQueue& queue, BlockMove transfer);
   void work(Worker& worker) noexcept;
-  void take_batch(Worker& worker) noexcept;
+  bool take_batch(Worker& worker) noexcept;
   void finish(const BlockMove& transfer, const Mover::Outcome& outcome) noexcept;
   void collect(Level& level, Slot slot, bool owed) noexcept;
   void note_unwritten(const BlockMove& transfer) noexcept;

@@ -65,8 +65,10 @@ bool StoreState::is_done(std::uint64_t ticket) const noexcept {
 }
 
 // Into memory, a transfer may pass those whose source is still arriving. Outer tiers need the
-// order.
-void StoreState::take_batch(Worker& worker) noexcept {
+// order. Returns whether any left the queue, which its length does not tell: a failure may add an
+// erasure.
+bool StoreState::take_batch(Worker& worker) noexcept {
+  bool took = false;
   std::deque<BlockMove>& waiting = worker.queue.waiting;
   for (std::size_t i = 0; i < waiting.size() && worker.batch.size() < worker.limit;) {
     const BlockMove transfer = waiting[i];
@@ -81,12 +83,17 @@ void StoreState::take_batch(Worker& worker) noexcept {
       break;
     }
     waiting.erase(waiting.begin() + static_cast<std::ptrdiff_t>(i));
+    took = true;
     if (source == Contents::failed) {
+      if (transfer.owed) {  // `flush` will be asked why
+        transfer.to->note_error(transfer.from->stats.last_error);
+      }
       finish(transfer, {});
     } else {
       worker.batch.push_back(transfer);
     }
   }
+  return took;
 }
 
 void StoreState::work(Worker& worker) noexcept {
@@ -101,9 +108,7 @@ void StoreState::work(Worker& worker) noexcept {
   };
   std::unique_lock lock(mutex_);
   while (!stopping_) {
-    const std::size_t waiting = worker.queue.waiting.size();
-    take_batch(worker);
-    if (worker.queue.waiting.size() == waiting) {
+    if (!take_batch(worker)) {
       worker.queue.wake.wait(lock);
       continue;
     }

@@ -38,7 +38,8 @@ TEST(BlockStore, TellsKeysApartByAllTheirBitsAndByNamespace) {
 }
 
 TEST(BlockStore, NamespaceDigestsNeverChange) {
-  EXPECT_EQ(to_string(Namespace({"gpt2", "f16", "", 1}).digest()), "f8d06f9aed6b1cef56548c7f61ce6969");
+  EXPECT_EQ(to_string(Namespace({"gpt2", "f16", "", 1}).digest()),
+            "f8d06f9aed6b1cef56548c7f61ce6969");
 }
 
 TEST(BlockStore, KeepsTheFirstBytesOfAKeyEvenInALowerTier) {
@@ -150,6 +151,7 @@ TEST(StoreSpec, MistakesSayWhatWasMeant) {
            {"tiers(host(size=255))", "no room for a block"},
            {"tiers(null(size=1PiB))", "a tier holds from 1 to"},
            {"tiers(null(size=1m), host(size=1m))", "no bytes"},
+           {"tiers(pool(disk(dir=" + testing::TempDir() + "), size=1m))", "without checksums"},
            {"tiers(host(size=1m), eviction=lur)", "did you mean 'lru'"},
            {"tiers(host(size=1m), queue=0)", "a queue"}}) {
     EXPECT_THAT([text = spec] { open_store(text, {.block_size = small_block}); },
@@ -184,8 +186,11 @@ TEST(BlockLayout, RefusesMemoryThatDoesNotFitTheShape) {
   EXPECT_THAT([&] { Layout::contiguous(memory.view(0, 50), shape); }, refused);
   EXPECT_THAT([&] { Layout::contiguous(memory, {.layers = unlimited, .part_size = 9}); }, refused);
   EXPECT_THAT([&] { Layout::per_layer({}, shape); }, refused);
-  EXPECT_THAT([&] { Layout::per_layer({memory.view(0, 40), memory.view(40, 60)}, shape); },
-              refused);
+  EXPECT_THAT(
+      [&] {
+        Layout::per_layer({memory.view(0, 40), memory.view(40, 60)}, shape);
+      },
+      refused);
   const Layout layout = Layout::per_layer({memory}, shape);
   EXPECT_THAT([&] { layout.block(0); }, refused);
   EXPECT_THAT([&] { layout.part(3, 0, 0); }, fails_with(ErrorCode::out_of_bounds, "block 3"));
