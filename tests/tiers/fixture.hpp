@@ -85,14 +85,31 @@ class SteeredTier final : public OuterTier {
     return Tier(Tier::OpenOuter([tier](std::size_t) { return tier; }));
   }
 
-  void set(Mode mode) { change([&] { mode_ = mode; }); }
-  void fail_nth(std::size_t nth) { change([&] { countdown_ = nth; }); }
-  bool fired() { return change([&] { return countdown_ == 0; }); }
-  Counts counts() { return change([&] { return counts_; }); }
-  std::size_t size() { return change([&] { return blocks_.size(); }); }
+  void set(Mode mode) {
+    change([&] { mode_ = mode; });
+  }
+  void fail_nth(std::size_t nth) {
+    change([&] { countdown_ = nth; });
+  }
+  bool fired() {
+    return change([&] { return countdown_ == 0; });
+  }
+  Counts counts() {
+    return change([&] { return counts_; });
+  }
+  std::size_t size() {
+    return change([&] { return blocks_.size(); });
+  }
+
+  // Runs once, in the thread that stores.
+  void at_next_store(std::function<void()> action) {
+    change([&] { at_store_ = std::move(action); });
+  }
 
   // While it is paused, stores and loads wait inside it.
-  void pause(bool paused) { change([&] { paused_ = paused; }); }
+  void pause(bool paused) {
+    change([&] { paused_ = paused; });
+  }
   void await_caller() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return inside_ != 0; });
@@ -109,6 +126,9 @@ class SteeredTier final : public OuterTier {
   Traits traits() const override { return {.name = "steered", .capacity = capacity_, .batch = 8}; }
 
   void store(std::span<BlockIo> batch) override {
+    if (const auto action = change([&] { return std::exchange(at_store_, {}); })) {
+      action();
+    }
     each(batch, [&](BlockIo& io) {
       blocks_[where(io)] = {{io.id, io.parent, io.slot, ++counts_.stored},
                             {io.bytes.begin(), io.bytes.end()}};
@@ -135,7 +155,9 @@ class SteeredTier final : public OuterTier {
     each(batch, [&](BlockIo& io) { blocks_.erase(where(io)); });
   }
 
-  void flush() override { change([&] { ++counts_.flushes; }); }
+  void flush() override {
+    change([&] { ++counts_.flushes; });
+  }
 
   void list(const std::function<void(const KeptBlock&)>& visit) override {
     for (const auto& [where, block] : blocks_) {
@@ -202,6 +224,7 @@ class SteeredTier final : public OuterTier {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<std::pair<Key, Key>, Stored> blocks_;
+  std::function<void()> at_store_;
   Counts counts_;
   Mode mode_ = Mode::works;
   std::size_t countdown_ = 0;
