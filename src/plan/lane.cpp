@@ -3,10 +3,13 @@
 #include <array>
 #include <bit>
 
+#include "plan/bundles.hpp"
+
 namespace tenure::plan {
 namespace {
 
 constexpr std::int64_t steps_per_round = 3'000'000;
+constexpr std::int64_t fewest_to_bundle = 16;
 
 // 1 1 2 1 1 2 4 1 1 2 1 1 2 4 8...: within a logarithmic factor of the best schedule of restarts,
 // whatever that is (Luby, Sinclair and Zuckerman). It has no bound, so the search is complete.
@@ -20,7 +23,7 @@ std::uint64_t luby(std::uint64_t number) noexcept {
 }  // namespace
 
 Lane::Lane(const Part& part, std::size_t number, std::size_t lanes)
-    : part_(part), number_(number), heuristics_(part, number, lanes) {}
+    : part_(part), number_(number), dice_(~number), heuristics_(part, number, lanes) {}
 
 Standing Lane::run_round(Standing standing, std::size_t goal_bytes, bool settle) {
   const std::uint64_t length = luby(++rounds_);
@@ -37,8 +40,7 @@ Standing Lane::run_round(Standing standing, std::size_t goal_bytes, bool settle)
     heuristics_.improve(standing.offsets, goal_bytes, effort_);
     standing.height_bytes = part_.height_bytes(standing.offsets);
   }
-  effort_.grant(searchable ? steps_per_round * static_cast<std::int64_t>(length) : 0);
-  if (!open()) {
+  if (!searchable) {
     return standing;
   }
 
@@ -46,11 +48,40 @@ Standing Lane::run_round(Standing standing, std::size_t goal_bytes, bool settle)
   constexpr std::array<std::size_t, 5> divisors{2, 4, 16, 8, unlimited};
   const std::uint64_t turn = rounds_ + number_;
   const std::size_t divisor = settle && turn % 2 == 0 ? divisors[turn / 2 % divisors.size()] : 1;
-  while (open() && (settle || standing.least_bytes <= goal_bytes)) {
+  const auto target = [&] {
     const std::size_t gap = standing.height_bytes - std::max(goal_bytes, standing.least_bytes);
-    search(standing, standing.height_bytes - divide_up(gap, divisor), 3 * length);
+    return standing.height_bytes - divide_up(gap, divisor);
+  };
+
+  // Bundles find most plans sooner, but only the search of the items themselves proves anything.
+  const std::int64_t steps = steps_per_round * static_cast<std::int64_t>(length);
+  effort_.grant(items >= fewest_to_bundle ? 2 * steps : 0);
+  while (open() && search_bundles(standing, target(), length)) {
+  }
+  effort_.grant(steps);
+  while (open() && (settle || standing.least_bytes <= goal_bytes)) {
+    search(standing, target(), 3 * length);
   }
   return standing;
+}
+
+// False if nothing could be bundled.
+bool Lane::search_bundles(Standing& standing, std::size_t target_bytes, std::uint64_t length) {
+  const Bundles bundles(part_, target_bytes, dice_, effort_);
+  if (bundles.part().items.size() == part_.items.size()) {
+    return false;
+  }
+  Search search(bundles.part(), dice_.below(unlimited));
+  Search::Result result = Search::Result::gave_up;
+  for (std::uint64_t attempt = 1;
+       attempt <= 8 * length && result == Search::Result::gave_up && !effort_.spent(); ++attempt) {
+    result = search.run(target_bytes, 3 * luby(attempt), effort_);
+  }
+  if (result == Search::Result::found) {
+    standing.offsets = bundles.unpack(search.offsets());
+    standing.height_bytes = part_.height_bytes(standing.offsets);
+  }
+  return true;
 }
 
 void Lane::search(Standing& standing, std::size_t target_bytes, std::uint64_t patience) {

@@ -26,12 +26,14 @@ class Lane {
   Effort& effort() noexcept { return effort_; }
 
  private:
+  bool search_bundles(Standing& standing, std::size_t target_bytes, std::uint64_t length);
   void search(Standing& standing, std::size_t target_bytes, std::uint64_t patience);
 
   const Part& part_;
   std::size_t number_;
   std::uint64_t rounds_ = 0;
   Effort effort_;
+  Dice dice_;
   Heuristics heuristics_;
   std::optional<Search> search_;
 };

@@ -67,8 +67,8 @@ Index cut_into_sections(std::vector<Item>& items, TimesOf times_of) {
   }
   // An order that does not depend on that of the rows.
   std::sort(items.begin(), items.end(), [](const Item& a, const Item& b) {
-    return std::tie(a.first, b.end, b.size, a.duration, a.buffer) <
-           std::tie(b.first, a.end, a.size, b.duration, b.buffer);
+    return std::tie(a.first, b.end, b.size, a.lower, a.upper, a.buffer) <
+           std::tie(b.first, a.end, a.size, b.lower, b.upper, b.buffer);
   });
   return sections;
 }
@@ -83,21 +83,6 @@ std::vector<Units> sum_by_section(const std::vector<Item>& items, Index sections
   std::partial_sum(sums.begin(), sums.end(), sums.begin());
   sums.pop_back();
   return sums;
-}
-
-Part make_part(std::span<const Item> items, Units base, std::size_t grain) {
-  Part part;
-  part.items.assign(items.begin(), items.end());
-  part.base = base;
-  part.grain = grain;
-  part.sections = cut_into_sections(part.items, [](const Item& item) {
-    return std::pair{item.first, item.end};
-  });
-  part.loads = sum_by_section(part.items, part.sections, [](const Item& it) { return it.size; });
-  for (const Item& item : part.items) {
-    part.area += item.end - item.first;
-  }
-  return part;
 }
 
 void split_into_parts(std::span<const Item> all, std::size_t grain, Division& division) {
@@ -139,6 +124,21 @@ Units highest(const std::vector<Units>& values) {
 
 }  // namespace
 
+Part make_part(std::span<const Item> items, Units base, std::size_t grain) {
+  Part part;
+  part.items.assign(items.begin(), items.end());
+  part.base = base;
+  part.grain = grain;
+  part.sections = cut_into_sections(part.items, [](const Item& item) {
+    return std::pair{item.first, item.end};
+  });
+  part.loads = sum_by_section(part.items, part.sections, [](const Item& it) { return it.size; });
+  for (const Item& item : part.items) {
+    part.area += item.end - item.first;
+  }
+  return part;
+}
+
 Division divide(std::span<const Lifetime> buffers, std::optional<std::size_t> capacity) {
   const std::size_t common = common_alignment(buffers);
   const std::size_t grain = find_grain(buffers, common);
@@ -164,12 +164,12 @@ Division divide(std::span<const Lifetime> buffers, std::optional<std::size_t> ca
                      .alignment = std::max<Units>(buffer.alignment / grain, 1),
                      .fixed = buffer.offset ? *buffer.offset / grain : nowhere,
                      .bytes = bytes,
-                     .duration = static_cast<float>(static_cast<std::uint64_t>(buffer.upper) -
-                                                    static_cast<std::uint64_t>(buffer.lower)),
+                     .lower = buffer.lower,
+                     .upper = buffer.upper,
                      .buffer = i});
   }
-  const Index sections = cut_into_sections(items, [&](const Item& item) {
-    return std::pair{buffers[item.buffer].lower, buffers[item.buffer].upper};
+  const Index sections = cut_into_sections(items, [](const Item& item) {
+    return std::pair{item.lower, item.upper};
   });
   division.peak_live_bytes = highest(
       sum_by_section(items, sections, [&](const Item& it) { return buffers[it.buffer].size; }));

@@ -27,9 +27,14 @@ struct Item {
   Units size = 0;
   Units alignment = 1;
   Units fixed = nowhere;
-  std::size_t bytes = 0;  // at most `size` grains; what counts if it is the highest
-  float duration = 0;
+  std::size_t bytes = 0;   // at most `size` grains; what counts if it is the highest
+  std::int64_t lower = 0;  // in the caller's time
+  std::int64_t upper = 0;
   Index buffer = 0;  // in the caller's list
+
+  std::uint64_t duration() const noexcept {
+    return static_cast<std::uint64_t>(upper) - static_cast<std::uint64_t>(lower);
+  }
 
   bool unconstrained() const noexcept { return alignment == 1 && fixed == nowhere; }
 
@@ -58,6 +63,9 @@ struct Part {
     return height;
   }
 };
+
+// Of items whose `first` and `end` are sections of a larger whole.
+Part make_part(std::span<const Item> items, Units base, std::size_t grain);
 
 struct Division {
   std::vector<Part> parts;

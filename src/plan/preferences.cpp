@@ -8,6 +8,7 @@ namespace tenure::plan {
 Preferences::Preferences(const Part& part, std::uint64_t seed)
     : dice_(seed),
       merits_(part.items.size()),
+      last_offsets_(part.items.size(), nowhere),
       item_blame_(part.items.size()),
       section_blame_(part.sections, 1) {
   const auto heaviest = [&](Index first, Index end) {
@@ -16,9 +17,10 @@ Preferences::Preferences(const Part& part, std::uint64_t seed)
   };
   const float peak = heaviest(0, part.sections);
   for (const Item& item : part.items) {
-    features_.push_back(
-        {std::log(item.duration), std::log(static_cast<float>(item.end - item.first)),
-         std::log(static_cast<float>(item.size)), heaviest(item.first, item.end) / peak});
+    features_.push_back({std::log(static_cast<float>(item.duration())),
+                         std::log(static_cast<float>(item.end - item.first)),
+                         std::log(static_cast<float>(item.size)),
+                         heaviest(item.first, item.end) / peak});
   }
 }
 
@@ -36,6 +38,7 @@ void Preferences::redraw() {
   const float blame_weight = blame_weights[dice_.below(blame_weights.size())] / worst;
   lowest_first_ = dice_.below(8) == 0;
   const bool snug = dice_.below(8) != 0;
+  habit_bonus_ = dice_.below(2) == 0 ? 100 : 0;
   wall_bonus_ = snug ? 1 : 0;
   flush_bonus_ = snug ? 3 : 0;
   for (std::size_t i = 0; i < merits_.size(); ++i) {

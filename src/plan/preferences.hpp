@@ -14,6 +14,7 @@ class Preferences {
   Preferences(const Part& part, std::uint64_t seed);
 
   void redraw();
+  void remember(Index item, Units offset) noexcept { last_offsets_[item] = offset; }
   void blame(Index section, const Skyline& skyline) noexcept;
 
   float blame_of(Sections sections) const noexcept {
@@ -32,9 +33,10 @@ class Preferences {
   }
 
   // Of an item that touches `walls` walls of its valley, and ends level with `flush` neighbours.
-  float merit_of(Index item, int walls, int flush) const noexcept {
+  float merit_of(Index item, Units offset, int walls, int flush) const noexcept {
     return merits_[item] + wall_bonus_ * static_cast<float>(walls) +
-           flush_bonus_ * static_cast<float>(flush);
+           flush_bonus_ * static_cast<float>(flush) +
+           (last_offsets_[item] == offset ? habit_bonus_ : 0);
   }
 
  private:
@@ -49,10 +51,12 @@ class Preferences {
   Dice dice_;
   std::vector<Features> features_;
   std::vector<float> merits_;
+  Offsets last_offsets_;
   std::vector<float> item_blame_;
   std::vector<float> section_blame_;
   float wall_bonus_ = 0;
   float flush_bonus_ = 0;
+  float habit_bonus_ = 0;  // for where it last lay, which rebuilds what earlier attempts solved
   bool lowest_first_ = false;
 };
 

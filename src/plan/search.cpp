@@ -220,7 +220,8 @@ bool Search::branch(const Spot& spot) {
     };
     options_.emplace_back(
         preferences_.merit_of(
-            i, (item.first == spot.valley.first ? 1 : 0) + (item.end == spot.valley.end ? 1 : 0),
+            i, level / 2,
+            (item.first == spot.valley.first ? 1 : 0) + (item.end == spot.valley.end ? 1 : 0),
             (item.first > zone_.sections.first ? flush(item.first - 1) : 0) +
                 (item.end < zone_.sections.end ? flush(item.end) : 0)),
         i);
@@ -257,7 +258,11 @@ bool Search::try_next_option() {
     skyline_.ban(options_[tried].second, level + level_of(item.size));
   }
   offsets_[i] = level / 2;
-  return survives(skyline_.place(i, level, zone_.ceiling));
+  const bool fits = skyline_.place(i, level, zone_.ceiling);
+  if (fits) {
+    preferences_.remember(i, offsets_[i]);
+  }
+  return survives(fits);
 }
 
 // False if no choice is left.

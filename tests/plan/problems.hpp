@@ -59,4 +59,27 @@ inline Lifetimes perfect_packing(Random& random, std::size_t count, std::size_t 
   return done;
 }
 
+// Cuts a square of 1,024 in two, across time or across bytes, and so on with the pieces, the large
+// ones first. So they fit in 1,024.
+inline Lifetimes cut_square(Random& random, std::size_t count) {
+  Lifetimes pieces{{0, 1024, 1024}};
+  while (pieces.size() < count) {
+    Lifetime& piece = pieces[random.below(pieces.size())];
+    const auto duration = static_cast<std::size_t>(piece.upper - piece.lower);
+    if (duration < 2 || piece.size < 2 || random.below(50'000) > duration * piece.size) {
+      continue;
+    }
+    Lifetime other = piece;
+    if (random.one_in(2)) {
+      other.size = 1 + random.below(piece.size - 1);
+      piece.size -= other.size;
+    } else {
+      other.lower += 1 + static_cast<std::int64_t>(random.below(duration - 1));
+      piece.upper = other.lower;
+    }
+    pieces.push_back(other);
+  }
+  return pieces;
+}
+
 }  // namespace tenure::test
