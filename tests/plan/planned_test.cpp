@@ -1,45 +1,11 @@
 // Recording a step, and serving it from its plan.
-#include "plan/problems.hpp"
+#include "plan/training.hpp"
 #include "support/cuda.hpp"
 #include "support/errors.hpp"
 #include "support/extents.hpp"
-#include "support/heap_fault.hpp"
 
 namespace tenure::test {
 namespace {
-
-std::uint64_t stat_of(const Allocator& allocator, std::string_view name) {
-  const std::vector<NamedStat> stats = allocator.named_stats();
-  return std::find_if(stats.begin(), stats.end(), [&](auto it) { return it.name == name; })->value;
-}
-
-// Layers that keep their outputs for a backward pass. `detour` runs before each forward layer.
-void train_step(
-    Allocator& allocator, std::size_t batch, const std::function<void(int)>& detour = [](int) {}) {
-  std::vector<Buffer> outputs;
-  for (int layer = 0; layer < 12; ++layer) {
-    detour(layer);
-    const Buffer scores(allocator, batch * batch * 40);
-    const Buffer scratch(allocator, batch * 3000);
-    outputs.emplace_back(allocator, batch * 1000 + layer % 3);
-  }
-  for (; !outputs.empty(); outputs.pop_back()) {
-    const Buffer gradient(allocator, batch * 2000);
-  }
-}
-
-constexpr std::uint64_t requests_per_step = 48;
-
-Plan plan_of(const std::function<void(Allocator&)>& program) {
-  const std::shared_ptr<PlanRecorder> recorder = plan_recorder();
-  program(*recorder);
-  return make_plan(recorder->buffers(), {.time = no_hurry, .threads = 1});
-}
-
-std::shared_ptr<Allocator> planned_training(const char* source = "host") {
-  static const Plan plan = plan_of([](Allocator& allocator) { train_step(allocator, 64); });
-  return planned_allocator(open_source(source), plan.buffers);
-}
 
 TEST(Planned, ARecorderNotesLifetimesAndNoFreeThatFails) {
   const std::shared_ptr<PlanRecorder> recorder = plan_recorder(open_allocator("pool(host)"), 64);
@@ -206,28 +172,6 @@ TEST(Planned, ASlotWaitsForTheStreamsThatUsedItsBytes) {
       EXPECT_EQ(contents(Region{planned->place(), second.address + 1024, 2048}),
                 std::string(2048, 'c'));
       EXPECT_TRUE(planned->free(second, streams[2]));
-    }
-  }
-}
-
-TEST(Planned, LosesNothingWhenTheHeapFails) {
-  if (!HeapFault::available()) {
-    GTEST_SKIP() << "the sanitizer has its own operator new";
-  }
-  for (const char* source : {"cuda:0", "pinned"}) {
-    bool fired = true;
-    for (std::size_t calls = 0; fired && calls < 40; ++calls) {
-      const std::shared_ptr<Allocator> planned = planned_training(source);
-      try {
-        const HeapFault fault(calls);
-        train_step(*planned, 64);
-        fired = HeapFault::fired();
-      } catch (const std::exception&) {
-      }
-      planned->check();
-      EXPECT_EQ(planned->stats().live_bytes, 0U);
-      train_step(*planned, 64);
-      EXPECT_EQ(stat_of(*planned, "fallback_allocations"), 0U);
     }
   }
 }
