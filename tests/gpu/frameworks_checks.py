@@ -4,6 +4,7 @@ It needs no pytest, which a GPU machine may lack. Arguments name the checks to r
 """
 
 import copy
+import gc
 import importlib.util
 import os
 import sys
@@ -237,6 +238,7 @@ def main():
     for function in CHECKS:
         if function.__name__ not in (sys.argv[1:] or [function.__name__]):
             continue
+        gc.collect()  # or an earlier check's tensors might go while this one counts bytes
         try:
             function()
             outcome = "ok"
