@@ -51,7 +51,8 @@ tenure_unify_by_folder(tenure_tests)
 tenure_add_suites(tenure_tests)
 
 # storage/file/io_fault.cpp stands between the library and these calls.
-foreach(call openat fstat fstatvfs fcntl fallocate ftruncate unlinkat mmap pread pwrite)
+foreach(call openat fstat fstatvfs fcntl fallocate ftruncate unlinkat mmap pread pwrite
+        fdatasync fsync)
   target_link_options(tenure_tests PRIVATE LINKER:--wrap=${call})
 endforeach()
 if(TARGET tenure_uring)

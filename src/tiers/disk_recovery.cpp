@@ -4,6 +4,7 @@
 #include <numeric>
 #include <optional>
 #include <tuple>
+#include <utility>
 
 namespace tenure {
 namespace {
@@ -78,6 +79,7 @@ void move_below(DiskSlots& slots, std::size_t capacity, std::vector<std::string>
     }
   });
   std::vector<std::byte> bytes(slots.geometry().block_size());
+  std::vector<std::pair<std::uint32_t, DiskEntry>> moved;
   std::uint32_t target = 0;
   std::uint64_t damaged = 0;
   for (KeptBlock block : kept) {
@@ -92,7 +94,12 @@ void move_below(DiskSlots& slots, std::size_t capacity, std::vector<std::string>
       ++target;
     }
     block.slot = target++;
-    slots.write(block, bytes);
+    moved.emplace_back(block.slot, slots.write_block(block, bytes));
+  }
+  // An entry that outlived its bytes in a loss of power would be taken for the block.
+  slots.sync();
+  for (const auto& [slot, entry] : moved) {
+    slots.write_entry(slot, entry);
   }
   slots.sync();
   note_loss(notes, damaged, "the checksum was wrong");

@@ -73,9 +73,9 @@ void DiskSlots::check_headers(std::vector<std::string>& notes) {
   for (const FoundHeader& one : found) {
     if (!one.header.is_sound()) {
       DiskHeader header = DiskHeader::of(geometry_.block_size());
+      folder_.sync();  // first, since no later opener does it for a sound header
       one.file.write(0, stored_bytes(header));
       one.file.sync();
-      folder_.sync();
       if (!one.is_blank()) {
         notes.push_back("the header of " + quote_path(one.file.path()) +
                         " was damaged, and has been written again");
@@ -131,17 +131,16 @@ std::string DiskSlots::read(std::uint32_t slot, const BlockId& id,
   return block_checksum(id, bytes) == entry.block_check ? "" : flaw(data_, "fails its checksum");
 }
 
-void DiskSlots::write(const KeptBlock& block, std::span<std::byte> bytes) const {
+DiskEntry DiskSlots::write_block(const KeptBlock& block, std::span<std::byte> bytes) const {
   DiskEntry entry = DiskEntry::of(block, bytes);
   entry.seal(block.slot, geometry_.block_size());
   clear(block.slot);
   data_.write(geometry_.block_offset(block.slot), bytes, geometry_.stride());
-  index_.write(DiskGeometry::entry_offset(block.slot), stored_bytes(entry));
+  return entry;
 }
 
-void DiskSlots::clear(std::uint32_t slot) const {
-  DiskEntry empty;
-  index_.write(DiskGeometry::entry_offset(slot), stored_bytes(empty));
+void DiskSlots::write_entry(std::uint32_t slot, DiskEntry entry) const {
+  index_.write(DiskGeometry::entry_offset(slot), stored_bytes(entry));
 }
 
 void DiskSlots::cut_to(std::uint64_t count) const {

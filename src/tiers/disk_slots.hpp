@@ -38,8 +38,11 @@ class DiskSlots {
   // Returns what is wrong, or nothing if `bytes` now are those that were stored under `id`.
   std::string read(std::uint32_t slot, const BlockId& id, std::span<std::byte> bytes) const;
 
-  void write(const KeptBlock& block, std::span<std::byte> bytes) const;
-  void clear(std::uint32_t slot) const;
+  // The slot is empty from the first until the second is given what the first returned.
+  DiskEntry write_block(const KeptBlock& block, std::span<std::byte> bytes) const;
+  void write_entry(std::uint32_t slot, DiskEntry entry) const;
+
+  void clear(std::uint32_t slot) const { write_entry(slot, {}); }
 
   // Removes the slots from `count` on.
   void cut_to(std::uint64_t count) const;

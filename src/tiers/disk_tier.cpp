@@ -34,7 +34,8 @@ class DiskTier final : public OuterTier {
 
   void store(std::span<BlockIo> batch) override {
     for_each(batch, [&](BlockIo& io) {
-      slots_.write({io.id, io.parent, io.slot, next_sequence_++}, io.bytes);
+      const KeptBlock block{io.id, io.parent, io.slot, next_sequence_++};
+      slots_.write_entry(io.slot, slots_.write_block(block, io.bytes));
       return IoResult::done;
     });
   }

@@ -1,8 +1,7 @@
 // What the block store needs from a tier outside memory. There are two kinds.
 //
 // - A local tier, such as a disk, has numbered slots. The store keeps the index, evicts, and
-// chooses
-//   the slot of every block. It overwrites a slot without erasing it first.
+//   chooses the slot of every block. It overwrites a slot without erasing it first.
 // - A shared tier, such as S3, has no capacity and no index here. Others write to it too, so the
 //   store asks it about keys. `slot` means nothing to it.
 //

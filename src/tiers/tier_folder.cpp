@@ -1,18 +1,59 @@
 #include "tiers/tier_folder.hpp"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <filesystem>
+#include <mutex>
+#include <set>
 #include <utility>
 
+#include "os/lock.hpp"
 #include "storage/file/regular_file.hpp"
 #include "tiers/disk_format.hpp"
 
 namespace tenure {
+namespace {
+
+struct LockedFiles {
+  Lock lock;  // which fork waits for
+  std::set<File*> all;
+};
+
+LockedFiles& locked_files = *new LockedFiles;
+
+void close_inherited_locks() {
+  for (File* file : locked_files.all) {
+    *file = File();
+  }
+}
+
+[[maybe_unused]] const int lock_closer = ::pthread_atfork(nullptr, nullptr, close_inherited_locks);
+
+void sync_names(const File& folder, const std::string& path) {
+  const int error = error_of([&] { return ::fsync(folder.descriptor()); });
+  if (error != 0 && error != EINVAL && error != EROFS) {  // some file systems cannot, and need not
+    throw path_error("flush", path, error);
+  }
+}
+
+}  // namespace
+
+TierFolder::LockedFile::LockedFile() {
+  const std::lock_guard guard(locked_files.lock);
+  locked_files.all.insert(&file);
+}
+
+TierFolder::LockedFile::~LockedFile() {
+  const std::lock_guard guard(locked_files.lock);
+  if (file) {
+    ::flock(file.descriptor(), LOCK_UN);  // a child may not have got as far as closing it
+  }
+  locked_files.all.erase(&file);
+}
 
 TierFolder::TierFolder(std::string path) : path_(std::move(path)) {
   std::error_code problem;
@@ -27,10 +68,15 @@ TierFolder::TierFolder(std::string path) : path_(std::move(path)) {
   lock();
 }
 
+// Any folder above may be new too, made by this opener or by one that was killed.
 void TierFolder::sync() const {
-  const int error = error_of([&] { return ::fsync(file_.descriptor()); });
-  if (error != 0 && error != EINVAL) {  // some file systems cannot, and need not
-    throw path_error("flush", path_, error);
+  sync_names(file_, path_);
+  std::error_code problem;
+  for (auto at = std::filesystem::canonical(path_, problem); at.has_relative_path();) {
+    at = at.parent_path();
+    if (const File above = open_at(AT_FDCWD, at.c_str(), O_RDONLY | O_DIRECTORY)) {
+      sync_names(above, at);
+    }
   }
 }
 
@@ -61,27 +107,23 @@ void TierFolder::refuse_other_contents() const {
   }
 }
 
-// A lock lasts as long as anything refers to the open file. A descriptor would be copied into
-// forked children, such as a data loader's, so the one reference that is kept is a mapping they do
-// not get.
 void TierFolder::lock() {
   const std::string path = path_ + "/" + disk_data_name;
-  locked_ = open_at(file_.descriptor(), disk_data_name, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
-  if (!locked_) {
+  File opened = open_at(file_.descriptor(), disk_data_name, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
+  if (!opened) {
     throw path_error("open", path, errno);
   }
-  const int error = error_of([&] { return ::flock(locked_.descriptor(), LOCK_EX | LOCK_NB); });
+  const int descriptor = opened.descriptor();
+  {
+    const std::lock_guard guard(locked_files.lock);
+    locked_.file = std::move(opened);
+  }
+  const int error = error_of([&] { return ::flock(descriptor, LOCK_EX | LOCK_NB); });
   if (error == EWOULDBLOCK) {
     throw refusal("is in use by another store, in this process or another");
   }
   if (error != 0) {
     throw path_error("lock", path, error);
-  }
-  const std::size_t page = system_page_size();
-  void* const mapped = ::mmap(nullptr, page, PROT_NONE, MAP_PRIVATE, locked_.descriptor(), 0);
-  if (mapped != MAP_FAILED) {
-    lock_keeper_.emplace(reinterpret_cast<Address>(mapped), page).keep_from_children();
-    locked_ = File();
   }
 }
 

@@ -4,11 +4,9 @@
 // that it forked live on.
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "os/file.hpp"
-#include "os/mapping.hpp"
 
 namespace tenure {
 
@@ -20,20 +18,30 @@ class TierFolder {
   const std::string& path() const noexcept { return path_; }
   const File& file() const noexcept { return file_; }
 
-  // Makes the names of its files durable.
+  // Makes its own name durable, and those of its files.
   void sync() const;
 
   // "the disk tier in 'path' <reason>"
   Error refusal(const std::string& reason) const;
 
  private:
+  // A lock lasts while any copy of its descriptor does, so a forked child closes its copy at once.
+  // A mapping would keep the lock from children too, but on overlayfs it does not keep the lock.
+  struct LockedFile {
+    LockedFile();
+    LockedFile(const LockedFile&) = delete;
+    LockedFile& operator=(const LockedFile&) = delete;
+    ~LockedFile();
+
+    File file;
+  };
+
   void refuse_other_contents() const;
   void lock();
 
   std::string path_;
   File file_;
-  File locked_;
-  std::optional<Mapping> lock_keeper_;
+  LockedFile locked_;
 };
 
 }  // namespace tenure

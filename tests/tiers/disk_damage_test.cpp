@@ -180,6 +180,61 @@ TEST_F(DiskDamage, AnInterruptedShrinkLosesNothingThatFits) {
   }
 }
 
+// Before each call, the power fails: one file keeps all its writes, and the other only the flushed.
+TEST_F(DiskDamage, ALossOfPowerDuringAShrinkLosesNothingThatFits) {
+  open(8);
+  store(0, 1);
+  store(1, 2);
+  store(6, 3);
+  store(7, 4);
+  using Files = std::pair<std::string, std::string>;
+  Files flushed{contents_of(index_path), contents_of(data_path)};
+  std::set<Files> outcomes;
+  {
+    const IoFault watch([&](std::string_view call) {
+      const Files now{contents_of(index_path), contents_of(data_path)};
+      outcomes.insert({{now.first, flushed.second}, {flushed.first, now.second}});
+      flushed = call == "fdatasync" ? now : flushed;
+      return 0;
+    });
+    open(3);
+  }
+  EXPECT_GT(outcomes.size(), 5);
+  for (const auto& [index, data] : outcomes) {
+    tier.reset();
+    std::ofstream(index_path, std::ios::binary) << index;
+    std::ofstream(data_path, std::ios::binary) << data;
+    open(3);
+    EXPECT_THAT(intact_keys(), testing::ElementsAre(2, 3, 4));
+  }
+}
+
+TEST_F(DiskDamage, EveryNewFolderIsFlushedBeforeAHeaderIsWritten) {
+  const std::string deep = dir + "/new/deeper";
+  std::string calls;
+  const IoFault watch([&](std::string_view call) {
+    calls += call == "fsync" ? "f" : call == "pwrite" ? "w" : "";
+    return 0;
+  });
+  open_disk_folder({.dir = deep, .size = KiB}, block_size);
+  EXPECT_THAT(calls, testing::MatchesRegex("fff+w.*"));
+}
+
+TEST_F(DiskDamage, AFlushThatTheKernelFailedIsNeverPassedOffAsDone) {
+  for (int failing = 0; failing < 2; ++failing) {
+    open();
+    fill(1);
+    int calls = 0;
+    const IoFault fault(
+        [&](std::string_view call) { return call == "fdatasync" && calls++ == failing ? EIO : 0; });
+    for (int flushes = 0; flushes < 2; ++flushes) {
+      EXPECT_THAT([&] { tier->flush(); }, fails_with(ErrorCode::io, "Input/output error"));
+    }
+    open();
+    EXPECT_NO_THROW(tier->flush());
+  }
+}
+
 TEST_F(DiskDamage, AnInterruptedFirstOpeningCanBeRepeated) {
   bool interrupted = true;
   for (int failing = 0; interrupted; ++failing) {

@@ -1,10 +1,14 @@
 #include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
 
+#include "os/file.hpp"
 #include "storage/file/io_fault.hpp"
 #include "support/child.hpp"
 #include "support/errors.hpp"
@@ -133,6 +137,48 @@ TEST_F(DiskTier, IsNotHeldByAForkedChildOfItsLastOpener) {
   EXPECT_NO_THROW(open());
   ::kill(child, SIGKILL);
   ::waitpid(child, nullptr, 0);
+}
+
+TEST_F(DiskTier, IsNotHeldByTheChildOfAnOpenerThatDied) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
+  const File ours(ends[0]);
+  const File theirs(ends[1]);
+  char byte = 0;
+  ASSERT_TRUE(holds_in_child([&] {
+    open();
+    if (::fork() == 0) {  // it lives until the test ends
+      ::close(ends[0]);
+      ::_exit(::write(ends[1], &byte, 1) == 1 && ::read(ends[1], &byte, 1) == 0 ? 0 : 1);
+    }
+    return ::read(ends[0], &byte, 1) == 1;
+  }));
+  EXPECT_NO_THROW(open());
+}
+
+// The file system of most containers.
+TEST_F(DiskTier, RefusesASecondOpenerOnOverlayfs) {
+  const auto enter_overlay = [&] {
+    if (::unshare(CLONE_NEWNS) != 0 || ::mount("", "/", "", MS_REC | MS_PRIVATE, nullptr) != 0 ||
+        ::mount("tmpfs", dir.c_str(), "tmpfs", 0, nullptr) != 0 || ::chdir(dir.c_str()) != 0) {
+      return false;
+    }
+    for (const char* name : {"lower", "upper", "work", "merged"}) {
+      std::filesystem::create_directory(name);
+    }
+    dir += "/merged";
+    const char* layers = "lowerdir=lower,upperdir=upper,workdir=work";
+    return ::mount("overlay", "merged", "overlay", 0, layers) == 0;
+  };
+  if (!holds_in_child(enter_overlay)) {
+    GTEST_SKIP() << "this process may not mount an overlay";
+  }
+  EXPECT_TRUE(holds_in_child([&] {
+    enter_overlay();
+    open();
+    return testing::Value([&] { open_disk_folder({.dir = dir, .size = MiB}, block_size); },
+                          fails_with(ErrorCode::invalid_configuration, "in use"));
+  }));
 }
 
 TEST_F(DiskTier, RefusesAnotherBlockSize) {

@@ -91,6 +91,8 @@ int __real_fstatvfs(int, struct statvfs*);
 int __real_fcntl(int, int, ...);
 int __real_fallocate(int, int, off_t, off_t);
 int __real_ftruncate(int, off_t);
+int __real_fdatasync(int);
+int __real_fsync(int);
 int __real_unlinkat(int, const char*, int);
 void* __real_mmap(void*, std::size_t, int, int, int, off_t);
 ssize_t __real_pread(int, void*, std::size_t, off_t);
@@ -127,6 +129,14 @@ int __wrap_fallocate(int file, int mode, off_t offset, off_t length) {
 
 int __wrap_ftruncate(int file, off_t length) {
   return refused("ftruncate") ? -1 : __real_ftruncate(file, length);
+}
+
+int __wrap_fdatasync(int file) {
+  return refused("fdatasync") ? -1 : __real_fdatasync(file);
+}
+
+int __wrap_fsync(int file) {
+  return refused("fsync") ? -1 : __real_fsync(file);
 }
 
 int __wrap_unlinkat(int directory, const char* path, int flags) {
