@@ -7,6 +7,7 @@
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "base/undo.hpp"
+#include "storage/object/listing.hpp"
 #include "storage/object/parallel.hpp"
 #include "storage/object/upload.hpp"
 #include "storage/object/xml.hpp"
@@ -38,6 +39,13 @@ class Window {
   std::unique_ptr<std::byte[]> bytes_;
 };
 
+bool is_utf8(std::string_view text) {
+  while (!text.empty() && utf8_length(text) != 0) {
+    text.remove_prefix(utf8_length(text));
+  }
+  return text.empty();
+}
+
 }  // namespace
 
 std::string Client::checked_key(std::string_view key) const {
@@ -50,15 +58,28 @@ std::string Client::checked_key(std::string_view key) const {
                 "the key " + quote(key) +
                     " starts with a slash, or has a NUL or a part that is '.' or '..'");
   }
+  if (!is_utf8(key)) {
+    throw Error(ErrorCode::invalid_argument, "the key " + quote(key) + " is not UTF-8");
+  }
   return std::string(key);
 }
 
+// SeaweedFS would make a folder, report success, and drop the bytes.
+std::string Client::key_to_write(std::string_view key, std::size_t size) const {
+  if (key.ends_with('/') && size != 0) {
+    throw Error(ErrorCode::invalid_argument,
+                "the key " + quote(key) + " ends in a slash, so it is a folder and holds no bytes");
+  }
+  return checked_key(key);
+}
+
 void Client::put(std::string_view key, const Pieces& bytes) {
+  const std::string name = key_to_write(key, bytes.size());
   if (bytes.size() <= service_.options().part_size) {
-    service_.send({.method = "PUT", .verb = "put", .key = checked_key(key), .body = bytes});
+    service_.send({.method = "PUT", .verb = "put", .key = name, .body = bytes});
     return;
   }
-  Upload upload(service_, checked_key(key), bytes.size());
+  Upload upload(service_, name, bytes.size());
   upload.send(bytes);
   upload.complete();
 }
@@ -67,7 +88,7 @@ void Client::put_in_steps(std::string_view key, std::size_t size, const ObjectMe
   const S3Options& options = service_.options();
   std::optional<Upload> upload;
   if (size > options.part_size) {
-    upload.emplace(service_, checked_key(key), size);
+    upload.emplace(service_, key_to_write(key, size), size);
   }
   const Window window(size, upload ? upload->part_size() : size, options);
   window.for_each_step([&](std::size_t done, std::span<std::byte> bytes) {
@@ -144,6 +165,7 @@ void Client::try_remove(std::string_view key) noexcept {
 
 Request Client::listing(std::string_view prefix) const {
   Request request{.verb = "list", .query = {{"list-type", "2"}}, .document = "ListBucketResult"};
+  request.query["encoding-type"] = "url";  // XML cannot hold every character that a key can
   if (std::string all = service_.settings().endpoint.prefix + std::string(prefix); !all.empty()) {
     request.query["prefix"] = std::move(all);
   }
@@ -153,30 +175,27 @@ Request Client::listing(std::string_view prefix) const {
 std::vector<ObjectInfo> Client::list(std::string_view prefix) {
   const std::string& root = service_.settings().endpoint.prefix;
   const std::string wanted = root + std::string(prefix);
-  const auto refuse = [&](const char* fault) {
-    throw Error(ErrorCode::transport, "the listing of " + service_.url() + " " + fault);
+  const auto flaw = [&](const char* words) {
+    return Error(ErrorCode::transport, "the listing of " + service_.url() + " " + words);
   };
   std::vector<ObjectInfo> objects;
   std::set<std::string> tokens{""};
   for (Request request = listing(prefix);;) {
-    const std::string page = service_.send(request).text;
-    std::string_view rest = page;
-    while (const std::optional<std::string_view> entry = take_element(rest, "Contents")) {
-      const std::string key = text_of(*entry, "Key");
-      const std::optional<std::uint64_t> size = to_number(strip(text_of(*entry, "Size")));
-      if (key.empty() || !size) {
-        refuse("has an object with no key or no size");
-      }
+    const std::optional<ListingPage> page = read_listing(service_.send(request).text);
+    if (!page) {
+      throw flaw("has an object with no key or no size");
+    }
+    for (const auto& [key, size] : page->objects) {
       if (key.starts_with(wanted) && key != root) {  // consoles make an object of each folder
-        objects.push_back({key.substr(root.size()), *size});
+        objects.push_back({key.substr(root.size()), size});
       }
     }
-    if (strip(text_of(page, "IsTruncated")) != "true") {
+    if (!page->next) {
       break;
     }
-    const auto [token, is_new] = tokens.insert(text_of(page, "NextContinuationToken"));
+    const auto [token, is_new] = tokens.insert(*page->next);
     if (!is_new) {
-      refuse("does not lead on to its next page");
+      throw flaw("does not lead on to its next page");
     }
     request.query["continuation-token"] = *token;
   }

@@ -54,6 +54,7 @@ class Client {
   std::string checked_key(std::string_view key) const;
 
  private:
+  std::string key_to_write(std::string_view key, std::size_t size) const;
   Request listing(std::string_view prefix) const;
   void require_same(std::string_view key, const Version& first, const Version& later) const;
 

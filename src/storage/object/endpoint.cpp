@@ -31,18 +31,6 @@ std::string_view take_until(std::string_view& text, std::string_view mark) {
   return first;
 }
 
-// A '%' that starts no escape stands for itself.
-std::string percent_decode(std::string_view text) {
-  std::string plain;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const bool starts = text[at] == '%' && at + 2 < text.size();
-    const auto byte = starts ? to_number(text.substr(at + 1, 2), 16) : std::nullopt;
-    plain += byte ? static_cast<char>(*byte) : text[at];
-    at += byte ? 2 : 0;
-  }
-  return plain;
-}
-
 struct Url {
   std::string scheme;
   std::string host;
@@ -193,6 +181,17 @@ std::string percent_encode(std::string_view text, Slashes slashes) {
   return encoded;
 }
 
+std::string percent_decode(std::string_view text) {
+  std::string plain;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const bool starts = text[at] == '%' && at + 2 < text.size();
+    const auto byte = starts ? to_number(text.substr(at + 1, 2), 16) : std::nullopt;
+    plain += byte ? static_cast<char>(*byte) : text[at];
+    at += byte ? 2 : 0;
+  }
+  return plain;
+}
+
 bool has_dot_segment(std::string_view path) {
   std::string parts = "/" + std::string(path) + "/";
   std::replace(parts.begin(), parts.end(), '\\', '/');  // as SeaweedFS does
@@ -209,8 +208,11 @@ bool is_metadata_address(const sockaddr& address) noexcept {
     bytes = {raw + offsetof(sockaddr_in, sin_addr), 4};
   } else if (family == AF_INET6) {
     bytes = {raw + offsetof(sockaddr_in6, sin6_addr), 16};
-    if (!bytes.starts_with("\0\0\0\0\0\0\0\0\0\0\xff\xff"sv)) {
-      return bytes.starts_with("\xfd\x00\x0e\xc2"sv);  // fd00:ec2::/32
+    // An IPv4 address may be mapped (::ffff:0:0/96) or translated (64:ff9b::/96).
+    if (!bytes.starts_with("\0\0\0\0\0\0\0\0\0\0\xff\xff"sv) &&
+        !bytes.starts_with("\0\x64\xff\x9b\0\0\0\0\0\0\0\0"sv)) {
+      return bytes.starts_with("\xfd\x00\x0e\xc2"sv) ||                // fd00:ec2::/32
+             bytes == "\xfd\x20\0\xce\0\0\0\0\0\0\0\0\0\0\x02\x54"sv;  // fd20:ce::254
     }
     bytes.remove_prefix(12);
   }

@@ -27,6 +27,9 @@ Endpoint parse_endpoint(const S3Options& options, std::string_view fallback = {}
 enum class Slashes { keep, encode };
 std::string percent_encode(std::string_view text, Slashes slashes);
 
+// A '%' that starts no escape stands for itself.
+std::string percent_decode(std::string_view text);
+
 // Whether a part of it is "." or "..", which libcurl, a proxy or a server would resolve.
 bool has_dot_segment(std::string_view path);
 

@@ -105,7 +105,11 @@ class Exchange {
     if (thrown_) {
       std::rethrow_exception(thrown_);
     }
-    if (result == TENURE_CURL_BROKEN || result == TENURE_CURL_HOPELESS) {
+    if (result != TENURE_CURL_DONE && message.starts_with("Unsupported proxy")) {
+      // libcurl goes on to quote the variable, with its password.
+      stop(Ending::hopeless,
+           "libcurl cannot use the proxy in http_proxy, https_proxy or all_proxy");
+    } else if (result == TENURE_CURL_BROKEN || result == TENURE_CURL_HOPELESS) {
       stop(result == TENURE_CURL_BROKEN ? Ending::broken : Ending::hopeless, message);
     }
     check_body();
@@ -157,7 +161,13 @@ class Exchange {
     return header_bytes_ <= longest_headers || stop(Ending::broken, "its headers do not end");
   }
 
-  bool has_object() const { return request_.into && response_.status / 100 == 2; }
+  // A gateway may put its own page, or an error, in the object's place. Those have no ETag.
+  bool has_object() const {
+    const std::string_view type = response_.header("content-type");
+    const bool is_page = response_.status == 200 && response_.header("etag").empty() &&
+                         (type.find("/xml") != type.npos || type.starts_with("text/html"));
+    return request_.into && response_.status / 100 == 2 && !is_page;
+  }
 
   // Whether the body has the range that was asked for.
   bool place_body() {
@@ -173,7 +183,7 @@ class Exchange {
   }
 
   bool take_body(const char* bytes, std::size_t size) {
-    if (!has_object()) {
+    if (!extent_ && !has_object()) {
       response_.text.append(bytes, size);
       return response_.text.size() <= longest_text ||
              stop(Ending::broken, "its answer does not end");
@@ -215,6 +225,9 @@ class Exchange {
     if (has_object() && (extent_ || place_body()) && received_ != request_.into->size()) {
       stop(Ending::broken, "the answer ended after " + std::to_string(received_) + " of " +
                                std::to_string(request_.into->size()) + " bytes");
+    } else if (!has_object() && (request_.into || has_element(response_.text, "Error"))) {
+      stop(Ending::broken, "the server answered " + std::to_string(response_.status) +
+                               " with an error or a page of its own");
     } else if (!request_.document.empty() && !has_element(response_.text, request_.document)) {
       stop(Ending::broken, "the answer is not a complete " + std::string(request_.document));
     }

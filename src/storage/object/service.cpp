@@ -34,17 +34,19 @@ bool may_pass(const Response& response) {
          code == "SlowDown" || code.starts_with("Throttl") || code == "RequestLimitExceeded";
 }
 
-bool refuses_credentials(const Response& response) {
+// Amazon's status for an expired token is 400, and the answer to a HEAD has no body to say more.
+bool refuses_credentials(const Request& request, const Response& response) {
   const std::string code = code_of(response);
   return response.status == 401 || response.status == 403 || code == "ExpiredToken" ||
-         code == "InvalidToken";
+         code == "InvalidToken" || code == "TokenRefreshRequired" ||
+         (response.status == 400 && std::string_view(request.method) == "HEAD");
 }
 
-ErrorCode error_code_of(const Response& response) {
+ErrorCode error_code_of(const Request& request, const Response& response) {
   if (!is_refusal(response) || may_pass(response) || response.status / 100 != 4) {
     return ErrorCode::transport;
   }
-  if (refuses_credentials(response)) {
+  if (refuses_credentials(request, response)) {
     return ErrorCode::not_accessible;
   }
   return response.status == 404   ? ErrorCode::not_found
@@ -69,7 +71,7 @@ std::string cause_of(const Request& request, const Response& response) {
   return cause;
 }
 
-std::string advice_on(const Response& response, const Settings& settings) {
+std::string advice_on(const Request& request, const Response& response, const Settings& settings) {
   const std::string_view region = response.header("x-amz-bucket-region");
   if (!region.empty() && region != settings.region) {
     return "; the bucket is in the region " + std::string(region);
@@ -77,7 +79,8 @@ std::string advice_on(const Response& response, const Settings& settings) {
   if (response.status / 100 == 3) {
     return "; a redirect is never followed, so name the bucket's own endpoint";
   }
-  return refuses_credentials(response) ? "; check the credentials and what they allow" : "";
+  return refuses_credentials(request, response) ? "; check the credentials and what they allow"
+                                                : "";
 }
 
 // A server may quote what it was sent, and the secret key if it is careless.
@@ -121,13 +124,14 @@ Response Service::try_send(const Request& request) {
     if (response.succeeded()) {
       return response;
     }
-    if (refuses_credentials(response) && !std::exchange(renewed, true) && try_renew(used)) {
+    if (refuses_credentials(request, response) && !std::exchange(renewed, true) &&
+        try_renew(used)) {
       continue;
     }
     retries -= response.ending == Response::Ending::stalled ? 2 : 1;
     if (retries < 0 || !may_pass(response) || cancelled_) {
-      response.failure =
-          without_secrets(cause_of(request, response) + advice_on(response, settings_), used);
+      response.failure = without_secrets(
+          cause_of(request, response) + advice_on(request, response, settings_), used);
       response.attempts = attempts;
       return response;
     }
@@ -147,9 +151,9 @@ void Service::fail(const Request& request, const Response& response) const {
   constexpr std::size_t longest_cause = 400;
   const std::string tries =
       response.attempts > 1 ? " in " + std::to_string(response.attempts) + " attempts" : "";
-  throw Error(error_code_of(response), "cannot " + std::string(request.verb) + " " +
-                                           url(request.key) + tries + ": " +
-                                           printable(response.failure.substr(0, longest_cause)));
+  throw Error(error_code_of(request, response),
+              "cannot " + std::string(request.verb) + " " + url(request.key) + tries + ": " +
+                  printable(response.failure.substr(0, longest_cause)));
 }
 
 Credentials Service::credentials() const {

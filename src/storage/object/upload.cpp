@@ -26,6 +26,9 @@ Upload::Upload(Service& service, std::string key, std::size_t size)
                                            .body = Pieces(),
                                            .document = "UploadId"});
   id_ = text_of(response.text, "UploadId");
+  if (id_.empty()) {  // a part that names no upload could be taken for the whole object
+    throw Error(ErrorCode::transport, "the server gave no upload id for " + service_.url(key_));
+  }
 }
 
 Upload::~Upload() {

@@ -81,9 +81,61 @@ TEST_F(S3Faults, ReadsTheCredentialsFileAgainWhenATokenExpires) {
     return asked.headers["x-amz-security-token"] == "second" ? server.answer(asked)
                                                              : refusal(400, "ExpiredToken");
   });
+  const Bucket finder(options);  // a HEAD is told only the status
   EXPECT_THAT([&] { bucket.list(); }, fails_with(ErrorCode::not_accessible, "ExpiredToken"));
+  EXPECT_THAT([&] { finder.size_of("k"); }, fails_with(ErrorCode::not_accessible, "credentials"));
   write("credentials", start + "second");
   EXPECT_EQ(bucket.list().size(), 1);
+  EXPECT_EQ(finder.size_of("k"), bytes.size());
+}
+
+TEST_F(S3Faults, TheBadAddressOfAProxyIsNotQuoted) {
+  options.url.replace(options.url.find("127.0.0.1"), 9, "127.1");  // not recognised as loopback
+  set("no_proxy", "");
+  set("NO_PROXY", "");
+  const std::string address = server.endpoint().substr(7);
+  for (const std::string& proxy : {"htp://me:hush@" + address, "http://me:hush@" + address + "x"}) {
+    set("http_proxy", proxy);
+    EXPECT_THAT([&] { Bucket(options).list(); },
+                testing::AllOf(fails_with(ErrorCode::transport, "http_proxy"),
+                               testing::Not(fails_with(ErrorCode::transport, "hush"))));
+  }
+}
+
+TEST_F(S3Faults, AnErrorWithTheStatus200IsNoSuccess) {
+  options.retries = 1;
+  const Bucket bucket(options);
+  Reply error = refusal(200, "InternalError");
+  error.headers["Content-Type"] = "application/xml";
+  const auto refused = fails_with(ErrorCode::transport, "200 InternalError");
+  server.misbehave(error);
+  EXPECT_THAT([&] { bucket.put("new", region_of("x")); }, refused);
+  EXPECT_THAT([&] { bucket.remove("k"); }, refused);
+  EXPECT_THAT([&] { fetch(bucket, "k", 4); }, refused);
+  server.misbehave(Reply{200, "<html>Sign in</html>", {{"Content-Type", "text/html"}}}, 1);
+  EXPECT_EQ(fetch(bucket, "k", 4), bytes.substr(0, 4));
+
+  error.headers["ETag"] = "1";  // an object may hold anything
+  server.misbehave(error);
+  EXPECT_EQ(fetch(bucket, "k", error.body.size()), error.body);
+}
+
+TEST_F(S3Faults, NoPartIsSentWithoutAnUploadId) {
+  server.misbehave(Reply{200, "<Result><UploadId/></Result>"});
+  EXPECT_THAT([&] { Bucket(options).put("k", region_of(pattern(5 * MiB + 1))); },
+              fails_with(ErrorCode::transport, "no upload id"));
+  EXPECT_EQ(server.log().size(), 1);
+}
+
+TEST_F(S3Faults, ListedKeysAreDecodedOnlyIfTheServerSaysThatItEncodedThem) {
+  for (const auto& [mark, key] :
+       Texts{{"<EncodingType>url</EncodingType>", "a +\1"}, {"", "a+%2B%01"}}) {
+    server.misbehave(Reply{200,
+                           "<ListBucketResult><Contents><Key>a+%2B%01</Key><Size>1</Size>"
+                           "</Contents>" +
+                               mark + "</ListBucketResult>"});
+    EXPECT_THAT(Bucket(options).list(), testing::ElementsAre(ObjectInfo{key, 1}));
+  }
 }
 
 TEST_F(S3Faults, ACutBodyIsFetchedAgainOrIsAnError) {

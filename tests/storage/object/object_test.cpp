@@ -37,10 +37,13 @@ TEST_F(S3Objects, BadRangesAndKeysAreRefused) {
     EXPECT_THAT([&] { fetch(bucket, "k", 2, offset); }, fails_with(ErrorCode::out_of_bounds));
   }
   server.behave();
-  for (const std::string& key : {std::string(), std::string("../other/k"), std::string("/k"),
-                                 std::string(1025, 'k'), std::string("a\0b", 3)}) {
+  for (const std::string& key :
+       {std::string(), std::string("../other/k"), std::string("/k"), std::string(1025, 'k'),
+        std::string("a\0b", 3), std::string("caf\xe9")}) {
     EXPECT_THAT([&] { bucket.remove(key); }, fails_with(ErrorCode::invalid_argument, "the key"));
   }
+  EXPECT_THAT([&] { bucket.put("k/", region_of("x")); },
+              fails_with(ErrorCode::invalid_argument, "ends in a slash"));
   EXPECT_TRUE(server.log().empty());
 }
 

@@ -117,7 +117,8 @@ TEST_F(S3Settings, TellsTheRangesOfMetadataServicesFromOthers) {
                : ::inet_pton(AF_INET6, text.c_str(), &six.sin6_addr) == 1 &&
                      s3::is_metadata_address(reinterpret_cast<sockaddr&>(six));
   };
-  for (const char* text : {"169.254.0.1", "::ffff:169.254.0.1", "fd00:ec2::1"}) {
+  for (const char* text :
+       {"169.254.0.1", "::ffff:169.254.0.1", "fd00:ec2::1", "fd20:ce::254", "64:ff9b::a9fe:1"}) {
     EXPECT_TRUE(in_range(text)) << text;
   }
   for (const char* text : {"127.0.0.1", "169.253.0.1", "::1", "fd00:ec3::1", "a9fe::1"}) {

@@ -1,22 +1,27 @@
 """Against a real S3 server, which checks every signature."""
 
+import contextlib
 import json
 import os
 import random
 import subprocess
 import sys
 import textwrap
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import seaweed
 from tenure import (
     AccessError,
+    BlockStore,
     Bucket,
     InvalidArgumentError,
+    Namespace,
     NotFoundError,
     OutOfBoundsError,
     Source,
+    TransferError,
     copy,
     open_allocator,
 )
@@ -32,6 +37,8 @@ ODD_KEYS = [
     "q?x#y",
     "<'\">",
     "~!*(),;:@$[]",
+    "\x01\t\r\n",
+    "...",
 ]
 
 
@@ -170,3 +177,56 @@ def test_the_command_never_repeats_a_secret_from_a_spec(tenure, url, example):
     for source in [f"s3(url={url.replace('//', '//id:hush@')})", f"S3 (url={url}, secret=hush)"]:
         assert "hush" not in tenure.refusal("replay", example, "--allocator", f"pool({source})")
         assert "hush" not in tenure.refusal("run", "--allocator", f"pool({source})", "--", "true")
+
+
+def block(key):
+    return random.Random(key).randbytes(4096)
+
+
+def holds_right_bytes(store, key):
+    lease = store.try_lease(Namespace("model"), key)
+    if lease is not None:
+        with lease:
+            assert lease.view().tobytes() == block(key)
+    return lease is not None
+
+
+def test_processes_share_blocks(url):
+    spec = f"tiers(host(size=64KiB), s3(url={url}, timeout_ms=400000))"
+    writer = """
+        import random, sys, tenure
+        with tenure.BlockStore(sys.argv[1], 4096) as store:
+            for key in range(int(sys.argv[2]), int(sys.argv[2]) + 40):
+                store.put(tenure.Namespace("model"), key, random.Random(key).randbytes(4096))
+            store.flush()
+    """
+    with BlockStore(spec, 4096) as store, ThreadPoolExecutor(3) as threads:
+        writers = [threads.submit(run, writer, spec, first) for first in (0, 0, 20)]
+        while not all(one.done() for one in writers):
+            holds_right_bytes(store, random.randrange(60))
+            time.sleep(0.005)
+        assert [one.result() for one in writers] == [""] * 3
+        assert store.lookup(Namespace("model"), range(70)) == 60
+        assert store.lookup(Namespace("another"), range(70)) == 0
+        assert all(holds_right_bytes(store, key) for key in range(60))
+        assert store.stats()[1]["errors"] == 0
+
+
+def test_a_store_outlives_a_server_that_is_killed(url, server):
+    spec = f"tiers(host(size=64KiB), s3(url={url}, timeout_ms=400000, retries=1))"
+    with BlockStore(spec, 4096) as store:
+        server.kill()
+        try:
+            store.put(Namespace("model"), 1, block(1))
+            assert (holds_right_bytes(store, 1), holds_right_bytes(store, 2)) == (True, False)
+            with pytest.raises(TransferError):
+                store.flush()
+        finally:
+            server.start()
+        for _ in range(1000):
+            with contextlib.suppress(TransferError):
+                store.flush()
+                break
+            time.sleep(0.1)
+    with BlockStore(spec, 4096) as store:
+        assert holds_right_bytes(store, 1)
