@@ -9,6 +9,12 @@ target_link_libraries(tenure_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 if(TARGET xxHash::xxHash)
   target_link_libraries(tenure_objects PRIVATE xxHash::xxHash)
   set_source_files_properties(tiers/checksum.cpp PROPERTIES COMPILE_DEFINITIONS TENURE_HAS_XXHASH)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    set_property(SOURCE tiers/checksum.cpp tiers/checksum_avx2.cpp
+                 APPEND PROPERTY COMPILE_DEFINITIONS TENURE_AVX2_CHECKSUM)
+    set_source_files_properties(tiers/checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2
+                                SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
 endif()
 # Neighbouring fields written one by one and then read as a vector stall the hot path.
 target_compile_options(tenure_objects PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "tenure/error.hpp"
+#include "tiers/checksum_avx2.hpp"
 
 #ifdef TENURE_HAS_XXHASH
 #define XXH_INLINE_ALL
@@ -23,6 +24,11 @@ bool has_checksums() noexcept {
 void require_checksums() {}
 
 std::uint64_t checksum(std::span<const std::byte> bytes, std::uint64_t seed) {
+#ifdef TENURE_AVX2_CHECKSUM
+  if (__builtin_cpu_supports("avx2")) {
+    return checksum_avx2(bytes.data(), bytes.size(), seed);
+  }
+#endif
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
