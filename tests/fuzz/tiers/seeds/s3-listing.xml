@@ -1,0 +1,1 @@
+<?xml version="1.0"?><ListBucketResult xmlns="a"><EncodingType>url</EncodingType><IsTruncated>true</IsTruncated><NextContinuationToken>t&amp;&#x1F600;</NextContinuationToken><Contents><Key>a+b%2B&#233;</Key><Size>12</Size><Owner/></Contents><Message>&lt;&quot;</Message></ListBucketResult>
