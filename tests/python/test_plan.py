@@ -62,8 +62,8 @@ def test_progress_can_stop_the_search_and_so_can_ctrl_c():
     earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
     problem = hard_problem()
     try:
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
         with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.1)
             tenure.make_plan(problem, time=200)
     finally:
         signal.signal(signal.SIGALRM, earlier)
