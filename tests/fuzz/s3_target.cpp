@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "fuzz/tiers/promise.hpp"
+#include "fuzz/target.hpp"
 #include "storage/object/listing.hpp"
 #include "storage/object/settings.hpp"
 #include "storage/object/xml.hpp"
@@ -73,15 +73,14 @@ void fuzz_block(std::span<const std::byte> bytes) {
           "no block but the seed's is sound");
 }
 
+void fuzz_s3(std::string_view bytes) {
+  fuzz_xml(bytes);
+  fuzz_credentials(bytes);
+  fuzz_url(bytes);
+  fuzz_block(std::as_bytes(std::span(bytes)));
+}
+
+const FuzzTarget s3_target("s3", fuzz_s3);
+
 }  // namespace
 }  // namespace tenure::test
-
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  const std::string_view bytes(reinterpret_cast<const char*>(data), size);
-  tenure::test::fuzz_xml(bytes);
-  tenure::test::fuzz_credentials(bytes);
-  tenure::test::fuzz_url(bytes);
-  tenure::test::fuzz_block(std::as_bytes(std::span(bytes)));
-  return 0;
-}

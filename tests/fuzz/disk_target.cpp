@@ -3,40 +3,24 @@
 //
 // Random bytes would never pass a checksum, so the input is a list of steps that make the files:
 // sound entries with any key, parent, slot and sequence, and damage to both files.
-#include <fuzzer/FuzzedDataProvider.h>
-
-#include <cstring>
-#include <filesystem>
 #include <fstream>
 #include <sstream>
 
-#include "fuzz/tiers/promise.hpp"
+#include "fuzz/choices.hpp"
+#include "fuzz/target.hpp"
 #include "tenure/copy.hpp"
 #include "tenure/error.hpp"
 #include "tenure/host.hpp"
 #include "tenure/tiers.hpp"
 #include "tiers/disk_format.hpp"
 
-namespace tenure::test {
+namespace tenure::test::disk_files {
 namespace {
 
 constexpr std::size_t block_size = 16;
 constexpr std::uint64_t key_count = 24;
 
 using Files = std::array<std::string, 2>;  // the index, and the blocks
-
-// In memory where that can be, since every run flushes.
-struct Folder {
-  Folder() { require(::mkdtemp(path.data()) != nullptr, "a folder can be made"); }
-  ~Folder() { std::filesystem::remove_all(path); }
-
-  std::string file(std::size_t which) const {
-    return path + "/" + (which == 0 ? disk_index_name : disk_data_name);
-  }
-
-  std::string path = std::filesystem::exists("/dev/shm") ? "/dev/shm/tenure-fuzz-XXXXXX"
-                                                         : "/tmp/tenure-fuzz-XXXXXX";
-};
 
 std::string block_for(std::uint64_t key) {
   std::string bytes(block_size, static_cast<char>('a' + key));
@@ -52,12 +36,12 @@ void place(std::string& file, std::size_t offset, std::span<const std::byte> byt
   std::copy(bytes.begin(), bytes.end(), reinterpret_cast<std::byte*>(&file[offset]));
 }
 
-void add_block(Files& files, FuzzedDataProvider& input) {
-  const auto key = [&] { return input.ConsumeIntegralInRange<std::uint64_t>(0, key_count - 1); };
+void add_block(Files& files, Choices& input) {
+  const auto key = [&] { return Key(input.below(key_count)); };
   const KeptBlock block{.id = {Namespace().digest(), key()},
-                        .parent = input.ConsumeBool() ? std::optional<Key>(key()) : std::nullopt,
-                        .slot = input.ConsumeIntegralInRange<std::uint32_t>(0, 31),
-                        .sequence = static_cast<std::uint64_t>(input.ConsumeIntegral<int8_t>())};
+                        .parent = input.one_in(2) ? std::optional(key()) : std::nullopt,
+                        .slot = static_cast<std::uint32_t>(input.below(32)),
+                        .sequence = input.below(256) - 8};  // the largest too
   const std::string text = block_for(block.id.key.low);
   const std::span<const std::byte> bytes = std::as_bytes(std::span(text));
   DiskEntry entry = DiskEntry::of(block, bytes);
@@ -66,25 +50,28 @@ void add_block(Files& files, FuzzedDataProvider& input) {
   place(files[1], DiskGeometry(block_size).block_offset(block.slot), bytes);
 }
 
-Files make_files(FuzzedDataProvider& input) {
+Files make_files(Choices& input) {
   Files files;
   for (std::string& file : files) {
     DiskHeader header = DiskHeader::of(block_size);
     place(file, 0, stored_bytes(header));
   }
-  while (input.remaining_bytes() != 0) {
-    const auto step = input.ConsumeIntegral<std::uint8_t>();
+  while (!input.done()) {
+    const std::size_t step = input.below(256);
     std::string& file = files[step % 2];
-    const auto offset = [&] { return input.ConsumeIntegralInRange<std::size_t>(0, file.size()); };
     if (step < 192) {
       add_block(files, input);
-    } else if (step < 240) {
-      const auto bytes = input.ConsumeBytes<std::byte>(input.ConsumeIntegralInRange(1, 80));
-      place(file, offset(), bytes);
+      continue;
+    }
+    const std::size_t high = input.below(32);
+    const std::size_t offset = (256 * high + input.below(256)) % (file.size() + 1);
+    if (step < 240) {
+      const std::size_t count = input.one_of({1, 1, 8, 72, 512});
+      place(file, offset, std::vector(count, static_cast<std::byte>(input.below(256))));
     } else if (step < 252) {
-      file.resize(offset() * (step < 248 ? 1 : 2) % (8 * KiB));
+      file.resize(step < 248 ? offset : 2 * offset);
     } else {
-      DiskHeader header = DiskHeader::of(offset(), input.ConsumeIntegralInRange(0, 2));
+      DiskHeader header = DiskHeader::of(offset, input.below(3));
       place(file, 0, stored_bytes(header));
     }
   }
@@ -101,17 +88,19 @@ bool has(BlockStore& store, std::uint64_t key) {
   return static_cast<bool>(lease);
 }
 
-void fuzz(FuzzedDataProvider input) {
-  static const Folder folder;
-  const std::size_t size = input.ConsumeIntegralInRange<std::size_t>(1, 40) * block_size;
+void fuzz_disk(std::string_view steps) {
+  Choices input(steps);
+  const std::string folder = fresh_scratch_folder();
+  const Files paths{folder + "/" + disk_index_name, folder + "/" + disk_data_name};
+  const std::size_t size = (1 + input.below(40)) * block_size;
   const auto open = [&] {
     return BlockStore(
-        {memory_tier(host_source(), 4 * block_size), disk_tier({.dir = folder.path, .size = size})},
+        {memory_tier(host_source(), 4 * block_size), disk_tier({.dir = folder, .size = size})},
         {.block_size = block_size});
   };
   const Files files = make_files(input);
   for (std::size_t which = 0; which < files.size(); ++which) {
-    std::ofstream(folder.file(which), std::ios::binary) << files[which];
+    std::ofstream(paths[which], std::ios::binary) << files[which];
   }
   try {
     BlockStore store = open();
@@ -127,7 +116,7 @@ void fuzz(FuzzedDataProvider input) {
     require(error.code() == ErrorCode::invalid_configuration, error.what());
     for (std::size_t which = 0; which < files.size(); ++which) {
       std::ostringstream now;
-      now << std::ifstream(folder.file(which), std::ios::binary).rdbuf();
+      now << std::ifstream(paths[which], std::ios::binary).rdbuf();
       require(now.str() == files[which], "a refusal changes nothing");
     }
     return;
@@ -137,11 +126,7 @@ void fuzz(FuzzedDataProvider input) {
   require(has(store, key_count), "a flushed block is there");
 }
 
-}  // namespace
-}  // namespace tenure::test
+const FuzzTarget disk_target("disk", fuzz_disk);
 
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  tenure::test::fuzz({data, size});
-  return 0;
-}
+}  // namespace
+}  // namespace tenure::test::disk_files
