@@ -13,3 +13,8 @@ const char* __asan_default_options(void) {
 const char* __tsan_default_options(void) {
   return options;
 }
+
+/* UCX 1.13 loses 100 bytes whenever it fails to attach to the queue of a peer that is gone. */
+const char* __lsan_default_suppressions(void) {
+  return "leak:libuct.so\n";
+}
