@@ -87,7 +87,7 @@ def main() -> None:
             rounds = [
                 (tenure(arguments.program, *case), perftest(*case)) for _ in range(arguments.rounds)
             ]
-            ours, theirs = (max(figures) for figures in zip(*rounds))
+            ours, theirs = (max(figures) for figures in zip(*rounds, strict=True))
             verdict = "" if ours >= TARGET * theirs else "  missed"
             row = f"{transport:<10}{memory:<8}{direction:<6}{ours:>8,.0f}{theirs:>14,.0f}"
             print(f"{row}{ours / theirs:>8.2f}{verdict}", flush=True)

@@ -136,6 +136,7 @@ TEST_P(UcxTransfers, AreBehindCopyAndFillForTheRemoteKind) {
 TEST_P(UcxTransfers, RunBothWaysFromManyThreadsAndKeepTheirSourcesAlive) {
   owner->add_peer(peer->metadata());
   std::vector<std::future<void>> threads;
+  threads.reserve(4);
   for (int seed = 0; seed < 4; ++seed) {
     threads.push_back(std::async(std::launch::async, [this, seed] {
       const Arena arena(host_source(), MiB);
