@@ -55,9 +55,15 @@ class LendingMailbox final : public Mailbox {
     for (Event& event : arrived_) {
       sort(event, events);
     }
-    // One at a time, so that each is answered before the next is copied.
-    if (!waiting_.empty()) {
-      serve(waiting_.front(), events);
+    // A few at a time: all would leave the sender idle, and one would wake a waiter for each.
+    // A window stays mapped until its offers have been accepted.
+    for (std::size_t served = 0; !waiting_.empty() && served < largest_chunk;) {
+      const Event& next = waiting_.front();
+      if (next.header.type == forget && served != 0) {
+        break;
+      }
+      served += 1 + std::min(next.header.length, largest_chunk);
+      serve(next, events);
       waiting_.pop_front();
     }
     if (std::exchange(removals_, windows_.removals()) != windows_.removals()) {
