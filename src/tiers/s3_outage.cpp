@@ -1,5 +1,7 @@
 #include "tiers/s3_outage.hpp"
 
+#include "os/thread.hpp"
+
 namespace tenure {
 namespace {
 
@@ -38,7 +40,7 @@ void S3Outage::require_none() {
     if (prober_.joinable()) {
       prober_.join();  // it has released the lock for the last time
     }
-    prober_ = std::thread([this] { probe(); });
+    prober_ = start_thread("tenure-s3", [this] { probe(); });
     probing_ = true;
     wait_until_ = std::chrono::steady_clock::now() + wait_for_probe;
   }

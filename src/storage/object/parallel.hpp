@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/undo.hpp"
+#include "os/thread.hpp"
 
 namespace tenure::s3 {
 
@@ -33,8 +34,9 @@ inline void in_parallel(std::size_t count, std::size_t width,
   };
   std::vector<std::thread> others;
   succeeds([&] {  // with fewer threads it only takes longer
+    others.reserve(std::min(count, width));
     while (others.size() + 1 < std::min(count, width)) {
-      others.emplace_back(run);
+      others.push_back(start_thread("tenure-s3", run));
     }
   });
   run();

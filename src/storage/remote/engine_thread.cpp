@@ -1,28 +1,17 @@
 #include "storage/remote/engine_thread.hpp"
 
-#include <pthread.h>
 #include <sys/eventfd.h>
 
 #include <cerrno>
-#include <csignal>
 
 #include "base/undo.hpp"
 #include "os/lock.hpp"
+#include "os/thread.hpp"
 
 namespace tenure::remote {
 namespace {
 
 constexpr std::chrono::microseconds polling_time{100};
-
-// The program's signals are for its own threads, and a broken pipe must not end it.
-void block_signals() noexcept {
-  sigset_t signals;
-  ::sigfillset(&signals);
-  for (const int crash : {SIGILL, SIGBUS, SIGFPE, SIGSEGV, SIGABRT}) {
-    ::sigdelset(&signals, crash);
-  }
-  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-}
 
 // UCX has one thread of its own for all engines of a process. A child that is forked while it runs
 // believes that it has that thread too, and would leave its events to the parent's.
@@ -56,9 +45,7 @@ EngineThread::EngineThread(const std::function<std::unique_ptr<Engine>()>& make)
   }
   const auto started = std::make_shared<Promise>();
   const std::shared_future<Outcome> outcome = started->future();
-  thread_ = std::thread([this, &make, started] {
-    block_signals();
-    ::pthread_setname_np(::pthread_self(), "tenure-agent");
+  thread_ = start_thread("tenure-agent", [this, &make, started] {
     std::optional<EngineCount> counted;
     std::unique_ptr<Engine> engine;
     Outcome failure = attempt([&] {
