@@ -109,15 +109,13 @@ void TierFolder::refuse_other_contents() const {
 
 void TierFolder::lock() {
   const std::string path = path_ + "/" + disk_data_name;
-  File opened = open_at(file_.descriptor(), disk_data_name, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
-  if (!opened) {
+  std::unique_lock guard(locked_files.lock);  // or a fork could give a child a copy that it keeps
+  locked_.file = open_at(file_.descriptor(), disk_data_name, O_RDWR | O_CREAT | O_NOFOLLOW, 0600);
+  guard.unlock();
+  if (!locked_.file) {
     throw path_error("open", path, errno);
   }
-  const int descriptor = opened.descriptor();
-  {
-    const std::lock_guard guard(locked_files.lock);
-    locked_.file = std::move(opened);
-  }
+  const int descriptor = locked_.file.descriptor();
   const int error = error_of([&] { return ::flock(descriptor, LOCK_EX | LOCK_NB); });
   if (error == EWOULDBLOCK) {
     throw refusal("is in use by another store, in this process or another");
