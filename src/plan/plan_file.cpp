@@ -2,9 +2,10 @@
 #include <unordered_map>
 
 #include "base/csv.hpp"
+#include "base/whole_file.hpp"
+#include "os/file.hpp"
 #include "plan/admission.hpp"
 #include "plan/verify.hpp"
-#include "plan/whole_file.hpp"
 #include "tenure/plan.hpp"
 
 namespace tenure {
@@ -12,6 +13,13 @@ namespace {
 
 // A file without the column `tenure_plan_version` is of this version.
 constexpr std::int64_t plan_version = 1;
+
+void require_file(int error, const char* action, const std::string& path) {
+  if (error != 0) {
+    throw system_error(error == ENOENT ? ErrorCode::not_found : ErrorCode::io,
+                       std::string("cannot ") + action + " " + printable(path), error);
+  }
+}
 
 class PlanRows {
  public:
@@ -136,7 +144,13 @@ PlanFile::PlanFile(std::span<const Lifetime> buffers)
 }
 
 PlanFile PlanFile::read(const std::string& path) {
-  return parse(plan::read_whole_file(path), path);
+  std::string bytes;
+  const int error = try_read_file(path, GiB, bytes);
+  if (error == EFBIG) {
+    throw Error(ErrorCode::invalid_argument, printable(path) + ": a plan has at most 1 GiB");
+  }
+  require_file(error, "read", path);
+  return parse(bytes, path);
 }
 
 PlanFile PlanFile::parse(std::string_view bytes, const std::string& name) {
@@ -164,7 +178,7 @@ void PlanFile::write(const std::string& path, std::span<const Lifetime> plan) co
   for (std::size_t i = 0; i < rows_.size(); ++i) {
     text.append(rows_[i]).append(std::to_string(*plan[i].offset)).append("\n");
   }
-  plan::replace_whole_file(path, text);
+  require_file(try_replace_file(path, text), "write", path);
 }
 
 }  // namespace tenure

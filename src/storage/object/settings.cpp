@@ -1,14 +1,11 @@
 #include "storage/object/settings.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <cstdlib>
 
 #include "base/text.hpp"
+#include "base/whole_file.hpp"
 #include "os/file.hpp"
 
 namespace tenure::s3 {
@@ -34,22 +31,13 @@ std::string path_from(const char* name, const char* usual) {
 
 // Empty if there is no such file.
 std::string read_settings_file(const std::string& path) {
-  const File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file && (errno == ENOENT || errno == ENOTDIR)) {
-    return "";
-  }
   std::string text;
-  std::array<char, 4096> chunk{};
-  for (ssize_t count = 1; count != 0;) {
-    count = file ? ::read(file.descriptor(), chunk.data(), chunk.size()) : -1;
-    if (const int error = errno; count < 0 && (error != EINTR || !file)) {
-      throw system_error(ErrorCode::invalid_configuration, "S3: cannot read " + quote(path), error);
-    }
-    text.append(chunk.data(), std::max<ssize_t>(count, 0));
-    if (text.size() > 4 * MiB ||
-        text.find('\0', text.size() - std::max<ssize_t>(count, 0)) != text.npos) {
-      refuse_configuration(quote(path) + " is not a short file of UTF-8 text");
-    }
+  const int error = try_read_file(path, 4 * MiB, text);
+  if (error == EFBIG || text.find('\0') != text.npos) {
+    refuse_configuration(quote(path) + " is not a short file of UTF-8 text");
+  }
+  if (error != 0 && error != ENOENT && error != ENOTDIR) {
+    throw system_error(ErrorCode::invalid_configuration, "S3: cannot read " + quote(path), error);
   }
   return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
 }
