@@ -119,13 +119,18 @@ bool runs_backward(const trace::Frame& frame) {
          frame.function.starts_with("autograd::engine::");
 }
 
+bool trains(const trace::Frame& frame) {
+  return runs_backward(frame) || frame.function == "backward" ||
+         has_part(path_of(frame), "/torch/optim/");
+}
+
 bool lies_within_a_step(const trace::Frame& frame) {
   const std::string& name = frame.function;
   if (name == "forward") {
     return author_of(frame) != Author::framework;  // whose wrappers call a whole model from a line
   }
-  return is_among(name, " backward __init__ _apply from_pretrained load_state_dict deepcopy ") ||
-         runs_backward(frame) || has_part(path_of(frame), "/torch/optim/");
+  return is_among(name, " __init__ _apply from_pretrained load_state_dict deepcopy ") ||
+         trains(frame);
 }
 
 }  // namespace tenure::verdict

@@ -23,6 +23,9 @@ bool may_be_own_native(const trace::Frame& frame);
 // Whether it is in autograd's engine, whose threads have no Python caller.
 bool runs_backward(const trace::Frame& frame);
 
+// Whether it is of a backward pass or of an optimizer.
+bool trains(const trace::Frame& frame);
+
 // Whether a loop below it runs over layers or parameters, and so is no loop over steps.
 bool lies_within_a_step(const trace::Frame& frame);
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "verdict/kept.hpp"
 #include "verdict/steps.hpp"
 
 namespace tenure::verdict {
@@ -113,42 +114,9 @@ std::size_t noticeable_bytes(const trace::Trace& trace) {
   return std::min(trace.peak_live_bytes / 10'000, MiB);
 }
 
-// For a few steps only, whose floors prove nothing: lines that keep the same bytes from each of
-// them to the end, which is not how warm-up goes.
-std::optional<Growth> kept_by_lines(const trace::Trace& trace, const Holders& holders,
-                                    const Steps& steps) {
-  const std::vector<Floor> floors = floors_of(trace, steps);
-  if (floors.back().bytes <= floors.front().bytes) {
-    return std::nullopt;
-  }
-  // By holder, and then by step; what comes before the first bound counts as one.
-  std::map<std::uint32_t, std::vector<std::size_t>> kept;
-  std::vector<std::size_t> step_of;  // by block
-  std::size_t end = 0;               // of the work, before all may be freed
-  for (std::size_t index = 0; index < trace.events.size(); ++index) {
-    if (trace.events[index].action == trace::Event::Action::allocate) {
-      step_of.push_back(std::upper_bound(steps.begin(), steps.end(), index) - steps.begin());
-      end = index + 1;
-    }
-  }
-  for (const trace::BlockId block : live_blocks(trace, end)) {
-    kept.try_emplace(holders.id_of(block), steps.size() + 1).first->second[step_of[block]] +=
-        trace.sizes[block];
-  }
-  Growth growth{.steps = steps.size()};
-  for (Holding& holding : holders.at(end)) {
-    const std::vector<std::size_t>& bytes = kept[holding.id];
-    const std::size_t each = bytes[steps.size() - 1];
-    const auto alike = std::count(bytes.begin(), bytes.end(), each);
-    if (holding.stack != 0 && each > noticeable_bytes(trace) && bytes[steps.size() - 2] == each &&
-        std::cmp_greater_equal(alike, steps.size())) {
-      holding.blocks = holding.blocks / static_cast<std::size_t>(alike) * growth.steps;
-      holding.bytes = each * growth.steps;
-      growth.bytes += holding.bytes;
-      growth.holdings.push_back(std::move(holding));
-    }
-  }
-  return growth.bytes != 0 ? std::optional(growth) : std::nullopt;
+std::size_t blocks_gained(const trace::Trace& trace, std::span<const Floor> floors) {
+  return saturating_subtract(live_blocks(trace, floors.back().position).size(),
+                             live_blocks(trace, floors.front().position).size());
 }
 
 // `blind` says that nothing but their sizes tells steps from layers.
@@ -164,9 +132,7 @@ std::optional<Growth> growth_of(const trace::Trace& trace, const Holders& holder
   }
   const std::size_t steps = floors.size() - 1;
   const std::size_t bytes = saturating_subtract(floors.back().bytes, floors.front().bytes);
-  const std::size_t blocks =
-      saturating_subtract(live_blocks(trace, floors.back().position).size(),
-                          live_blocks(trace, floors.front().position).size());
+  const std::size_t blocks = blocks_gained(trace, floors);
   // What is left of batches of random size can rise for a while, but it gets no more blocks.
   const bool no_chance = blocks >= std::min(steps, least_rises) || (steady && steps >= 2 * groups);
   if (!no_chance || bytes / steps <= noticeable_bytes(trace)) {
@@ -178,11 +144,12 @@ std::optional<Growth> growth_of(const trace::Trace& trace, const Holders& holder
 
 std::optional<Growth> growth_over(const trace::Trace& trace, const Holders& holders,
                                   const Steps& steps, bool blind) {
+  const std::vector<Floor> floors = floors_of(trace, steps);
   if (steps.size() < least_steps) {
-    return kept_by_lines(trace, holders, steps);
+    const Rise rise{floors.back().bytes > floors.front().bytes, blocks_gained(trace, floors) != 0};
+    return kept_by_lines(trace, holders, steps, rise, noticeable_bytes(trace));
   }
   // The first quarter may be warm-up. A leak may also begin late, but must then go on for longer.
-  const std::vector<Floor> floors = floors_of(trace, steps);
   const std::size_t most = std::max(floors.size() - floors.size() / 4, groups);
   std::optional<Growth> growth = growth_of(trace, holders, std::span(floors).last(most), blind);
   if (!growth && floors.size() / 3 >= 2 * groups) {

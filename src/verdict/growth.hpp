@@ -1,8 +1,8 @@
 // Finds memory that grows from step to step.
 //
 // It follows the least that is live within each step, which larger batches do not raise. That must
-// rise steadily up to the last step: what levels off or slows down is warm-up. With three or four
-// steps, it takes a line that keeps the same bytes from each.
+// rise steadily up to the last step: what levels off or slows down is warm-up. kept.hpp has the
+// rule for three or four steps.
 #pragma once
 
 #include <cstddef>

@@ -104,8 +104,8 @@ def test_text_from_a_trace_cannot_command_the_terminal(tenure, write):
         assert output.replace("\n", "").isprintable()
 
 
-def train(steps, keep, marked=False, seed=None):
-    """`keep(step)` is how much each step leaves behind. With a seed, batches vary."""
+def train(steps, keep, marked=False, seed=None, share=0):
+    """Each step leaves `keep(step)` and a `share` of its batch. With a seed, batches vary."""
     program = Program()
     shapes = random.Random(seed)
     for _ in range(40):
@@ -118,7 +118,7 @@ def train(steps, keep, marked=False, seed=None):
         layers = [program.alloc(batch, "model.py:9:forward", MODULE, *call) for _ in range(6)]
         output, previous = program.alloc(2 * batch, "model.py:21:forward", *call[1:]), output
         program.free(previous)
-        if size := keep(step):
+        if size := keep(step) + int(share * batch):
             program.alloc(size, "train.py:7:main")
         program.free(*reversed(layers), data)
         for _ in range(40 if step == 0 else 0):
@@ -171,6 +171,27 @@ def test_warm_up_varying_batches_and_trifles_are_not_growth(judge, program):
         None,
         None,
     ]
+
+
+@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize("steps", [3, 4])
+def test_in_few_steps_a_share_of_each_batch_is_a_leak_and_warm_up_is_none(judge, steps, marked):
+    for seed in range(1, 4):
+        leak = train(steps, lambda step: 0, marked, seed, share=0.5)
+        holders = judge(leak.snapshot())["growth"]["holders"]
+        assert [holder["name"] for holder in holders] == ["train.py:7"]
+        for keep in (lambda step: 0, lambda step: 64 * MIB >> step):
+            sound = train(steps, keep, marked, seed)
+            assert judge(sound.snapshot())["growth"] is None
+
+
+def test_loading_a_few_shards_is_not_growth(judge):
+    program = Program()
+    for size in (90 * MIB, 70 * MIB, 80 * MIB, 60 * MIB):
+        read = program.alloc(2 * size, "serve.py:4:main")
+        program.alloc(size, "serve.py:5:main")
+        program.free(read)
+    assert judge(program.snapshot())["growth"] is None
 
 
 def test_the_layers_of_one_forward_pass_are_not_steps(judge):
