@@ -58,7 +58,8 @@ struct Plan {
   // the capacity. Empty if the fixed offsets collide.
   std::vector<Lifetime> buffers;
   std::size_t height_bytes = 0;
-  std::size_t lower_bound_bytes = 0;  // the most live at once, or the end of a fixed buffer
+  std::size_t peak_live_bytes = 0;
+  std::size_t lower_bound_bytes = 0;  // that, or the end of a fixed buffer if it is higher
   std::string reason;                 // why it is impossible
 
   bool fits() const noexcept { return status <= PlanStatus::found; }

@@ -73,6 +73,7 @@ Plan make_plan(std::span<const Lifetime> buffers, const PlanOptions& options) {
   admit_problem(buffers, options);
   const plan::Division division = plan::divide(buffers, options.capacity);
   Plan result;
+  result.peak_live_bytes = division.peak_live_bytes;
   result.lower_bound_bytes = division.lower_bound_bytes;
   if (const std::optional<std::string> overlap = plan::find_overlap(buffers)) {
     result.reason = "the fixed offsets collide: " + *overlap;

@@ -16,7 +16,8 @@ std::string describe_status(const Planning& planning) {
   const std::string fits = planning.capacity ? "It fits. " : "";
   switch (planning.plan.status) {
     case PlanStatus::optimal:
-      return fits + "This plan is optimal: none is lower.";
+      return fits + "This plan is optimal: none " +
+             (planning.fixed_buffers != 0 ? "with the fixed offsets " : "") + "is lower.";
     case PlanStatus::found:
       return planning.capacity      ? "It fits."
              : planning.interrupted ? "Interrupted: this is the best plan so far."
@@ -29,6 +30,24 @@ std::string describe_status(const Planning& planning) {
       break;
   }
   return "Proved impossible: " + planning.plan.reason + ".";
+}
+
+std::string describe_fixed_offsets(const Planning& planning) {
+  if (planning.fixed_buffers == 0) {
+    return "";
+  }
+  const Plan& plan = planning.plan;
+  const std::size_t peak = plan.peak_live_bytes;
+  const std::string fixes = "The file fixes " + counted(planning.fixed_buffers, "offset");
+  const bool keeps_from_fitting = !plan.fits() && peak <= planning.capacity;
+  if (!planning.has_plan() || (gap_of(plan.height_bytes, peak) <= 0.02 && !keeps_from_fitting)) {
+    return fixes + ", which --ignore-offsets would choose anew.\n";
+  }
+  return fmt::format(
+      "{}, and this plan is {} ({}) above the peak of live bytes, {}.\n"
+      "To choose them anew, which may save that much, add --ignore-offsets.\n",
+      fixes, format_size(plan.height_bytes - peak), percent(plan.height_bytes - peak, peak),
+      format_size(peak));
 }
 
 }  // namespace
@@ -51,10 +70,7 @@ std::string to_text(const Planning& planning) {
   std::string text = fmt::format("{}: {}, {:.2f} s\n\n{}\n{}\n", printable(planning.file),
                                  counted(planning.buffers, "buffer"), planning.seconds,
                                  format_table(rows), describe_status(planning));
-  if (planning.fixed_buffers != 0) {
-    text += fmt::format("The file fixes {}, which --ignore-offsets would choose anew.\n",
-                        counted(planning.fixed_buffers, "offset"));
-  }
+  text += describe_fixed_offsets(planning);
   if (planning.output) {
     text += "Verified, and written to " + printable(*planning.output) + ".\n";
   } else if (plan.fits()) {

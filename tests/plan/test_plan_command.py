@@ -67,6 +67,19 @@ def test_fixed_offsets_stay_unless_they_are_ignored(tenure, write):
     assert (clash["status"], clash["height_bytes"]) == ("impossible", None)
 
 
+def test_it_says_when_fixed_offsets_raise_the_height(tenure, write):
+    def text(offset, *arguments):
+        path = write(f"id,lower,upper,size,offset\na,0,2,500,0\nb,1,3,500,{offset}\n")
+        assert plan(tenure, path)["peak_live_bytes"] == 1000
+        return tenure.run("plan", path, *arguments)[1]
+
+    assert "500 B (50.0%) above the peak of live bytes, 1000 B" in text(1000)
+    assert "add --ignore-offsets" in text(1000)
+    assert "none with the fixed offsets is lower" in text(1000)
+    assert "above the peak" not in text(501)
+    assert "above the peak" in text(501, "--capacity", 1000)
+
+
 @pytest.mark.parametrize(
     "content",
     [
