@@ -6,6 +6,7 @@
 #include "cli/output_file.hpp"
 #include "cli/progress.hpp"
 #include "replay/torch_model.hpp"
+#include "report/figures.hpp"
 #include "trace/layout.hpp"
 #include "trace/read.hpp"
 #include "trace/snapshot_writer.hpp"
@@ -14,10 +15,9 @@ namespace tenure::cli {
 namespace {
 
 std::string export_summary(const std::string& output, const trace::Trace& trace, bool simulated) {
-  const std::size_t count = trace.sizes.size();
   std::string text = printable(output) + ": a PyTorch snapshot of device " +
-                     trace::device_label(trace.device) + ", with " + std::to_string(count) +
-                     (count == 1 ? " allocation" : " allocations") + " and a live peak of " +
+                     trace::device_label(trace.device) + ", with " +
+                     report::counted(trace.sizes.size(), "allocation") + " and a live peak of " +
                      format_size(trace.peak_live_bytes) + ".\n";
   if (simulated) {
     text += "Its addresses and segments are simulated, by the model of PyTorch's allocator.\n";

@@ -4,18 +4,12 @@
 #include <set>
 #include <string_view>
 
+#include "report/figures.hpp"
+
 namespace tenure::cli {
 namespace {
 
 constexpr std::size_t most_listed = 16;
-
-std::string counted(std::uint64_t count, const std::string& one, const std::string& many) {
-  std::string digits = std::to_string(count);
-  for (std::size_t at = digits.size(); at > 3;) {
-    digits.insert(at -= 3, ",");
-  }
-  return digits + " " + (count == 1 ? one : many);
-}
 
 // The option with which this command keeps Python from loading the adapters, or 0.
 char isolating_option(std::span<char*> command) {
@@ -55,9 +49,8 @@ std::string describe(const Use& use, bool among_others) {
            " was in use, but the process gave no figures, as when it is killed";
   }
   return who + use.spec + " served " + use.frameworks + ": " +
-         (use.allocations ? counted(*use.allocations, "allocation", "allocations") + ", " : "") +
-         "peak " + format_size(use.peak_live) + " live, " + format_size(use.peak_reserved) +
-         " reserved";
+         (use.allocations ? report::counted(*use.allocations, "allocation") + ", " : "") + "peak " +
+         format_size(use.peak_live) + " live, " + format_size(use.peak_reserved) + " reserved";
 }
 
 // The main processes that did work, or else such children, or else the one that did the most.
@@ -95,9 +88,8 @@ std::string count_others(const std::vector<Use>& uses, const std::vector<const U
   for (const Use* use : listed) {
     others.erase(use->process);
   }
-  return others.empty()
-             ? ""
-             : "also served " + counted(others.size(), "other process", "other processes");
+  return others.empty() ? ""
+                        : "also served " + report::counted(others.size(), "other process", "es");
 }
 
 std::string list_traces(const std::vector<Use>& uses) {

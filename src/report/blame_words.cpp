@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <span>
 
+#include <fmt/format.h>
+
 #include "report/figures.hpp"
 #include "report/verdict_words.hpp"
 
@@ -130,10 +132,12 @@ Answer explain_growth(const Comparison& comparison) {
     passage.rows.push_back(
         {label_of(holding.holder), format_size(holding.bytes / growth.steps) + " a step"});
   }
-  return {"Memory that grows from step to step",
-          {passage,
-           {"Unless that is meant, as in a KV cache, it is a leak: look for tensors that are kept "
-            "in a list or a sum without .detach() or .item()."}}};
+  const char* const advice =
+      verdict.of_rmm
+          ? "Unless that is meant, it is a leak."
+          : "Unless that is meant, as in a KV cache, it is a leak: look for tensors that "
+            "are kept in a list or a sum without .detach() or .item().";
+  return {"Memory that grows from step to step", {passage, {advice}}};
 }
 
 }  // namespace tenure::report

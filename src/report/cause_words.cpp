@@ -1,7 +1,10 @@
 // Why did it fail, or where does the memory go?
 #include <algorithm>
 
+#include <fmt/format.h>
+
 #include "base/arithmetic.hpp"
+#include "base/text.hpp"
 #include "report/figures.hpp"
 #include "report/verdict_words.hpp"
 
@@ -92,6 +95,24 @@ std::string waste_headline(const Comparison& comparison) {
   return fmt::format("Of the {} {}, {} is live data. {} of the other {} ({}) is {}.", reserved,
                      when, live, most ? "Most" : "The largest part", format_size(breakdown.waste()),
                      percent(breakdown.waste(), breakdown.reserved()), waste_phrase(verdict.cause));
+}
+
+// The log does not say what RMM held, so this tells only what another allocator would.
+std::string rmm_headline(const Comparison& comparison) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  std::string text = "Live data reaches " + format_size(verdict.breakdown.live);
+  if (!verdict.best_other) {
+    return text + ".";
+  }
+  const replay::Result& best = comparison.results[*verdict.best_other];
+  text += ", and " + printable(best.allocator);
+  if (const std::optional<std::size_t>& capacity = comparison.options.capacity) {
+    return text + (best.fits() ? " fits" : " does not fit") + " it in " + format_size(*capacity) +
+           ".";
+  }
+  return text + (best.fits()
+                     ? " would reserve " + format_size(best.peak_reserved_bytes) + " for it."
+                     : " cannot hold it.");
 }
 
 // "a request for 1.00 GiB from train.py:7 in step"
@@ -220,9 +241,12 @@ std::string headline_of(const Comparison& comparison) {
     text = "The program ran out of memory " + reason_for(verdict.recorded_failures.front());
   } else if (comparison.trace.sizes.empty() && !verdict.of_state) {
     text = "The file has no allocations.";
-  } else if (verdict.modelled_failure && verdict.breakdown.live > *capacity) {
+  } else if ((verdict.modelled_failure || verdict.of_rmm) &&
+             verdict.breakdown.live > capacity.value_or(unlimited)) {
     text = fmt::format("Live data alone is too large: it reaches {}, and the device has {}.",
                        format_size(verdict.breakdown.live), format_size(*capacity));
+  } else if (verdict.of_rmm) {
+    text = rmm_headline(comparison);
   } else if (verdict.modelled_failure) {
     text = "PyTorch's allocator runs out of memory " + reason_for(*verdict.modelled_failure);
   } else if (capacity && verdict.of_state) {
@@ -252,7 +276,7 @@ Answer explain_cause(const Comparison& comparison) {
                                  grouped(failure->request.position + 1), request_words(*failure)));
     return answer;
   }
-  if (verdict.breakdown.reserved() == 0) {
+  if (verdict.breakdown.reserved() == 0 || verdict.of_rmm) {
     return {};
   }
   return {"Where the memory goes",

@@ -1,6 +1,8 @@
 // What would make it fit?
 #include <algorithm>
 
+#include <fmt/format.h>
+
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "report/figures.hpp"
@@ -35,6 +37,9 @@ Passage list_needs(const Comparison& comparison) {
   const std::optional<std::size_t> capacity = tried_capacity(comparison);
   passage.text += capacity ? ", and what it does with " + format_size(*capacity) + ":" : ":";
   for (std::size_t index = 0; index < verdict.needs.size(); ++index) {
+    if (verdict.of_rmm && verdict.best_other && comparison.results[index].model) {
+      continue;
+    }
     const Need& need = verdict.needs[index];
     Row& row = passage.rows.emplace_back();
     row.push_back(printable(comparison.results[index].allocator));
@@ -61,7 +66,7 @@ constexpr const char* expandable_setting = "PYTORCH_CUDA_ALLOC_CONF=expandable_s
 
 // The users of RMM train no network.
 const char* less_live_data(const Comparison& comparison) {
-  return comparison.trace.format.starts_with("RMM")
+  return comparison.verdict.of_rmm
              ? "smaller chunks, or spilling to the host"
              : "a smaller batch, activation checkpointing, lower precision, or offloading";
 }
@@ -136,6 +141,13 @@ std::string advise_other(const Comparison& comparison) {
   return result.policy == "pool" ? text + " To use the pool: tenure run -- python PROGRAM" : text;
 }
 
+std::string advise_rmm(const Comparison& comparison) {
+  const std::optional<std::size_t> best = comparison.verdict.best_other;
+  const bool pool_will_do = best && comparison.results[*best].policy == "pool" &&
+                            comparison.verdict.needs[*best].fits.value_or(true);
+  return pool_will_do ? "To make the pool RMM's resource: tenure run -- python PROGRAM" : "";
+}
+
 // Which allocator to choose, if both PyTorch's and another were compared.
 std::string advise(const Comparison& comparison) {
   const verdict::Verdict& verdict = comparison.verdict;
@@ -180,7 +192,7 @@ Answer explain_fit(const Comparison& comparison) {
   } else if (verdict.cause == verdict::Cause::limit && !comparison.options.capacity) {
     say("Raise the limit, or give it with --capacity to see what would fit within it.");
   } else if (!verdict.of_state) {
-    say(advise(comparison));
+    say(verdict.of_rmm ? advise_rmm(comparison) : advise(comparison));
     if (!capacity) {
       say(fmt::format("No allocator can go below {}. That takes less live data: {}.",
                       format_size(live), less_live_data(comparison)));

@@ -5,6 +5,8 @@
 #include <map>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include "base/json_string.hpp"
 #include "replay/layout.hpp"
 #include "report/figures.hpp"

@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <map>
 
+#include <fmt/format.h>
+
 #include "base/text.hpp"
 #include "report/figures.hpp"
 #include "report/page_data.hpp"

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
 #include "base/text.hpp"
 #include "report/figures.hpp"
 
@@ -24,6 +26,11 @@ Answer explain_file(const Comparison& comparison) {
     notes.push_back(
         {"The models show what PyTorch's CUDA allocator would make of these requests for host "
          "memory."});
+  }
+  const auto& results = comparison.results;
+  if (comparison.verdict.of_rmm &&
+      std::any_of(results.begin(), results.end(), [](const auto& one) { return one.model; })) {
+    notes.push_back({"The models in the table are for comparison: none is of an RMM resource."});
   }
   if (!trace.finished) {
     notes.push_back(

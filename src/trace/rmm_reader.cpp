@@ -69,7 +69,7 @@ class RmmReader {
       play(rows_.front());
     }
     Trace trace = std::move(builder_).finish();
-    trace.format = "RMM log";
+    trace.format = rmm_format;
     trace.finished = !cut_short_;
     add_caveats(trace.caveats);
     return trace;

@@ -128,6 +128,8 @@ struct Settings {
   bool rounds_to_divisions = false;  // roundup_power2_divisions is in use
 };
 
+inline constexpr const char* rmm_format = "RMM log";
+
 struct Trace {
   std::string format;
   int device = 0;

@@ -57,6 +57,9 @@ void compare(Verdict& verdict, const std::vector<replay::Result>& results, bool 
     const std::vector<Failure>& failures = verdict.recorded_failures;
     const Trial* trial = failures.empty() ? nullptr : &failures.front().trials[index];
     verdict.needs.push_back(need_of(results[index], trial, bounded));
+    if (results[index].model && verdict.of_rmm) {
+      continue;  // its program cannot choose PyTorch's allocator
+    }
     if (results[index].model) {
       (results[index].policy == replay::plain_model ? verdict.plain : verdict.expandable) = index;
     } else if (!verdict.best_other || bytes(index) < bytes(*verdict.best_other)) {
@@ -66,6 +69,26 @@ void compare(Verdict& verdict, const std::vector<replay::Result>& results, bool 
   if (verdict.expandable && verdict.best_other && !verdict.of_state) {
     verdict.expandable_suffices =
         does_as_well(verdict.needs[*verdict.expandable], verdict.needs[*verdict.best_other]);
+  }
+}
+
+void judge_by_model(Verdict& verdict, const trace::Trace& trace, const Holders& holders,
+                    std::optional<std::size_t> capacity) {
+  const bool expandable = trace.settings && trace.settings->expandable_segments;
+  verdict.model = expandable ? replay::expandable_model : replay::plain_model;
+  const replay::Candidate model(verdict.model);
+
+  verdict.of_state = !trace.has_history() && !trace.segments.empty();
+  verdict.breakdown = verdict.of_state
+                          ? break_down_segments(trace.segments, nullptr)
+                          : break_down_peak(trace, replay::replayed_layout(trace, model, {}));
+  verdict.cause = cause_of_waste(verdict.breakdown, verdict.of_state);
+  if (capacity) {
+    verdict.modelled_failure = explain_modelled(trace, holders, model, *capacity);
+  }
+  if (verdict.modelled_failure) {
+    const bool too_large = verdict.breakdown.live > *capacity;
+    verdict.cause = too_large ? Cause::live_data : verdict.modelled_failure->cause;
   }
 }
 
@@ -85,22 +108,14 @@ bool does_as_well(const Need& one, const Need& other) {
 Verdict judge(const trace::Trace& trace, const std::vector<replay::Candidate>& candidates,
               const std::vector<replay::Result>& results, const replay::ReplayOptions& options) {
   const Holders holders(trace);
-  const bool expandable = trace.settings && trace.settings->expandable_segments;
   Verdict verdict;
-  verdict.model = expandable ? replay::expandable_model : replay::plain_model;
-  const replay::Candidate model(verdict.model);
-
-  verdict.of_state = !trace.has_history() && !trace.segments.empty();
-  verdict.breakdown = verdict.of_state
-                          ? break_down_segments(trace.segments, nullptr)
-                          : break_down_peak(trace, replay::replayed_layout(trace, model, {}));
-  verdict.cause = cause_of_waste(verdict.breakdown, verdict.of_state);
-  if (options.capacity) {
-    verdict.modelled_failure = explain_modelled(trace, holders, model, *options.capacity);
-  }
-  if (verdict.modelled_failure) {
-    const bool too_large = verdict.breakdown.live > *options.capacity;
-    verdict.cause = too_large ? Cause::live_data : verdict.modelled_failure->cause;
+  verdict.of_rmm = trace.format == trace::rmm_format;
+  if (verdict.of_rmm) {
+    verdict.breakdown.live = trace.peak_live_bytes;
+    const bool too_large = trace.peak_live_bytes > options.capacity.value_or(unlimited);
+    verdict.cause = too_large ? Cause::live_data : Cause::unknown;
+  } else {
+    judge_by_model(verdict, trace, holders, options.capacity);
   }
   for (const trace::Refusal* request : worth_explaining(trace.refusals)) {
     verdict.recorded_failures.push_back(

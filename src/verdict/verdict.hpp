@@ -25,6 +25,7 @@ struct Need {
 struct Verdict {
   Cause cause = Cause::live_data;
   std::string model;      // of the allocator that the program had, or of PyTorch's default
+  bool of_rmm = false;    // no model stands for its resource, so `model` is empty
   bool of_state = false;  // the file is a snapshot with no events
   Breakdown breakdown;    // of that state, or else of the peak
 

@@ -307,6 +307,24 @@ def test_a_snapshot_with_no_events_has_its_state_explained(judge):
     assert "_record_memory_history" in verdict["text"]
 
 
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause", "summary"),
+    [
+        ([], 0, "unknown", "Live data reaches 100.00 MiB, and pool would reserve 100.00 MiB"),
+        (["--capacity", "1g"], 0, "unknown", "and pool fits it in 1.00 GiB"),
+        (["--capacity", "50m"], 1, "live_data", "Live data alone is too large"),
+        (["--allocator", "torch"], 0, "unknown", "Live data reaches 100.00 MiB."),
+    ],
+)
+def test_an_rmm_log_gets_no_advice_on_pytorch(judge, arguments, status, cause, summary):
+    log = f"Thread,Time,Action,Pointer,Size,Stream\n1,10:00:00.1,allocate,0x100,{100 * MIB},0x0\n"
+    verdict = judge(log, *arguments, status=status)
+    assert summary in verdict["summary"]
+    assert (verdict["cause"], verdict["model"]) == (cause, None)
+    assert verdict["expandable_segments_suffice"] is None
+    assert "pytorch" not in verdict["text"].lower()
+
+
 def test_other_devices_are_named(judge):
     verdict = judge("tenure-trace 1\nalloc 1 5 device=3\nfree 1 device=3\nalloc 1 5 device=6\nend")
     assert "about device 3 alone. The file has other devices: 6." in verdict["text"]
