@@ -129,8 +129,10 @@ pid_t start(std::span<char*> command, const sigset_t& mask, sighandler_t on_chil
   ::close(channel.ends[0]);
   if (error != 0) {
     ::waitpid(child, nullptr, 0);
-    throw std::system_error(error, std::generic_category(),
-                            "cannot run '" + std::string(command.front()) + "'");
+    const std::string name = command.front();
+    throw std::runtime_error("cannot run '" + name +
+                             "': " + std::generic_category().message(error) +
+                             (name.ends_with(".py") ? "; put python before a script" : ""));
   }
   return child;
 }

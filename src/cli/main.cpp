@@ -45,6 +45,9 @@ void add_trace(CLI::App& command, std::string& file, std::optional<int>& device)
       text = std::to_string(trace::cpu_device);
       return "";
     }
+    for (const std::string_view kind : {"cuda:", "gpu:"}) {
+      text.erase(0, to_lower(text).starts_with(kind) ? kind.size() : 0);
+    }
     const std::string flaw = number(text);
     return flaw.empty() ? flaw : flaw + ", or cpu";
   };
@@ -89,7 +92,7 @@ void add_plan(CLI::App& app, PlanArguments& arguments) {
       ->type_name("SIZE");
   command.add_option("--time", arguments.time, "How long to look at most (default: 10)")
       ->type_name("SECONDS");
-  command.add_option("--output", arguments.output, "Write the buffers with their offsets")
+  command.add_option("-o,--output", arguments.output, "Write the buffers with their offsets")
       ->type_name("OUT.csv");
   command.add_flag("--ignore-offsets", arguments.ignore_offsets,
                    "Place anew the buffers whose offsets the file fixes");
@@ -178,6 +181,43 @@ void add_doctor(CLI::App& app, DoctorArguments& arguments) {
   command.add_flag("--json", arguments.json, "Print one JSON object instead of the table");
 }
 
+// The first word that nothing took, with the nearest option or command. Empty if there is none.
+std::string describe_stray_word(const CLI::App& app) {
+  const std::vector<std::string> strays = app.remaining();
+  const std::string word = strays.empty() ? "" : strays.front().substr(0, strays.front().find('='));
+  if (word.empty() || word == "--") {
+    return "";
+  }
+  const bool is_option = word.size() > 1 && word.starts_with('-');
+  if (!is_option && app.get_parent() != nullptr) {
+    return "one word too many, " + quote(strays.front()) + "; quote a value that has spaces";
+  }
+  std::vector<std::string> names;
+  for (const CLI::Option* option : app.get_options()) {
+    if (is_option && option->nonpositional()) {
+      names.push_back(option->get_name());
+    }
+  }
+  for (const CLI::App* command : app.get_subcommands([&](const CLI::App*) { return !is_option; })) {
+    names.push_back(command->get_name());
+  }
+  const bool is_near = std::any_of(names.begin(), names.end(), [&](const std::string& name) {
+    return edit_distance(word, name) <= std::max<std::size_t>(name.size() / 3, 2);
+  });
+  return (is_option ? "unknown option " : "unknown command ") + quote(word) +
+         (is_near ? "; " + suggest(word, {names.begin(), names.end()}) : "");
+}
+
+std::string describe_mistake(const CLI::App& app, const CLI::ParseError& error) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  std::string words = describe_stray_word(app);
+  if (words.empty() && !chosen.empty()) {
+    words = describe_stray_word(*chosen.front());
+  }
+  return (words.empty() ? error.what() : words) + "; see 'tenure " +
+         (chosen.empty() ? "" : chosen.front()->get_name() + " ") + "--help'";
+}
+
 Outcome run(int argc, char** argv) {
   CLI::App app("Tenure, a memory manager for machine-learning runtimes", "tenure");
   app.set_version_flag("--version", "tenure " TENURE_VERSION);
@@ -202,7 +242,7 @@ Outcome run(int argc, char** argv) {
     app.exit(success, text);
     return {text.str()};
   } catch (const CLI::ParseError& error) {
-    throw std::invalid_argument(std::string(error.what()) + "; see 'tenure --help'");
+    throw std::invalid_argument(describe_mistake(app, error));
   }
   if (app.got_subcommand("replay")) {
     return run_replay(replay);

@@ -40,7 +40,8 @@ std::string checked_output(const std::string& pattern) {
   std::error_code error;
   const fs::path path(pattern);
   if (const fs::file_status status = fs::status(path, error);
-      !path.has_filename() || (fs::exists(status) && !fs::is_regular_file(status))) {
+      pattern == "-" || !path.has_filename() ||
+      (fs::exists(status) && !fs::is_regular_file(status))) {
     refuse("it must name a regular file");
   }
   const fs::path real = fs::weakly_canonical(fs::absolute(path), error);

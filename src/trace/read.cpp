@@ -42,6 +42,10 @@ std::string guess(std::string_view start) {
     return " (it looks like an RMM log without its header, Thread,Time,Action,Pointer,Size,Stream)";
   }
   const std::size_t line_end = start.find('\n');
+  const std::string header = to_lower(start.substr(0, line_end));
+  if (header.find("lower") != header.npos && header.find("upper") != header.npos) {
+    return " (it looks like a list of buffers, which is for 'tenure plan')";
+  }
   const bool titled = line_end != start.npos && starts_as_json(start.substr(line_end));
   return titled ? " (it looks like JSON under a line of other text; remove that line)" : "";
 }
@@ -94,6 +98,10 @@ Trace read_trace(Input& input, std::optional<int> device) {
     return read_pickled(input, device);
   }
   const std::string_view start = input.peek(max_line_size);
+  if (const std::string_view text = strip(start);
+      text.starts_with('{') && text.substr(0, text.find('}')).find("\"hash_ids\"") != text.npos) {
+    input.fail("line 1: it is a trace of requests, which is for 'tenure kv'");
+  }
   if (starts_as_json(start)) {
     return read_from_json(input, device);
   }

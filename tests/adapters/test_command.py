@@ -134,6 +134,7 @@ def test_a_bad_option_fails_before_the_program_starts(run, arguments, reason):
     [
         ([], "name the program"),
         (["no-such-program"], "cannot run 'no-such-program': No such file or directory"),
+        (["train.py"], "put python before a script"),
         (["./program.py"], "cannot run './program.py': Permission denied"),
     ],
 )

@@ -28,6 +28,8 @@ FILES = {
     "the file is empty": b"",
     "byte 0: unknown format": b"\x7fELF\x02\x01",
     "profile_memory=True": b'{"traceEvents": []}',
+    "which is for 'tenure plan'": b"id,lower,upper,size\na,0,1,5\n",
+    "which is for 'tenure kv'": b'{"timestamp": 0, "hash_ids": [1]}\n{"hash_ids": [2]}\n',
     "it is a zip archive": b"PK\x03\x04",
     "the pickle is cut short": history()[:-5],
     "the gzip data is cut short": gzip.compress(TRACE)[:-9],
@@ -85,7 +87,11 @@ def test_a_pickle_runs_nothing(tenure, write, tmp_path, protocol):
         (["--capacity", "lots"], "--capacity: 'lots' is not a size"),
         (["--passes", "0"], "--passes: '0' is not a whole number from 1"),
         (["--device", "-1"], "--device"),
-        (["--fast"], "--fast"),
+        (["--fast"], "unknown option '--fast'; see 'tenure replay --help'"),
+        (["--capcity", "3g"], "unknown option '--capcity'; did you mean '--capacity'?"),
+        (["--capacity", "24", "GB"], "one word too many, 'GB'"),
+        (["--device", "cuda:3"], "nothing on device 3"),
+        (["--html", "-"], "--html: cannot write '-'"),
     ],
 )
 def test_bad_arguments(tenure, write, arguments, words):
@@ -94,5 +100,7 @@ def test_bad_arguments(tenure, write, arguments, words):
 
 def test_bad_usage(tenure):
     assert "name a command" in tenure.refusal()
-    assert "reply" in tenure.refusal("reply")
+    assert "unknown command 'reply'; did you mean 'replay'?" in tenure.refusal("reply", "file")
+    assert "did you mean '--store'?" in tenure.refusal("kv", "file", "--stor=tiers")
+    assert "--record: cannot write '-'" in tenure.refusal("run", "--record", "-", "--", "true")
     assert "FILE is required" in tenure.refusal("replay")

@@ -30,6 +30,18 @@ def test_the_input_is_never_overwritten(tenure, write, tmp_path):
     assert path.read_text() == TRACE
 
 
+@pytest.mark.parametrize(("command", "option"), [("replay", "--html"), ("plan", "-o")])
+def test_an_output_that_is_a_link_stays_one(tenure, write, tmp_path, command, option):
+    link, target = tmp_path / "link", tmp_path / "target"
+    link.symlink_to(target)
+    for _ in ("dangling", "existing"):
+        assert tenure.run(command, write(TRACE), option, link)[0] == 0
+        assert link.is_symlink()
+        assert target.stat().st_size > 3
+        target.write_text("old")
+    assert sorted(os.listdir(tmp_path)) == ["input", "link", "target"]
+
+
 def test_bad_input_leaves_the_earlier_page(tenure, write):
     page = write("an earlier page", "out.html")
     tenure.refusal("replay", write("nonsense"), "--html", page)
