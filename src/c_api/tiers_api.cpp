@@ -107,8 +107,8 @@ Layout layout_from(const tenure_layout_options& options) {
 }
 
 const SlotHold& any_hold(const tenure_hold* handle) {
-  return std::visit([](const SlotHold& hold) -> const SlotHold& { return hold; },
-                    required(handle, "the hold")->hold);
+  return *std::visit([](const SlotHold& hold) { return &hold; },
+                     required(handle, "the hold")->hold);
 }
 
 template <typename Hold, typename Handle>

@@ -55,6 +55,10 @@ class BlockIndex {
     return no_slot;
   }
 
+  void warm(std::uint64_t hash) const noexcept {
+    __builtin_prefetch(&entries_[wrap(static_cast<std::uint32_t>(hash))]);
+  }
+
   void insert(std::uint64_t hash, Slot slot) noexcept {
     const auto tag = static_cast<std::uint32_t>(hash);
     std::size_t at = wrap(tag);

@@ -57,6 +57,9 @@ class SlotTable {
     return index_.find(BlockHash{}(id), [&](Slot slot) { return records_[slot].id == id; });
   }
 
+  // Starts to bring what a `find` will need into the processor's cache.
+  void warm(const BlockId& id) const noexcept { index_.warm(BlockHash{}(id)); }
+
   std::optional<Key> parent_of(Slot slot) const noexcept;
 
   // Gives a draft for that block, evicting if it must. The caller lists it, holds it or collects

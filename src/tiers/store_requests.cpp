@@ -152,8 +152,13 @@ bool StoreState::put(const BlockId& id, const View& bytes, const PutOptions& opt
 
 std::size_t StoreState::lookup(Key space, std::span<const Key> keys) {
   Call call(*this);
+  constexpr std::size_t ahead = 16;  // so that the cache misses of a large index overlap
+  std::size_t warmed = 1;
   std::size_t found = 0;
   for (bool asked = first_shared_ == nullptr; found < keys.size(); ++found) {
+    for (; warmed < std::min(found + ahead, keys.size()); ++warmed) {
+      levels_.front()->table.warm({space, keys[warmed]});
+    }
     const BlockId id{space, keys[found]};
     Level* first = holder(id);
     if (first == nullptr && !std::exchange(asked, true)) {
@@ -264,20 +269,12 @@ bool StoreState::erase(const BlockId& id) {
       enqueue(level->writes, {.id = id, .to = level.get(), .owed = true});
     }
   }
-  bool found = false;
-  for (const auto& level : levels_) {
-    std::erase_if(level->unwritten, [&](const BlockMove& write) { return write.id == id; });
-    level->sighted.erase(id);
-    if (const Slot slot = level->table.find(id); slot != no_slot) {
-      found = found || !is_buffer(*level);
-      level->table.unlist(slot);
-      collect(*level, slot, true);
+  const bool found = forget(id);
+  if (first_shared_ != nullptr) {
+    // Until the erasure is done, a shared tier says that it has the block, and readers fetch it.
+    for (const std::uint64_t ticket = tickets_; !is_done(ticket) && call.wait();) {
     }
-  }
-  changed_.notify_all();
-  // A shared tier would go on saying that it has the block.
-  const std::uint64_t ticket = tickets_;
-  while (first_shared_ != nullptr && !is_done(ticket) && call.wait()) {
+    forget(id);
   }
   return found;
 }

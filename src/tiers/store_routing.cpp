@@ -53,6 +53,22 @@ void StoreState::refresh(const BlockId& id, const std::optional<Key>& parent) no
   }
 }
 
+// Returns whether a tier that is not shared had it.
+bool StoreState::forget(const BlockId& id) noexcept {
+  bool found = false;
+  for (const auto& level : levels_) {
+    std::erase_if(level->unwritten, [&](const BlockMove& write) { return write.id == id; });
+    level->sighted.erase(id);
+    if (const Slot slot = level->table.find(id); slot != no_slot) {
+      found = found || !is_buffer(*level);
+      level->table.unlist(slot);
+      collect(*level, slot, true);
+    }
+  }
+  changed_.notify_all();
+  return found;
+}
+
 // About the keys from `first` on that no other tier has, as far as some shared tier has each.
 void StoreState::ask_shared(Call& call, Key space, std::span<const Key> keys, std::size_t first,
                             const Level* after) {

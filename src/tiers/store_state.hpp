@@ -98,6 +98,7 @@ class StoreState {
   Level* sighted_in(const BlockId& id) noexcept;
   Level* source_of(const BlockId& id, const Level& to) noexcept;
   void refresh(const BlockId& id, const std::optional<Key>& parent) noexcept;
+  bool forget(const BlockId& id) noexcept;
   void ask_shared(Call& call, Key space, std::span<const Key> keys, std::size_t first,
                   const Level* after = nullptr);
   Sent send(Call& call, BlockMove transfer, Need need);

@@ -32,8 +32,12 @@ TEST(Transfers, ABlockGoesDownToEveryTierAndComesUpThroughThem) {
   store.flush();
   const auto counts = [&](std::size_t tier) {
     const TierStats stats = store.stats()[tier];
-    return std::vector{stats.hits, stats.misses, stats.bytes_written / small_block,
-                       stats.bytes_read / small_block, stats.evictions, stats.errors};
+    return std::vector{stats.hits,
+                       stats.misses,
+                       stats.bytes_written / small_block,
+                       stats.bytes_read / small_block,
+                       stats.evictions,
+                       stats.errors};
   };
   EXPECT_THAT(counts(0), testing::ElementsAre(1, 4, 5, 8, 4, 0));
   EXPECT_THAT(counts(1), testing::ElementsAre(1, 3, 6, 1, 4, 0));
@@ -201,6 +205,22 @@ TEST(Transfers, StoresShareBlocksThroughASharedTierAndOutliveItsOutage) {
   bucket->set(Mode::works);
   store.flush();
   EXPECT_EQ(bucket->size(), 3);
+}
+
+TEST(Transfers, ABlockThatIsFetchedDuringItsErasureDoesNotOutliveIt) {
+  for (int round = 0; round < 20; ++round) {  // the tier may serve either call first
+    const auto bucket = stocked({}, 1);
+    BlockStore store({host_blocks(2), SteeredTier::of(bucket)}, {.block_size = small_block});
+    bucket->pause(true);
+    auto erasure = std::async(std::launch::async, [&] { store.erase({}, 1); });
+    bucket->await_caller();
+    EXPECT_EQ(store.prefetch({}, keys_from(1, 1)), 1);
+    bucket->pause(false);
+    erasure.get();
+    EXPECT_EQ(store.lookup({}, keys_from(1, 1)), 0);
+    store.flush();
+    store.check();
+  }
 }
 
 TEST(Transfers, AnEnginesScatteredOrMisalignedBlocksAreStaged) {
