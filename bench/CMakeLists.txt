@@ -17,3 +17,7 @@ tenure_warnings(tenure_scaling_bench)
 add_executable(tenure_remote_bench remote_bench.cpp)
 target_link_libraries(tenure_remote_bench PRIVATE tenure)
 tenure_warnings(tenure_remote_bench)
+
+add_executable(tenure_block_store_bench block_store_bench.cpp)
+target_link_libraries(tenure_block_store_bench PRIVATE tenure)
+tenure_warnings(tenure_block_store_bench)
