@@ -71,27 +71,39 @@ bool State::try_map(Slot& slot) {
   return slot.address != 0;
 }
 
-Region State::map(Slot& slot, std::unique_lock<Lock>& guard) {
+// Nothing if it is to be tried again.
+std::optional<Region> State::map(Slot& slot, std::unique_lock<Lock>& guard, Pressure& below) {
   const std::size_t size = slot.size;
   if (slot.address == 0) {
     refuse_forked_child();
-    if (!try_map(slot)) {
+    if (!below.collect([&] { return try_map(slot); })) {
       guard.unlock();
+      if (below.relieve()) {
+        return std::nullopt;
+      }
       throw out_of_memory(size);
     }
     poison_.lift(slot.address, size);
   }
-  return {source_->place(), slot.address, size};
+  return Region{source_->place(), slot.address, size};
 }
 
 Region State::resolve(Slot& slot) {
-  std::unique_lock guard(lock_);
-  return map(slot, guard);
+  for (Pressure below;;) {
+    std::unique_lock guard(lock_);
+    if (const std::optional<Region> region = map(slot, guard, below)) {
+      return *region;
+    }
+  }
 }
 
 Region State::resolve(const Binding& binding) {
-  std::unique_lock guard(lock_);
-  return map(find(binding), guard).subregion(binding.offset(), binding.size());
+  for (Pressure below;;) {
+    std::unique_lock guard(lock_);
+    if (const std::optional<Region> region = map(find(binding), guard, below)) {
+      return region->subregion(binding.offset(), binding.size());
+    }
+  }
 }
 
 void State::settle() {

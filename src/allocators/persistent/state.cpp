@@ -99,13 +99,15 @@ void State::refuse_forked_child() const {
   refuse_forked_child();
   std::unique_lock guard(lock_);
   Slot* slot = nullptr;
-  if (accepts(size)) {
-    const std::size_t padded = align_up(size, alignment_);
-    if (SlotList* list = way != Way::make ? find_reusable(padded, stream) : nullptr) {
-      slot = try_reuse(*list, stream, way);
-    } else if (way != Way::reuse) {
-      slot = try_make(padded, dry_runs_ == 0 || way == Way::block);
+  Pressure below;
+  for (bool again = accepts(size); again; guard.lock()) {
+    slot = try_reuse_or_make(align_up(size, alignment_), stream, way, below);
+    if (slot != nullptr || !below.pending()) {
+      break;
     }
+    const std::size_t live = report_.usage.bytes_in_use;
+    guard.unlock();
+    again = below.relieve(live);
   }
   if (slot == nullptr) {
     failed_allocations_ += way != Way::reuse ? 1 : 0;
@@ -120,6 +122,15 @@ void State::refuse_forked_child() const {
     wait_out(slot->fences.back(), source_->place());
   }
   return slot;
+}
+
+Slot* State::try_reuse_or_make(std::size_t padded, Stream stream, Way way, Pressure& below) {
+  if (SlotList* list = way != Way::make ? find_reusable(padded, stream) : nullptr) {
+    const auto reuse = [&] { return try_reuse(*list, stream, way); };
+    return list->front()->address != 0 ? reuse() : below.collect(reuse);
+  }
+  const auto make = [&] { return try_make(padded, dry_runs_ == 0 || way == Way::block); };
+  return way != Way::reuse ? below.collect(make) : nullptr;
 }
 
 SlotList* State::find_reusable(std::size_t padded, Stream stream) const noexcept {

@@ -20,6 +20,7 @@
 #include "base/arithmetic.hpp"
 #include "base/poison.hpp"
 #include "core/fork_guard.hpp"
+#include "core/pressure.hpp"
 #include "core/stream_order.hpp"
 #include "os/lock.hpp"
 #include "tenure/persistent.hpp"
@@ -183,11 +184,12 @@ class State {
   void update_plain() noexcept { plain_ = !order_.queued() && !capture_.is_open() && !abandoned_; }
 
   // memory.cpp
+  Slot* try_reuse_or_make(std::size_t padded, Stream stream, Way way, Pressure& below);
   Slot* try_make(std::size_t padded, bool mapped);
   std::optional<Storage> try_get_memory(std::size_t padded);
   void attach(Slot& slot, Storage storage) noexcept;
   bool try_map(Slot& slot);
-  Region map(Slot& slot, std::unique_lock<Lock>& guard);
+  std::optional<Region> map(Slot& slot, std::unique_lock<Lock>& guard, Pressure& below);
   void discard(Slot& slot) noexcept;
   void release_free_slices(std::size_t keep) noexcept;
   void settle();

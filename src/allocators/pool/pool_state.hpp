@@ -7,12 +7,12 @@
 
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "allocators/pool/lanes.hpp"
 #include "allocators/pool/ledger.hpp"
 #include "core/fork_guard.hpp"
+#include "core/pressure.hpp"
 #include "core/tags.hpp"
 #include "ranges/late_frees.hpp"
 #include "tenure/pointer_allocator.hpp"
@@ -185,13 +185,15 @@ class [[gnu::visibility("hidden")]] Pool::State final : public PointerAllocator 
   // Repeats an attempt for as long as anything can be done about its failure.
   template <typename Attempt>
   bool persist(Guard& guard, std::size_t size, Attempt attempt) {
+    Pressure below;
+    const bool may_be_stacked = source_->traits().page_size == 0;
     for (int fruitless = 0;;) {
       space_.timelines.begin_round();
-      if (attempt()) {
+      if (may_be_stacked ? below.collect(attempt) : attempt()) {
         return true;
       }
       if (!lanes_.dissolve() && !tenants_.tidy() && !try_wait(guard, unlimited) &&
-          !try_relieve(guard, size, fruitless)) {
+          !try_relieve(guard, below) && !try_relieve(guard, size, fruitless)) {
         return false;
       }
     }
@@ -199,6 +201,7 @@ class [[gnu::visibility("hidden")]] Pool::State final : public PointerAllocator 
 
   bool try_wait(Guard& guard, std::uint64_t latest_time);
   void wait(Guard& guard, const pool::HostWait& what);
+  bool try_relieve(Guard& guard, Pressure& below);
   bool try_relieve(Guard& guard, std::size_t size, int& fruitless);
   std::size_t trim(Guard& guard, std::size_t keep);
   void prepare_to_move_pages(Guard& guard, std::string_view tag);
@@ -234,7 +237,6 @@ class [[gnu::visibility("hidden")]] Pool::State final : public PointerAllocator 
   bool over_limit_ = false;
   int device_waits_ = 0;  // under way
   std::shared_ptr<const PressureCallback> on_pressure_;
-  std::vector<std::thread::id> relieving_;  // the threads that are in it
   std::uint64_t failed_allocations_ = 0;
   std::uint64_t invalid_frees_ = 0;
 };

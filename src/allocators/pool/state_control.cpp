@@ -33,27 +33,30 @@ bool Pool::State::try_wait(Guard& guard, std::uint64_t latest_time) {
   return obstacle.has_value();
 }
 
-// A callback that goes on asking for another try, and frees nothing, is given up on. For a
-// request above the limit it has one chance, to raise that.
+bool Pool::State::try_relieve(Guard& guard, Pressure& below) {
+  if (!below.pending()) {
+    return false;
+  }
+  const std::size_t live = space_.heap.live + space_.set_aside;
+  guard.unlock();
+  const Undo on_return([&] { guard.lock(); });
+  return below.relieve(live);
+}
+
+// For a request above the limit the callback has one chance, to raise that.
 bool Pool::State::try_relieve(Guard& guard, std::size_t size, int& fruitless) {
-  constexpr int most_fruitless = 8;
-  const std::thread::id self = std::this_thread::get_id();
-  if (!on_pressure_ || fruitless == most_fruitless || size > source_->meter().capacity() ||
-      std::find(relieving_.begin(), relieving_.end(), self) != relieving_.end()) {
+  if (!on_pressure_ || fruitless == Pressure::most_fruitless ||
+      size > source_->meter().capacity() || Pressure::is_relieving(this)) {
     return false;
   }
   const auto in_use = [&] { return space_.heap.live + space_.set_aside + source_->meter().used(); };
   const std::size_t before = in_use();
   bool again = false;
   {
-    relieving_.push_back(self);
-    const Undo on_return([&] {
-      guard.lock();
-      std::erase(relieving_, self);
-    });
-    const std::shared_ptr<const PressureCallback> callback = on_pressure_;
+    const Undo on_return([&] { guard.lock(); });
+    const Pressure::Call call{this, on_pressure_, size, before};
     guard.unlock();
-    again = (*callback)(size);
+    again = Pressure::call(call);
   }
   fruitless += in_use() < before ? 0 : 1;
   return again && size <= space_.rules.limit;

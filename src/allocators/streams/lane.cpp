@@ -80,14 +80,15 @@ bool Lane::must_grow(std::size_t size) const noexcept {
   return size > max_request || !chunks_.can_take(align_up(size, commons_.options.alignment));
 }
 
-Lane::Outcome Lane::take(std::size_t size, bool paid) {
+Lane::Outcome Lane::take(std::size_t size, Pressure& below, bool paid) {
   if (const Refusal refusal = commons_.check_limits(used_, size, paid)) {
     return {0, refusal};
   }
   const std::size_t rounded = align_up(std::min(size, max_request), commons_.options.alignment);
   wait_for_reuse();
   std::optional<Chunk> fresh;
-  if (must_grow(size) && (size > max_request || !(fresh = try_fetch(rounded)))) {
+  const auto fetch = [&] { return try_fetch(rounded); };
+  if (must_grow(size) && (size > max_request || !(fresh = below.collect(fetch)))) {
     return {0, {Refusal::Cause::source, commons_.source->available()}};
   }
   // Only now, so that a request which the source refuses never stands in another stream's way.

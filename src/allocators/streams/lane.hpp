@@ -15,6 +15,7 @@
 #include "allocators/streams/chunks.hpp"
 #include "allocators/streams/gate.hpp"
 #include "allocators/streams/tally.hpp"
+#include "core/pressure.hpp"
 #include "core/stream_order.hpp"
 #include "tenure/stream_arenas.hpp"
 
@@ -101,7 +102,7 @@ class alignas(64) Lane {
   bool must_grow(std::size_t size) const noexcept;
 
   // Unless it gives an address, usage is unchanged, and what was `paid` is the caller's to cancel.
-  Outcome take(std::size_t size, bool paid = false);
+  Outcome take(std::size_t size, Pressure& below, bool paid = false);
 
   // Opens the fast path to this thread. It comes after a `take`, which did any waiting.
   void take_seat() noexcept;

@@ -21,7 +21,8 @@ void zero_on_host(Address address, std::size_t size) noexcept {
   std::memset(reinterpret_cast<void*>(address), 0, size);
 }
 
-Lane::Outcome take_locked(Lanes& lanes, std::size_t size, Stream stream, bool zeroed, bool paid) {
+Lane::Outcome take_locked(Lanes& lanes, std::size_t size, Stream stream, bool zeroed, bool paid,
+                          Pressure& below) {
   Commons& commons = lanes.commons();
   Undo refund([&] {
     if (paid) {
@@ -39,7 +40,7 @@ Lane::Outcome take_locked(Lanes& lanes, std::size_t size, Stream stream, bool ze
   }
   Lane& lane = *held.mutex();
   const Lane::Mark before = lane.mark();
-  const Lane::Outcome outcome = lane.take(size, paid);
+  const Lane::Outcome outcome = lane.take(size, below, paid);
   if (outcome.refusal) {
     return outcome;
   }
@@ -76,7 +77,12 @@ Lane::Outcome take_slowly(Lanes& lanes, std::size_t size, Stream stream, bool ze
     zero_on_host(address, size);
     return {address, {}};
   }
-  return take_locked(lanes, size, stream, zeroed, paid);
+  for (Pressure below;; paid = false) {
+    const Lane::Outcome outcome = take_locked(lanes, size, stream, zeroed, paid, below);
+    if (!outcome.refusal || !below.relieve()) {
+      return outcome;
+    }
+  }
 }
 
 // These two are apart so that the fast paths have no values to keep across a call.

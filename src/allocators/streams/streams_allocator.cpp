@@ -31,19 +31,11 @@ class StreamsAllocator final : public Allocator {
       return {};
     }
     lanes_.refuse_if_inherited();
-    Held held = hold_or_open(stream);
-    if (would_overreserve(*held.mutex(), size)) {
-      held.unlock();
-      trim_lanes(commons_.options.limit - size);
-      held = hold_or_open(stream);
-    }
-    Block block = try_push(*held.mutex(), size);
-    if (!block && !held.mutex()->check_limits(size) && size <= could_be_supplied()) {
-      held.unlock();
-      trim_lanes(0);
-      held = hold_or_open(stream);
-      block = try_push(*held.mutex(), size);
-    }
+    Pressure below;
+    Block block;
+    do {
+      block = try_once(size, stream, below);
+    } while (!block && below.relieve());
     if (!block) {
       failed_allocations_.fetch_add(1, std::memory_order_relaxed);
       last_refused_.store(stream, std::memory_order_relaxed);
@@ -135,6 +127,23 @@ class StreamsAllocator final : public Allocator {
   }
 
  private:
+  Block try_once(std::size_t size, Stream stream, Pressure& below) {
+    Held held = hold_or_open(stream);
+    if (would_overreserve(*held.mutex(), size)) {
+      held.unlock();
+      trim_lanes(commons_.options.limit - size);
+      held = hold_or_open(stream);
+    }
+    Block block = try_push(*held.mutex(), size, below);
+    if (!block && !held.mutex()->check_limits(size) && size <= could_be_supplied()) {
+      held.unlock();
+      trim_lanes(0);
+      held = hold_or_open(stream);
+      block = try_push(*held.mutex(), size, below);
+    }
+    return block;
+  }
+
   std::size_t trim_lanes(std::size_t keep) {
     std::size_t released = 0;
     lanes_.visit([&](Lane& lane) {
@@ -167,7 +176,7 @@ class StreamsAllocator final : public Allocator {
     return unused == 0 ? 0 : saturating_add(commons_.source->available(), unused);
   }
 
-  Block try_push(Lane& lane, std::size_t size) {
+  Block try_push(Lane& lane, std::size_t size, Pressure& below) {
     std::vector<Lane::Entry>& entries = lane.entries();
     const std::uint64_t depth = entries.size();
     if (depth == max_depth) {
@@ -177,7 +186,7 @@ class StreamsAllocator final : public Allocator {
     }
     entries.push_back({lane.mark(), {}, size});
     Undo undo([&] { entries.pop_back(); });
-    const Lane::Outcome outcome = lane.take(size);
+    const Lane::Outcome outcome = lane.take(size, below);
     if (outcome.refusal) {
       return {};
     }
