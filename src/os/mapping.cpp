@@ -75,8 +75,14 @@ void Mapping::populate(std::size_t offset, std::size_t size) const noexcept {
   ::madvise(at(offset), size, populate_write);
 }
 
+// The plain call refuses pages that the program has locked, as mlockall does with all.
 void Mapping::discard(std::size_t offset, std::size_t size) const noexcept {
-  ::madvise(at(offset), size, MADV_DONTNEED);
+  constexpr int dont_need_locked = 24;  // from Linux 5.18, and it leaves the range locked
+  if (::madvise(at(offset), size, MADV_DONTNEED) != 0 &&
+      ::madvise(at(offset), size, dont_need_locked) != 0) {
+    ::munlock(at(offset), size);
+    ::madvise(at(offset), size, MADV_DONTNEED);
+  }
 }
 
 bool Mapping::try_map_shared(std::size_t offset, std::size_t size, const File& file,
