@@ -136,8 +136,10 @@ Claim claim_file(const Destination& destination, Place place) {
 
 bool is_intact(const Claim& claim) noexcept {
   struct stat status {};
-  return ::fstat(claim.file.descriptor(), &status) == 0 && status.st_dev == claim.device &&
-         status.st_ino == claim.inode;
+  if (::fstat(claim.file.descriptor(), &status) != 0) {
+    return errno != EBADF;  // any other failure, as of a network file system, leaves it open
+  }
+  return status.st_dev == claim.device && status.st_ino == claim.inode;
 }
 
 void give_up(Claim& claim) noexcept {
