@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <system_error>
 
 #include "base/undo.hpp"
 #include "tiers/store_state.hpp"
@@ -46,8 +47,14 @@ void StoreState::start_workers() {
   }
   ::pthread_sigmask(SIG_BLOCK, &all, &earlier);
   const Undo restore_mask([&] { ::pthread_sigmask(SIG_SETMASK, &earlier, nullptr); });
-  for (Worker& worker : workers_) {
-    worker.thread = std::thread([this, &worker] { work(worker); });
+  try {
+    for (Worker& worker : workers_) {
+      worker.thread = std::thread([this, &worker] { work(worker); });
+    }
+  } catch (const std::system_error& error) {
+    throw Error(ErrorCode::operation_failed,
+                "the block store cannot start its " + std::to_string(workers_.size()) +
+                    " threads: " + error.what() + "; see the limits on processes and addresses");
   }
 }
 
