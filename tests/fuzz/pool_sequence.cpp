@@ -75,12 +75,13 @@ class PoolSequence final : public Sequence {
   void reserve() {
     const std::size_t size = any_size();
     if (!options_.freeze && !place.host_accessible()) {  // where it would touch every page
-      try {
-        if (undisturbed([&] { pool_->reserve(size); })) {
+      undisturbed([&] {
+        try {
+          pool_->reserve(size);
           EXPECT_GE(pool_->stats().reserved_bytes, size);
+        } catch (const OutOfMemory&) {
         }
-      } catch (const OutOfMemory&) {
-      }
+      });
     }
   }
 
