@@ -19,6 +19,7 @@ void inject_fault(const char* function, unsigned traits) {
   const unsigned skipped = fault.include_undoing ? describes_error : describes_error | undoing;
   const bool counts = fault.function.empty() ? (traits & skipped) == 0 : fault.function == function;
   if (counts && --fault.countdown == 0) {
+    fault.countdown = fault.lasts ? 1 : 0;
     fault.fired_in = function;
     fail(fault.result);
   }

@@ -95,6 +95,10 @@ void stand_in_fail_nth(uint64_t nth, int result, const char* function, int inclu
   });
 }
 
+void stand_in_keep_failing() {
+  control(__func__, [] { driver().settings.fault.lasts = true; });
+}
+
 const char* stand_in_fault_fired() {
   return control(__func__, [] { return driver().settings.fault.fired_in; });
 }

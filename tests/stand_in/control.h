@@ -64,6 +64,9 @@ void stand_in_reset_counts(void);
 // `include_undoing` is set. cuGetErrorName and cuGetErrorString never fail unless named.
 void stand_in_fail_nth(uint64_t nth, int result, const char* function, int include_undoing);
 
+// Makes the armed fault last: once it fires, every call that counts fails.
+void stand_in_keep_failing(void);
+
 // The function that the last stand_in_fail_nth failed, or null if it has not fired.
 const char* stand_in_fault_fired(void);
 

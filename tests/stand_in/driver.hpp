@@ -100,6 +100,7 @@ struct Fault {
   CUresult result = CUDA_SUCCESS;
   std::string function{};
   bool include_undoing = false;
+  bool lasts = false;
   const char* fired_in = nullptr;
 };
 

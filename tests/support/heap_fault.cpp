@@ -9,6 +9,7 @@ namespace tenure::test {
 namespace {
 
 thread_local std::size_t calls_until_fault = 0;  // 0 when there is none to come
+thread_local std::ptrdiff_t heap_blocks = 0;
 
 }  // namespace
 
@@ -28,6 +29,10 @@ bool HeapFault::fired() {
   return calls_until_fault == 0;
 }
 
+std::ptrdiff_t HeapFault::blocks() {
+  return heap_blocks;
+}
+
 }  // namespace tenure::test
 
 #if !TENURE_SANITIZED
@@ -38,6 +43,7 @@ void* operator new(std::size_t size, std::align_val_t alignment) {
       ::posix_memalign(&memory, static_cast<std::size_t>(alignment), size) != 0) {
     throw std::bad_alloc();
   }
+  ++tenure::test::heap_blocks;
   return memory;
 }
 
@@ -46,14 +52,15 @@ void* operator new(std::size_t size) {
 }
 
 void operator delete(void* memory) noexcept {
+  tenure::test::heap_blocks -= memory != nullptr ? 1 : 0;
   std::free(memory);
 }
 
 void operator delete(void* memory, std::size_t /*size*/) noexcept {
-  std::free(memory);
+  operator delete(memory);
 }
 
 void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept {
-  std::free(memory);
+  operator delete(memory);
 }
 #endif

@@ -16,6 +16,9 @@ class HeapFault {
   ~HeapFault();
 
   static bool fired();
+
+  // What this thread has allocated, less what it has freed.
+  static std::ptrdiff_t blocks();
 };
 
 }  // namespace tenure::test
