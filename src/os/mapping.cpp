@@ -48,9 +48,10 @@ std::optional<Mapping> Mapping::try_reserve(std::size_t size, std::size_t alignm
   return Mapping(aligned, size);
 }
 
+// Unmapping fails if it would take the process past its limit on mappings. The pages can still go.
 Mapping::~Mapping() {
-  if (size_ != 0) {
-    ::munmap(at(0), size_);
+  if (size_ != 0 && ::munmap(at(0), size_) != 0) {
+    discard(0, size_);
   }
 }
 

@@ -17,6 +17,13 @@ namespace {
 
 using testing::HasSubstr;
 
+// Of up to 2 MiB. Pages that are not mapped are not resident.
+std::ptrdiff_t resident_pages(void* pointer, std::size_t size) {
+  std::array<unsigned char, 512> resident{};
+  EXPECT_TRUE(::mincore(pointer, size, resident.data()) == 0 || errno == ENOMEM);
+  return std::count(resident.begin(), resident.end(), 1);
+}
+
 // In a forked child, where CUDA cannot be used.
 class TightProcess : public InFolder {
  protected:
@@ -128,26 +135,57 @@ class TightProcess : public InFolder {
   }
 };
 
-TEST_F(TightProcess, WithFewMappingsLeft) {
-  const std::size_t most = std::stoul(contents_of("/proc/sys/vm/max_map_count"));
-  if (most > 2'000'000) {
-    GTEST_SKIP() << "vm.max_map_count is too high to use up";
+class FewMappings : public TightProcess {
+ protected:
+  void SetUp() override {
+    TightProcess::SetUp();
+    if (most_ > 2'000'000) {
+      GTEST_SKIP() << "vm.max_map_count is too high to use up";
+    }
   }
-  for (const std::size_t headroom : {1, 6}) {
-    in_child([&] {
-      const std::size_t page = ::getpagesize();
-      char* const filler = static_cast<char*>(
-          ::mmap(nullptr, 2 * most * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-      const auto tighten = [&] {
-        std::size_t splits = 0;  // each makes two mappings
-        while (::mprotect(filler + (2 * splits + 1) * page, page, PROT_READ) == 0) {
-          ++splits;
-        }
-        ASSERT_EQ(::munmap(filler, (headroom + 1) * page), 0);
-      };
-      endure(tighten, [&] { ::munmap(filler, 2 * most * page); });
-    });
+
+  void leave(std::size_t headroom) {
+    size_ = 2 * most_ * page_;
+    filler_ =
+        static_cast<char*>(::mmap(nullptr, size_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    for (char* at = filler_ + page_; ::mprotect(at, page_, PROT_READ) == 0;) {
+      at += 2 * page_;
+    }
+    give_back(headroom * page_);
   }
+
+  void give_back(std::size_t size = unlimited) {
+    size = std::min(size, size_);
+    ASSERT_TRUE(size == 0 || ::munmap(filler_, size) == 0);
+    filler_ += size;
+    size_ -= size;
+  }
+
+ private:
+  const std::size_t most_ = std::stoul(contents_of("/proc/sys/vm/max_map_count"));
+  const std::size_t page_ = ::getpagesize();
+  char* filler_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+TEST_F(FewMappings, AreEndured) {
+  for (const std::size_t headroom : {2, 7}) {
+    in_child([&] { endure([&] { leave(headroom); }, [&] { give_back(); }); });
+  }
+}
+
+// The kernel joins neighbouring storages into one mapping, and has none left to split that.
+TEST_F(FewMappings, DoNotKeepAFreedStorageResident) {
+  in_child([&] {
+    std::vector<Storage> storages;
+    while (storages.size() < 9) {
+      fill(storages.emplace_back(host_source()->allocate(MiB)), 1);
+    }
+    void* const pointer = storages[6].host_pointer();
+    leave(0);
+    storages[6] = {};
+    EXPECT_EQ(resident_pages(pointer, MiB), 0);
+  });
 }
 
 TEST_F(TightProcess, WithFewAddressesLeft) {
@@ -189,9 +227,7 @@ TEST_F(TightProcess, GetsLockedPagesBackFromATrim) {
     std::memset(block.pointer(), 1, 2 * MiB);
     pool.free(block);
     EXPECT_EQ(pool.trim(), 2 * MiB);
-    std::array<unsigned char, 512> resident{};
-    ASSERT_EQ(::mincore(block.pointer(), 2 * MiB, resident.data()), 0);
-    EXPECT_EQ(std::count(resident.begin(), resident.end(), 1), 0);
+    EXPECT_EQ(resident_pages(block.pointer(), 2 * MiB), 0);
   });
 }
 
