@@ -1,0 +1,27 @@
+"""The Python examples that need only the package and NumPy."""
+
+import numpy as np
+import tenure
+from docs.pages import BLOCKS
+
+
+def test_an_array_outlives_its_pool(capsys):
+    array = BLOCKS["python/python.python"].run()["array"]
+    assert capsys.readouterr().out == f"{4 * 1024 * 1024}\n"
+    assert (array.shape, array.min()) == ((1024, 1024), 1)
+
+
+def test_the_block_store_keeps_its_blocks_on_disk(capsys):
+    names = BLOCKS["python/the-block-store.python"].run(np=np, tenure=tenure)
+    assert capsys.readouterr().out == "1.0\n"
+    with tenure.BlockStore([names["layout"], "disk(dir=kv-cache, size=1GiB)"]) as store:
+        assert store.lookup(names["space"], [101, 102, 103]) == 2
+
+
+def test_a_recording_replays():
+    report = BLOCKS["python/recording-and-replay.python"].run(tenure=tenure)["report"]
+    assert report["trace"]["peak_live_bytes"] == 64 * 1024 * 1024
+    assert [(row["allocator"], row["fits"]) for row in report["results"]] == [
+        ("torch", True),
+        ("pool", True),
+    ]
