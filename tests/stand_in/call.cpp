@@ -19,7 +19,10 @@ void inject_fault(const char* function, unsigned traits) {
   const unsigned skipped = fault.include_undoing ? describes_error : describes_error | undoing;
   const bool counts = fault.function.empty() ? (traits & skipped) == 0 : fault.function == function;
   if (counts && --fault.countdown == 0) {
-    fault.countdown = fault.lasts ? 1 : 0;
+    if (fault.lasts) {
+      fault.countdown = 1;
+      run_all();  // a dead device does no more, so none of this may land later
+    }
     fault.fired_in = function;
     fail(fault.result);
   }
