@@ -20,6 +20,8 @@ ELSEWHERE = {
     "build/asan/bin/tenure_fuzzer --target=pool build/asan/fuzz/FILE": "tests/fuzz/run.sh",
 }
 
+TRAINING = "import numpy\nnumpy.ones(1_000_000) + numpy.ones(1_000_000)\n"
+
 SYNOPSES = [
     "kv/tenure-kv.text",
     "replay/tenure-replay.text",
@@ -45,7 +47,7 @@ def words(text):
 @pytest.mark.parametrize("name", SHELL)
 def test_each_line_of_a_shell_block_succeeds(name, shell, root):
     shutil.copy(root / "tests/trace/samples/snapshot.pickle", ".")
-    Path("train.py").write_text("import numpy\nnumpy.ones(1_000_000)\n")
+    Path("train.py").write_text(TRAINING)
     for line in SHELL[name]:
         if packages := re.fullmatch(r"sudo apt-get install (.*)", line):
             installed = (root / "dev").read_text() + (root / "scripts/setup.sh").read_text()
@@ -77,6 +79,18 @@ def test_the_example_trace_gives_the_table_and_the_verdict(tenure, example):
     printed = untimed(tenure.run("replay", example)[1])
     assert untimed(BLOCKS["README/tenure.text"].text) in printed
     assert words(BLOCKS["verdict/the-verdict.text"].text) in printed
+
+
+def test_tenure_run_prints_its_summary(shell):
+    """Without PyTorch, which takes seconds to import, and which tests/adapters runs under it."""
+
+    def form(text):
+        return re.sub(r"\d[\d,.]*( [KMG]iB)?", "N", text.splitlines()[-1])
+
+    shown = BLOCKS["run/running-a-python-program-on-tenure.console"].text
+    Path("train.py").write_text(TRAINING)
+    printed = shell(shown.splitlines()[0].removeprefix("$ "))
+    assert form(printed) == form(shown).replace(" and PyTorch", "")
 
 
 def test_the_rmm_log_replays(tenure, write):

@@ -1,8 +1,6 @@
 """The examples that need PyTorch. That of the CUDA adapters is in adapters_cuda/pytorch."""
 
 import pickle
-import re
-from pathlib import Path
 
 import numpy as np
 import tenure
@@ -14,18 +12,6 @@ def train_a_few_steps():
     weights = torch.ones(500, 500, requires_grad=True)
     for _ in range(3):
         (weights * weights).sum().backward()
-
-
-def test_tenure_run_prints_its_summary(shell):
-    def without_figures(text):
-        return re.sub(r"\d[\d,.]*( [KMG]iB)?", "N", text)
-
-    command, *_, summary = BLOCKS[
-        "run/running-a-python-program-on-tenure.console"
-    ].text.splitlines()
-    Path("train.py").write_text("import numpy, torch\nnumpy.ones(10**6), torch.ones(10**6)\n")
-    printed = shell(command.removeprefix("$ "))
-    assert without_figures(printed.splitlines()[-1]) == without_figures(summary)
 
 
 def test_a_profile_replays():
