@@ -136,29 +136,34 @@ void explain(const std::string& spec) {
 std::vector<Job> all_jobs(const std::string& folder, Stream stream) {
   void* const raw = reinterpret_cast<void*>(stream.handle);
   const std::string disk = "disk(dir='" + folder + "')";
-  std::vector<Job> jobs;
-  for (const std::string& spec :
-       {std::string("pool(cuda)"), std::string("pool(pinned, lanes=on)"),
-        std::string("arena(unified, size=64k)"), std::string("cache(arena(cuda, size=64k))"),
-        std::string("persistent(cuda)"), std::string("streams(cuda)"), std::string("pool(shm)"),
-        std::string("planned(host, plan='" TENURE_SOURCE_DIR "/tests/plan/version-1.csv')"),
-        "pool(" + disk + ", record='" + folder + "/c.trace')"}) {
+  const std::string plan = "plan='" TENURE_SOURCE_DIR "/tests/plan/version-1.csv')";
+  const std::vector<std::string> used{"pool(cuda)",
+                                      "pool(pinned, lanes=on)",
+                                      "arena(unified, size=64k)",
+                                      "cache(arena(cuda, size=64k))",
+                                      "persistent(cuda)",
+                                      "streams(cuda)",
+                                      "pool(shm)",
+                                      "planned(host, " + plan,
+                                      "pool(" + disk + ", record='" + folder + "/c.trace')"};
+  const std::vector<std::string> small{
+      "pool(sim, limit=2m)",     "arena(sim, size=2m)",
+      "cache(sim(capacity=2m))", "persistent(sim(capacity=2m))",
+      "streams(sim, limit=2m)",  "planned(sim(capacity=8m), " + plan};
+  std::vector<Job> jobs{{"registrations", register_and_describe},
+                        {"aligned blocks", allocate_aligned}};
+  for (const std::string& spec : used) {
     jobs.push_back({"C on " + spec, [=] { use_through_c(spec, raw); }});
   }
   for (const std::string spec : {"pool(cuda)", "pool(shm)"}) {
     jobs.push_back({"C's controls of " + spec, [=] { control_through_c(spec, raw); }});
   }
-  for (const std::string spec :
-       {"pool(sim, limit=2m)", "arena(sim, size=2m)", "cache(sim(capacity=2m))",
-        "persistent(sim(capacity=2m))", "streams(sim, limit=2m)",
-        "planned(sim(capacity=8m), plan='" TENURE_SOURCE_DIR "/tests/plan/version-1.csv')"}) {
+  for (const std::string& spec : small) {
     jobs.push_back({"the refusal of " + spec, [=] { explain(spec); }});
   }
   const std::vector<std::string> kinds{"cuda", "pinned", "unified", disk, "cuda", "shm"};
   jobs.push_back({"copies", [=] { copy_along(kinds, stream); }});
   jobs.push_back({"recording", [path = folder + "/trace"] { record_blocks(path); }});
-  jobs.push_back({"registrations", register_and_describe});
-  jobs.push_back({"aligned blocks", allocate_aligned});
   return jobs;
 }
 

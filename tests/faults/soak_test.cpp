@@ -5,6 +5,8 @@
 #include <cstring>
 #include <iostream>
 #include <list>
+#include <mutex>
+#include <thread>
 
 #include "faults/footprint.hpp"
 #include "replay/tags.hpp"
