@@ -18,7 +18,7 @@ if(TARGET tenure_ucx)
 endif()
 install(DIRECTORY include/tenure TYPE INCLUDE)
 install(EXPORT tenure NAMESPACE tenure:: FILE tenure-config.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(tenure-config-version.cmake COMPATIBILITY AnyNewerVersion)
+write_basic_package_version_file(tenure-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/tenure-config-version.cmake DESTINATION ${package_dir})
 
 if(NOT SKBUILD) # its paths are relative, so that the prefix can be chosen at install time, or moved

@@ -16,6 +16,8 @@ if(TARGET xxHash::xxHash)
                                 SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
   endif()
 endif()
+set_source_files_properties(c_api/version.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                            COMPILE_DEFINITIONS TENURE_VERSION="${PROJECT_VERSION}")
 # Neighbouring fields written one by one and then read as a vector stall the hot path.
 target_compile_options(tenure_objects PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
 # The lint preset does without these, and so finds what a folder forgets to include.

@@ -54,6 +54,7 @@ class TENURE_API ArenaBuffer {
   std::size_t size() const noexcept { return size_; }  // as it was asked for
   std::size_t offset() const noexcept;                 // in the storage
   Region region() const noexcept;
+  void* pointer() const noexcept { return block_.pointer(); }
   void* host_pointer() const { return region().host_pointer(); }
 
   // Of this buffer only. The first call allocates on the heap; `region` never does.

@@ -33,7 +33,9 @@ class Buffer {
     }
   }
 
+  explicit operator bool() const noexcept { return static_cast<bool>(block_); }
   void* pointer() const noexcept { return block_.pointer(); }
+  void* host_pointer() const { return region().host_pointer(); }
   Address address() const noexcept { return block_.address; }
   std::size_t size() const noexcept { return size_; }
 

@@ -114,6 +114,7 @@ class CacheBuffer {
   const Region& region() const noexcept { return region_; }
   Address address() const noexcept { return region_.address; }
   std::size_t size() const noexcept { return region_.size; }
+  void* pointer() const noexcept { return region_.pointer(); }
   void* host_pointer() const { return region_.host_pointer(); }
 
   // The stream that it will be freed on.

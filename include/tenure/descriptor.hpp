@@ -15,8 +15,6 @@ namespace tenure {
 // The values are NIXL's.
 enum class MemoryType : std::uint8_t { dram = 0, vram = 1, block = 2, object = 3, file = 4 };
 
-TENURE_API MemoryType memory_type_of(Place place) noexcept;
-
 struct TENURE_API Descriptor {
   std::string agent;
   MemoryType memory_type = MemoryType::dram;

@@ -33,8 +33,8 @@ class TENURE_API GraphMemory {
   // New graphs may be captured into it afterwards.
   void release(Stream stream);
 
-  // What it holds, live blocks included.
-  std::size_t bytes() const;
+  // The bytes that it holds, live blocks included.
+  std::size_t size() const;
 
  private:
   friend class GraphCapture;
@@ -52,7 +52,7 @@ class TENURE_API GraphCapture {
   GraphCapture(const GraphCapture&) = delete;
   GraphCapture& operator=(const GraphCapture&) = delete;
 
-  // Ends it, or abandons it if an exception is passing.
+  // Ends it, or aborts it if an exception is passing.
   ~GraphCapture();
 
   // The stream may be capturing already. While only one capture is open, any capturing stream joins
@@ -62,7 +62,7 @@ class TENURE_API GraphCapture {
   void end() noexcept;
 
   // For a capture that gave no graph: the memory that it took goes back to the pool.
-  void abandon() noexcept;
+  void abort() noexcept;
 
  private:
   std::shared_ptr<Pool> pool_;  // null once it is over

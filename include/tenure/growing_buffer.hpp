@@ -34,6 +34,7 @@ class TENURE_API GrowingBuffer {
 
   Address address() const noexcept { return address_; }
   void* pointer() const noexcept { return reinterpret_cast<void*>(address_); }
+  void* host_pointer() const { return region().host_pointer(); }
   std::size_t size() const noexcept { return size_; }
   std::size_t max_size() const noexcept { return max_size_; }
   Region region() const noexcept { return {pool_->place(), address_, size_}; }

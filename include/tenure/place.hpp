@@ -14,19 +14,20 @@
 
 namespace tenure {
 
+// The values never change, and new kinds are added at the end.
 enum class Kind : std::uint8_t {
-  host,
-  shm,
-  pinned,  // its index is the CUDA device that it lies near
-  cuda,
-  unified,
-  file,  // mapped, and read-only
-  disk,
-  object,
-  remote,
-  null,  // a size and no bytes, in place of host memory
-  null_device,
-  sim,
+  host = 0,
+  shm = 1,
+  pinned = 2,  // its index is the CUDA device that it lies near
+  cuda = 3,
+  unified = 4,
+  file = 5,  // mapped, and read-only
+  disk = 6,
+  object = 7,
+  remote = 8,
+  null = 9,  // a size and no bytes, in place of host memory
+  null_device = 10,
+  sim = 11,
 };
 
 struct TENURE_API Place {
@@ -58,6 +59,9 @@ struct TENURE_API Region {
   Place place;
   Address address = 0;
   std::size_t size = 0;
+
+  // For a kernel, or whatever else can address the place. Nothing is checked.
+  void* pointer() const noexcept { return reinterpret_cast<void*>(address); }
 
   // Throws `not_accessible` unless the host can address the place.
   void* host_pointer() const;

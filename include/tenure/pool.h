@@ -31,14 +31,15 @@ enum tenure_backing_kind {
 };
 
 typedef struct tenure_backing {
-  int kind;
+  int kind; /* a tenure_backing_kind */
   size_t allocations;
-  void* base;
+  void* address;
   size_t size;
 } tenure_backing;
 
+/* `backing_size` is `sizeof *backing`. Fields that this version lacks are zeroed. */
 TENURE_API int tenure_backing_of(tenure_allocator* pool, const void* pointer,
-                                 tenure_backing* backing);
+                                 tenure_backing* backing, size_t backing_size);
 
 /* A graph memory and a growing buffer keep their pool's memory alive after `tenure_close`. The
  * functions that open them return NULL on failure, and closing NULL does nothing. */
@@ -52,7 +53,7 @@ TENURE_API void tenure_graph_memory_close(tenure_graph_memory* memory);
 TENURE_API int tenure_capture_begin(tenure_graph_memory* memory);
 TENURE_API int tenure_capture_add_stream(tenure_graph_memory* memory, void* stream);
 TENURE_API int tenure_capture_end(tenure_graph_memory* memory);
-TENURE_API int tenure_capture_abandon(tenure_graph_memory* memory);
+TENURE_API int tenure_capture_abort(tenure_graph_memory* memory);
 
 typedef struct tenure_growing_buffer tenure_growing_buffer;
 

@@ -55,7 +55,7 @@ enum class PauseMode { discard, save };
 
 // What lies behind a block. RDMA and legacy IPC want a single allocation of the driver's.
 struct BlockBacking {
-  enum class Kind { storage, pages, stitched_pages };
+  enum class Kind { storage = 0, pages = 1, stitched_pages = 2 };  // as in C
 
   Kind kind = Kind::storage;
   std::size_t allocations = 0;  // the storage, or each page that the block touches

@@ -36,7 +36,7 @@ struct TENURE_API Spec {
   // Checks the grammar only; the names are checked on opening.
   static Spec parse(std::string_view text);
 
-  // Adds the option, or replaces its value.
+  // Adds the option, or replaces its value. The key may be in any letter case.
   void set(std::string_view key, std::string value);
 };
 
@@ -57,10 +57,10 @@ TENURE_API std::shared_ptr<Allocator> open_allocator(const Spec& spec,
 
 // A block store such as "tiers(host(size=8GiB), disk(dir=D, size=1TiB))". The spec's own keys
 // override the options. Tiers that no spec can name, on the caller's memory, come `first`.
-TENURE_API std::shared_ptr<BlockStore> open_store(std::string_view text, StoreOptions options,
+TENURE_API std::shared_ptr<BlockStore> open_store(std::string_view spec, StoreOptions options,
                                                   std::vector<Tier> first = {});
 
-// One of its arguments.
+// One tier of such a spec, such as "host(size=8GiB)".
 TENURE_API Tier open_tier(std::string_view spec);
 
 }  // namespace tenure

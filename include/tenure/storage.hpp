@@ -55,6 +55,7 @@ class TENURE_API View {
   Place place() const noexcept { return region_.place; }
   Address address() const noexcept { return region_.address; }
   std::size_t size() const noexcept { return region_.size; }
+  void* pointer() const noexcept { return region_.pointer(); }
   void* host_pointer() const { return region_.host_pointer(); }
 
   // Throws `out_of_bounds` unless the part lies inside this view.
@@ -90,6 +91,7 @@ class TENURE_API Storage {
   Place place() const noexcept { return all_.place(); }
   Address address() const noexcept { return all_.address(); }
   std::size_t size() const noexcept { return all_.size(); }
+  void* pointer() const noexcept { return all_.pointer(); }
   void* host_pointer() const { return all_.host_pointer(); }
 
   const View& view() const noexcept { return all_; }

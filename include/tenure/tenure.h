@@ -1,7 +1,10 @@
 /* The C interface. Every function is thread-safe, and no exception leaves one.
  *
  * A call that fails leaves its reason in `tenure_last_error`; one that succeeds leaves that alone.
- * A stream is a `cudaStream_t`, or NULL for the default stream. */
+ * A stream is a `cudaStream_t`, or NULL for the default stream.
+ *
+ * Later versions keep these functions and the values of the enums. A struct that may gain fields at
+ * its end is passed with its size, so a program need not be built again. */
 #ifndef TENURE_TENURE_H
 #define TENURE_TENURE_H
 
@@ -35,6 +38,9 @@ enum tenure_status {
   TENURE_TRANSPORT = 14,
   TENURE_IO = 15
 };
+
+/* Of the library that is loaded, as in "0.1.0". */
+TENURE_API const char* tenure_version(void);
 
 /* Opens an allocator such as "pool(host, limit=8GiB)". NULL on failure. */
 TENURE_API tenure_allocator* tenure_open(const char* spec);

@@ -33,7 +33,7 @@ enum tenure_arrangement {
 };
 
 typedef struct tenure_layout_options {
-  int arrangement;
+  int arrangement; /* a tenure_arrangement */
   size_t layers;
   size_t parts;     /* in each layer: 2 for K and V */
   size_t part_size; /* in bytes */
@@ -47,7 +47,9 @@ typedef struct tenure_layout_options {
  * closed and every hold on it released; the layout itself may be closed sooner. */
 typedef struct tenure_layout tenure_layout;
 
-TENURE_API tenure_layout* tenure_layout_open(const tenure_layout_options* options);
+/* `options_size` is `sizeof *options`. Fields that this version lacks must be zero. */
+TENURE_API tenure_layout* tenure_layout_open(const tenure_layout_options* options,
+                                             size_t options_size);
 TENURE_API void* tenure_layout_part(const tenure_layout* layout, size_t block, size_t layer,
                                     size_t part);
 TENURE_API void tenure_layout_close(tenure_layout* layout);

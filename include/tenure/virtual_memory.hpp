@@ -24,14 +24,6 @@ struct PageRun {
   friend bool operator==(const PageRun&, const PageRun&) = default;
 };
 
-inline std::size_t count_pages(std::span<const PageRun> runs) noexcept {
-  std::size_t pages = 0;
-  for (const PageRun run : runs) {
-    pages += run.count;
-  }
-  return pages;
-}
-
 class TENURE_API VirtualMemory {
  public:
   VirtualMemory() = default;

@@ -1,5 +1,7 @@
 #include "arguments.hpp"
 
+#include <algorithm>
+
 #include "tenure/size.hpp"
 
 namespace tenure::python {
@@ -42,6 +44,19 @@ std::size_t to_size(nb::handle size) {
 
 std::size_t to_limit(nb::handle size) {
   return size.is_none() ? unlimited : to_size(size);
+}
+
+std::optional<std::size_t> to_optional_size(nb::handle size) {
+  return size.is_none() ? std::nullopt : std::optional(to_size(size));
+}
+
+std::chrono::milliseconds to_timeout(double seconds) {
+  if (!(seconds >= 0)) {
+    refuse_argument("a timeout is a number of seconds, and not negative");
+  }
+  constexpr double longest = 1e9;  // infinity would overflow a clock
+  return std::chrono::ceil<std::chrono::milliseconds>(
+      std::chrono::duration<double>(std::min(seconds, longest)));
 }
 
 OwnedStream to_stream(nb::handle stream) {

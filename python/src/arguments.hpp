@@ -2,8 +2,10 @@
 // in signatures; its conversion says what is wrong with one. All need the interpreter's lock.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "gil.hpp"
@@ -44,6 +46,8 @@ struct OwnedStream {
 
 std::size_t to_size(nb::handle size);
 std::size_t to_limit(nb::handle size);  // None is no limit
+std::optional<std::size_t> to_optional_size(nb::handle size);
+std::chrono::milliseconds to_timeout(double seconds);
 OwnedStream to_stream(nb::handle stream);
 std::string to_path(nb::handle path);
 

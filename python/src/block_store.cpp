@@ -1,5 +1,4 @@
 // `tenure.BlockStore`. Any call may wait for a tier, so each gives up the interpreter's lock.
-#include <algorithm>
 #include <chrono>
 
 #include "bindings.hpp"
@@ -71,15 +70,10 @@ void construct_store(StoreObject* self, nb::handle tiers, const SizeArgument& bl
   if (eviction != "adaptive" && eviction != "lru") {
     refuse_argument("the eviction is 'adaptive' or 'lru', not '" + std::string(eviction) + "'");
   }
-  if (!(timeout >= 0)) {
-    refuse_argument("the timeout must be 0 or more seconds");
-  }
-  constexpr double longest = 1e9;  // infinity would overflow a clock
   const StoreOptions options{.block_size = to_block_size(block_size, tiers),
                              .eviction = eviction == "lru" ? Eviction::lru : Eviction::adaptive,
                              .queue = to_whole_number(queue, "the length of a queue"),
-                             .timeout = std::chrono::ceil<std::chrono::milliseconds>(
-                                 std::chrono::duration<double>(std::min(timeout, longest)))};
+                             .timeout = to_timeout(timeout)};
   if (is_spec) {
     const std::string spec = to_path(tiers);
     new (self) StoreObject(unlocked([&] { return open_store(spec, options); }));

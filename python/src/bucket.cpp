@@ -13,8 +13,7 @@ using OptionalText = std::optional<std::string>;
 void construct_bucket(Bucket* self, const std::string& url, const OptionalText& endpoint,
                       const OptionalText& region, const OptionalText& profile,
                       const PathArgument& ca_file, bool anonymous, bool virtual_host,
-                      std::int64_t timeout_ms, int retries, const SizeArgument& part_size,
-                      int connections) {
+                      double timeout, int retries, const SizeArgument& part_size, int connections) {
   const S3Options options{.url = url,
                           .endpoint = endpoint.value_or(""),
                           .region = region.value_or(""),
@@ -22,7 +21,7 @@ void construct_bucket(Bucket* self, const std::string& url, const OptionalText& 
                           .ca_file = ca_file.is_none() ? "" : to_path(ca_file),
                           .anonymous = anonymous,
                           .virtual_host = virtual_host,
-                          .timeout = std::chrono::milliseconds(timeout_ms),
+                          .timeout = to_timeout(timeout),
                           .retries = retries,
                           .part_size = to_size(part_size),
                           .connections = connections};
@@ -38,14 +37,12 @@ void get_object_into(const Bucket& self, const std::string& key, nb::handle targ
                      const SizeArgument& offset) {
   const Access to = reach(target, {});
   const std::size_t start = to_size(offset);
-  if (to.memory->read_only) {
-    throw Error(ErrorCode::read_only, to_string(to.bytes.region()) + " are read-only");
-  }
+  require_writable(to);
   unlocked([&] { self.get(key, to.bytes, start, to.memory->stream()); });
 }
 
 StorageObject open_object(const Bucket& self, const std::string& key, const SizeArgument& size) {
-  const auto bytes = size.is_none() ? std::nullopt : std::optional(to_size(size));
+  const auto bytes = to_optional_size(size);
   return StorageObject(unlocked([&] { return self.open(key, bytes); }));
 }
 
@@ -81,10 +78,11 @@ void bind_bucket(nb::module_& module) {
   nb::class_<Bucket>(module, "Bucket", "The objects under a URL in an S3 store.")
       .def("__init__", construct_bucket, "url"_a, nb::kw_only(), "endpoint"_a = nb::none(),
            "region"_a = nb::none(), "profile"_a = nb::none(), "ca_file"_a = nb::none(),
-           "anonymous"_a = false, "virtual_host"_a = false, "timeout_ms"_a = usual.timeout.count(),
+           "anonymous"_a = false, "virtual_host"_a = false,
+           "timeout"_a = std::chrono::duration<double>(usual.timeout).count(),
            "retries"_a = usual.retries, "part_size"_a = usual.part_size,
            "connections"_a = usual.connections,
-           "Contacts nothing. Credentials come from the AWS variables or files.")
+           "Contacts nothing. Credentials are AWS's variables or files. The timeout is in seconds.")
       .def_prop_ro("url", [](Self self) { return to_text(self.url()); })
       .def(
           "create", [](Self self) { unlocked([&] { self.create(); }); },

@@ -51,7 +51,7 @@ class GraphCaptureObject {
   }
 
   void end() { finish(&GraphCapture::end); }
-  void abandon() { finish(&GraphCapture::abandon); }
+  void abort() { finish(&GraphCapture::abort); }
 
  private:
   void finish(void (GraphCapture::*way)() noexcept) {
@@ -79,13 +79,13 @@ void bind_graph_memory(nb::module_& module) {
                                  "While it lasts, its streams allocate from a graph memory.")
       .def("add_stream", &GraphCaptureObject::add_stream, "stream"_a)
       .def("end", &GraphCaptureObject::end, "As leaving its `with` block does.")
-      .def("abandon", &GraphCaptureObject::abandon, "Gives its memory back, as an exception does.")
+      .def("abort", &GraphCaptureObject::abort, "Gives its memory back, as an exception does.")
       .def(
           "__enter__", [](nb::object self) { return self; }, nb::sig(enter_signature))
       .def(
           "__exit__",
           [](GraphCaptureObject& self, const nb::args& exception) {
-            is_leaving_normally(exception) ? self.end() : self.abandon();
+            is_leaving_normally(exception) ? self.end() : self.abort();
           },
           nb::sig(exit_signature));
 
@@ -100,7 +100,7 @@ void bind_graph_memory(nb::module_& module) {
       .def("release", release_graphs, "stream"_a,
            "As `close`, where the stream comes after every launch. It can then be used again.")
       .def_prop_ro(
-          "size", [](Self self) { return self.graphs()->memory.bytes(); },
+          "size", [](Self self) { return self.graphs()->memory.size(); },
           "The bytes that it holds, live buffers included.");
 }
 

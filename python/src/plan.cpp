@@ -16,8 +16,7 @@ struct PlanRecorderObject : AllocatorObject {
 void construct_lifetime(Lifetime* self, std::int64_t lower, std::int64_t upper,
                         const SizeArgument& size, const SizeArgument& alignment,
                         const SizeArgument& offset) {
-  new (self) Lifetime{lower, upper, to_size(size), to_size(alignment),
-                      offset.is_none() ? std::nullopt : std::optional(to_size(offset))};
+  new (self) Lifetime{lower, upper, to_size(size), to_size(alignment), to_optional_size(offset)};
 }
 
 // Ctrl-C raises `KeyboardInterrupt`, as everywhere in Python.
@@ -32,8 +31,8 @@ Plan plan_buffers(const Lifetimes& buffers, const SizeArgument& capacity, double
                      !call_back(*progress, nb::make_tuple(now.height_bytes, now.lower_bound_bytes))
                           .is(nb::bool_(false)));
   };
-  const PlanOptions options{capacity.is_none() ? std::nullopt : std::optional(to_size(capacity)),
-                            std::chrono::duration<double>(time), threads, report};
+  const PlanOptions options{to_optional_size(capacity), std::chrono::duration<double>(time),
+                            threads, report};
   return unlocked([&] { return make_plan(buffers, options); });
 }
 

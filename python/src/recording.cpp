@@ -43,8 +43,7 @@ SiteScope::~SiteScope() {
 void bind_recording(nb::module_& module, nb::class_<AllocatorObject>& type) {
   type.def_prop_ro("record_path", path_of_recording, "The trace that it writes or wrote, if any.")
       .def(
-          "finish_recording",
-          [](const AllocatorObject& self) { self.with_allocator(record_finish); },
+          "record_finish", [](const AllocatorObject& self) { self.with_allocator(record_finish); },
           "Ends the trace, so that it can be replayed. The allocator goes on working.");
   module.def("record_sites", want_sites, "wanted"_a = true,
              "Makes every trace keep the file and line that allocated each buffer.");

@@ -39,10 +39,6 @@ std::optional<StorageObject> try_allocate_storage(const SourceObject& self,
   return storage ? std::optional(StorageObject(std::move(*storage))) : std::nullopt;
 }
 
-std::optional<std::size_t> to_optional_size(nb::handle size) {
-  return size.is_none() ? std::nullopt : std::optional(to_size(size));
-}
-
 StorageObject map_path(const PathArgument& path, const SizeArgument& offset,
                        const SizeArgument& size) {
   const MapOptions options{to_path(path), to_size(offset), to_optional_size(size)};

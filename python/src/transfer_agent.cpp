@@ -13,13 +13,6 @@ namespace {
 
 using std::chrono::milliseconds;
 
-milliseconds to_wait(double seconds) {
-  if (std::isnan(seconds) || seconds < 0) {
-    refuse_argument("a timeout is a number of seconds, and not negative");
-  }
-  return milliseconds(static_cast<std::int64_t>(std::ceil(std::min(seconds, 1e9) * 1000)));
-}
-
 // Calls `poll` with a short wait until it is true or the time is up, so that Ctrl-C is seen.
 template <typename Poll>
 bool wait_in_slices(milliseconds wait, Poll poll) {
@@ -44,7 +37,8 @@ struct Flight {
 
 struct TransferObject {
   bool done(double timeout) const {
-    if (!wait_in_slices(to_wait(timeout), [&](auto wait) { return flight->transfer.done(wait); })) {
+    if (!wait_in_slices(to_timeout(timeout),
+                        [&](auto wait) { return flight->transfer.done(wait); })) {
       return false;
     }
     const std::vector<Access> dropped = std::exchange(flight->memory, {});
@@ -79,7 +73,7 @@ TransferObject start_batch(const AgentObject& self, const nb::iterable& batch,
   }
   TransferOptions options;
   if (timeout) {
-    options.timeout = to_wait(*timeout);
+    options.timeout = to_timeout(*timeout);
   }
   if (notification) {
     options.notification.emplace(notification->c_str(), notification->size());
@@ -106,7 +100,7 @@ void construct_agent(AgentObject* self, const std::string& name, std::string_vie
   AgentOptions options{.engine = parse_engine(engine),
                        .interfaces = interfaces,
                        .shared_memory = shared_memory,
-                       .timeout = to_wait(timeout)};
+                       .timeout = to_timeout(timeout)};
   if (!nixl_path.is_none()) {
     options.nixl_path = to_path(nixl_path);
   } else if (options.engine == TransferEngine::nixl) {
@@ -119,7 +113,7 @@ void construct_agent(AgentObject* self, const std::string& name, std::string_vie
 std::optional<std::pair<nb::str, nb::bytes>> next_notification_of(const AgentObject& self,
                                                                   double timeout) {
   std::optional<Notification> next;
-  wait_in_slices(to_wait(timeout), [&](milliseconds wait) {
+  wait_in_slices(to_timeout(timeout), [&](milliseconds wait) {
     next = self.agent->next_notification(wait);
     return next || self.closed();
   });

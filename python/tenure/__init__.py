@@ -47,4 +47,6 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    return sorted(
+        {*_HOMES, *(name for name in globals() if name.startswith("__") or name == "adapters")}
+    )

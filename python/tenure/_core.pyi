@@ -342,7 +342,7 @@ class GraphCapture:
     def end(self) -> None:
         """As leaving its `with` block does."""
 
-    def abandon(self) -> None:
+    def abort(self) -> None:
         """Gives its memory back, as an exception does."""
 
     def __enter__(self) -> Self: ...

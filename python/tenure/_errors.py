@@ -95,6 +95,11 @@ _TYPES: dict[ErrorCode, type[Error]] = {
 }
 
 
+# Tracebacks and pickles name the package, and not this private module.
+for _type in {ErrorCode, Error, InUseError, *_TYPES.values()}:
+    _type.__module__ = "tenure"
+
+
 def error_for(code: int, message: str) -> Error:
     error = _TYPES.get(ErrorCode(code), Error)(message)
     error.code = ErrorCode(code)

@@ -49,15 +49,40 @@ int c_api::remember_exception() noexcept {
   }
 }
 
+std::size_t c_api::copy_out(std::string_view whole, char* text, std::size_t capacity) {
+  if (capacity != 0) {
+    text[whole.copy(required(text, "the text"), capacity - 1)] = '\0';
+  }
+  return whole.size();
+}
+
+std::uint64_t c_api::stat_named(std::string_view name, const std::vector<NamedStat>& stats) {
+  std::vector<std::string_view> known;
+  for (const NamedStat& stat : stats) {
+    if (stat.name == name) {
+      return stat.value;
+    }
+    known.push_back(stat.name);
+  }
+  throw Error(ErrorCode::not_found,
+              "unknown statistic " + quote(name) + "; " + suggest(name, known));
+}
+
+void c_api::require_size(const char* type, std::size_t size, std::size_t least) {
+  constexpr std::size_t most = 4096;
+  if (size < least || size > most) {
+    throw Error(ErrorCode::invalid_argument,
+                std::to_string(size) + " is not the size of a " + type);
+  }
+}
+
 tenure_allocator* tenure_open(const char* spec) {
-  tenure_allocator* result = nullptr;
-  guarded([&] {
+  return pointer_from([&] {
     auto handle = std::make_unique<tenure_allocator>();
     handle->allocator = open_allocator(required(spec, "the spec"));
     handle->pointers = by_pointer(handle->allocator);
-    result = handle.release();
+    return handle.release();
   });
-  return result;
 }
 
 void* tenure_allocate(tenure_allocator* allocator, size_t size, void* stream) {
@@ -76,9 +101,7 @@ int tenure_free(tenure_allocator* allocator, void* pointer, void* stream) {
 }
 
 size_t tenure_size_of(tenure_allocator* allocator, const void* pointer) {
-  std::size_t size = 0;
-  guarded([&] { size = pointers(allocator).size_of(pointer); });
-  return size;
+  return result_or(std::size_t{0}, [&] { return pointers(allocator).size_of(pointer); });
 }
 
 int tenure_mark_used(tenure_allocator* allocator, const void* pointer, void* stream) {
@@ -86,9 +109,7 @@ int tenure_mark_used(tenure_allocator* allocator, const void* pointer, void* str
 }
 
 const char* tenure_set_tag(const char* tag) {
-  const char* earlier = nullptr;
-  guarded([&] { earlier = set_tag(tag != nullptr ? tag : "").data(); });
-  return earlier;
+  return pointer_from([&] { return set_tag(tag != nullptr ? tag : "").data(); });
 }
 
 int tenure_stream_register(tenure_allocator* allocator, void* stream) {
@@ -100,46 +121,25 @@ int tenure_stream_retire(tenure_allocator* allocator, void* stream) {
 }
 
 size_t tenure_trim(tenure_allocator* allocator, size_t keep) {
-  std::size_t released = 0;
-  guarded([&] { released = inner(allocator).trim(keep); });
-  return released;
+  return result_or(std::size_t{0}, [&] { return inner(allocator).trim(keep); });
 }
 
 int64_t tenure_stat(tenure_allocator* allocator, const char* name) {
-  std::int64_t result = -1;
-  guarded([&] {
+  return count_from([&] {
     const std::string_view wanted = required(name, "the name");
     // A policy's own figures may take a walk over its blocks.
     for (const NamedStat& stat : name_common_stats(inner(allocator).stats())) {
       if (stat.name == wanted) {
-        result = static_cast<std::int64_t>(stat.value);
-        return;
+        return stat.value;
       }
     }
-    std::vector<std::string_view> known;
-    for (const NamedStat& stat : inner(allocator).named_stats()) {
-      if (stat.name == wanted) {
-        result = static_cast<std::int64_t>(stat.value);
-        return;
-      }
-      known.push_back(stat.name);
-    }
-    throw Error(ErrorCode::not_found,
-                "unknown statistic " + quote(wanted) + "; " + suggest(wanted, known));
+    return stat_named(wanted, inner(allocator).named_stats());
   });
-  return result;
 }
 
 size_t tenure_stats_json(tenure_allocator* allocator, char* text, size_t capacity) {
-  std::size_t length = 0;
-  guarded([&] {
-    const std::string json = stats_json(inner(allocator));
-    if (capacity != 0) {
-      text[json.copy(required(text, "the text"), capacity - 1)] = '\0';
-    }
-    length = json.size();
-  });
-  return length;
+  return result_or(std::size_t{0},
+                   [&] { return copy_out(stats_json(inner(allocator)), text, capacity); });
 }
 
 const char* tenure_last_error(void) {

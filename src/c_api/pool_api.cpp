@@ -1,3 +1,4 @@
+#include <cstring>
 #include <memory>
 #include <optional>
 
@@ -75,19 +76,19 @@ int tenure_resume(tenure_allocator* pool, const char* tag) {
   return guarded([&] { pool_of(pool)->resume(required(tag, "the tag")); });
 }
 
-int tenure_backing_of(tenure_allocator* pool, const void* pointer, tenure_backing* backing) {
+int tenure_backing_of(tenure_allocator* pool, const void* pointer, tenure_backing* backing,
+                      size_t backing_size) {
   return guarded([&] {
+    require_size("tenure_backing", backing_size, sizeof *backing);
     const BlockBacking found = pool_of(pool)->backing_of(pointer);
-    *required(backing, "the result") = {static_cast<int>(found.kind), found.allocations,
-                                        reinterpret_cast<void*>(found.region.address),
-                                        found.region.size};
+    std::memset(required(backing, "the result"), 0, backing_size);
+    *backing = {static_cast<int>(found.kind), found.allocations, found.region.pointer(),
+                found.region.size};
   });
 }
 
 tenure_graph_memory* tenure_graph_memory_open(tenure_allocator* pool) {
-  tenure_graph_memory* result = nullptr;
-  guarded([&] { result = new tenure_graph_memory{GraphMemory(pool_of(pool))}; });
-  return result;
+  return pointer_from([&] { return new tenure_graph_memory{GraphMemory(pool_of(pool))}; });
 }
 
 int tenure_graph_memory_release(tenure_graph_memory* memory, void* stream) {
@@ -119,17 +120,16 @@ int tenure_capture_end(tenure_graph_memory* memory) {
   });
 }
 
-int tenure_capture_abandon(tenure_graph_memory* memory) {
+int tenure_capture_abort(tenure_graph_memory* memory) {
   return guarded([&] {
-    capture_of(memory).abandon();
+    capture_of(memory).abort();
     memory->capture.reset();
   });
 }
 
 tenure_growing_buffer* tenure_growing_buffer_open(tenure_allocator* pool, size_t max_size) {
-  tenure_growing_buffer* result = nullptr;
-  guarded([&] { result = new tenure_growing_buffer{GrowingBuffer(pool_of(pool), max_size)}; });
-  return result;
+  return pointer_from(
+      [&] { return new tenure_growing_buffer{GrowingBuffer(pool_of(pool), max_size)}; });
 }
 
 void* tenure_growing_buffer_pointer(const tenure_growing_buffer* buffer) {

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "base/json_string.hpp"
-#include "base/text.hpp"
 #include "c_api/handle.hpp"
 #include "tenure/spec.hpp"
 #include "tenure/tiers.h"
@@ -26,22 +25,6 @@ struct tenure_hold {
 };
 
 namespace {
-
-template <typename Result, typename Action>
-Result result_or(Result failure, Action action) noexcept {
-  guarded([&] { failure = static_cast<Result>(action()); });
-  return failure;
-}
-
-template <typename Action>
-std::int64_t count_from(Action action) noexcept {
-  return result_or(std::int64_t{-1}, action);
-}
-
-template <typename Action>
-auto pointer_from(Action action) noexcept {
-  return result_or<decltype(action())>(nullptr, action);
-}
 
 BlockStore& store_of(tenure_store* handle) {
   return *required(handle, "the store")->store;
@@ -157,16 +140,23 @@ tenure_namespace tenure_namespace_of(const char* model, const char* dtype, const
   return {{digest.low, digest.high}};
 }
 
-tenure_layout* tenure_layout_open(const tenure_layout_options* options) {
-  return pointer_from(
-      [&] { return new tenure_layout{layout_from(*required(options, "the options"))}; });
+tenure_layout* tenure_layout_open(const tenure_layout_options* options, size_t options_size) {
+  return pointer_from([&] {
+    require_size("tenure_layout_options", options_size, sizeof *options);
+    const std::string_view bytes(reinterpret_cast<const char*>(required(options, "the options")),
+                                 options_size);
+    if (bytes.find_first_not_of('\0', sizeof *options) != std::string_view::npos) {
+      throw Error(
+          ErrorCode::invalid_argument,
+          std::string("the layout has an option that is newer than Tenure ") + tenure_version());
+    }
+    return new tenure_layout{layout_from(*options)};
+  });
 }
 
 void* tenure_layout_part(const tenure_layout* layout, size_t block, size_t layer, size_t part) {
-  return pointer_from([&] {
-    const View view = required(layout, "the layout")->layout.part(block, layer, part);
-    return reinterpret_cast<void*>(view.address());
-  });
+  return pointer_from(
+      [&] { return required(layout, "the layout")->layout.part(block, layer, part).pointer(); });
 }
 
 void tenure_layout_close(tenure_layout* layout) {
@@ -252,7 +242,7 @@ int64_t tenure_hold_slot(const tenure_hold* hold) {
 }
 
 void* tenure_hold_pointer(const tenure_hold* hold) {
-  return pointer_from([&] { return reinterpret_cast<void*>(any_hold(hold).view().address()); });
+  return pointer_from([&] { return any_hold(hold).view().pointer(); });
 }
 
 int tenure_hold_copy_to(const tenure_hold* lease, void* bytes, size_t size, const char* place) {
@@ -276,15 +266,7 @@ int64_t tenure_store_stat(tenure_store* store, int tier, const char* name) {
       throw Error(ErrorCode::out_of_bounds, "there is no tier " + std::to_string(tier) +
                                                 ": the store has " + std::to_string(tiers.size()));
     }
-    std::vector<std::string_view> known;
-    for (const NamedStat& stat : counts_of(tiers[tier])) {
-      if (stat.name == wanted) {
-        return stat.value;
-      }
-      known.push_back(stat.name);
-    }
-    throw Error(ErrorCode::not_found,
-                "unknown statistic " + quote(wanted) + "; " + suggest(wanted, known));
+    return stat_named(wanted, counts_of(tiers[tier]));
   });
 }
 
@@ -294,10 +276,6 @@ size_t tenure_store_stats_json(tenure_store* store, char* text, size_t capacity)
     for (const TierStats& tier : store_of(store).stats()) {
       json += (json.size() == 1 ? "" : ", ") + tier_json(tier);
     }
-    json += "]";
-    if (capacity != 0) {
-      text[json.copy(required(text, "the text"), capacity - 1)] = '\0';
-    }
-    return json.size();
+    return copy_out(json + "]", text, capacity);
   });
 }

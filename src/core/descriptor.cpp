@@ -15,22 +15,6 @@ constexpr std::uint64_t version = 1;
 
 }  // namespace
 
-MemoryType memory_type_of(Place place) noexcept {
-  switch (place.kind) {
-    case Kind::cuda:
-    case Kind::unified:
-    case Kind::null_device:
-    case Kind::sim:
-      return MemoryType::vram;
-    case Kind::disk:
-      return MemoryType::file;
-    case Kind::object:
-      return MemoryType::object;
-    default:
-      return MemoryType::dram;
-  }
-}
-
 std::string Descriptor::serialize() const {
   std::string bytes(magic);
   append_field(bytes, version, 2);

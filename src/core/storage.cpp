@@ -11,6 +11,22 @@
 namespace tenure {
 namespace {
 
+MemoryType memory_type_of(Place place) noexcept {
+  switch (place.kind) {
+    case Kind::cuda:
+    case Kind::unified:
+    case Kind::null_device:
+    case Kind::sim:
+      return MemoryType::vram;
+    case Kind::disk:
+      return MemoryType::file;
+    case Kind::object:
+      return MemoryType::object;
+    default:
+      return MemoryType::dram;
+  }
+}
+
 Descriptor describe(const Region& region, std::string agent) {
   Descriptor descriptor{.agent = std::move(agent),
                         .memory_type = memory_type_of(region.place),

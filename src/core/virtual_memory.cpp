@@ -1,6 +1,7 @@
 #include "tenure/virtual_memory.hpp"
 
 #include "base/undo.hpp"
+#include "core/page_count.hpp"
 
 namespace tenure {
 

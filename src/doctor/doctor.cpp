@@ -104,7 +104,7 @@ std::vector<Finding> examine(const std::string& dir, const std::string& s3_url) 
   std::vector<Finding> findings{
       probe("host", [] { return round_trip(*host_source(), huge_pages()); }),
       probe("numa",
-            [] { return round_trip(*host_source({.numa_node = 0}), "host(numa=N) works"); }),
+            [] { return round_trip(*host_source({.numa_node = 0}), "host(numa_node=N) works"); }),
       probe("shm", [] { return round_trip(*shm_source(), "can stitch"); }),
   };
   examine_cuda(findings);

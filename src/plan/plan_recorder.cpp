@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/undo.hpp"
+#include "core/wrapper.hpp"
 #include "os/lock.hpp"
 #include "tenure/plan.hpp"
 #include "tenure/pool.hpp"
@@ -11,10 +12,10 @@
 namespace tenure {
 namespace {
 
-class LifetimeLog final : public PlanRecorder {
+class LifetimeLog final : public Wrapper<PlanRecorder> {
  public:
-  LifetimeLog(std::shared_ptr<Allocator> inner, std::size_t alignment)
-      : inner_(std::move(inner)), alignment_(alignment) {}
+  LifetimeLog(std::shared_ptr<Allocator> allocator, std::size_t alignment)
+      : Wrapper(std::move(allocator)), alignment_(alignment) {}
 
   std::vector<Lifetime> buffers() const override {
     const std::lock_guard guard(lock_);
@@ -26,9 +27,9 @@ class LifetimeLog final : public PlanRecorder {
   }
 
   Block try_allocate(std::size_t size, Stream stream) override {
-    const Block block = inner_->try_allocate(size, stream);
+    const Block block = inner().try_allocate(size, stream);
     if (block) {
-      Undo give_back([&] { inner_->free(block, stream); });
+      Undo give_back([&] { inner().free(block, stream); });
       const std::lock_guard guard(lock_);
       buffers_.push_back({now_, std::numeric_limits<std::int64_t>::max(), size, alignment_});
       Undo forget([&] { buffers_.pop_back(); });
@@ -50,24 +51,8 @@ class LifetimeLog final : public PlanRecorder {
         live_.erase(entry);
       }
     }
-    return inner_->free(block, stream);
+    return inner().free(block, stream);
   }
-
-  void mark_used(Block block, Stream stream) override { inner_->mark_used(block, stream); }
-  std::size_t trim(std::size_t keep) override { return inner_->trim(keep); }
-  void register_stream(Stream stream) override { inner_->register_stream(stream); }
-  void retire_stream(Stream stream) override { inner_->retire_stream(stream); }
-
-  Place place() const noexcept override { return inner_->place(); }
-  std::string name() const override { return inner_->name(); }
-  std::size_t capacity() const noexcept override { return inner_->capacity(); }
-  std::size_t largest_request() const noexcept override { return inner_->largest_request(); }
-  Stats stats() const override { return inner_->stats(); }
-  std::vector<NamedStat> named_stats() const override { return inner_->named_stats(); }
-  std::vector<TagStat> tag_stats() const override { return inner_->tag_stats(); }
-  void check() const override { inner_->check(); }
-  OutOfMemory out_of_memory(std::size_t size) const override { return inner_->out_of_memory(size); }
-  Allocator& policy() noexcept override { return inner_->policy(); }
 
  private:
   struct Live {
@@ -75,7 +60,6 @@ class LifetimeLog final : public PlanRecorder {
     std::size_t index = 0;
   };
 
-  std::shared_ptr<Allocator> inner_;
   std::size_t alignment_;
   mutable Lock lock_;
   std::int64_t now_ = 0;

@@ -9,6 +9,7 @@
 
 #include "base/undo.hpp"
 #include "core/tags.hpp"
+#include "core/wrapper.hpp"
 #include "os/lock.hpp"
 #include "record/recording.hpp"
 #include "tenure/record.hpp"
@@ -63,11 +64,11 @@ std::string_view current_site() noexcept {
   return site != nullptr ? site : "";
 }
 
-class Recorder final : public Allocator {
+class Recorder final : public Wrapper<> {
  public:
-  Recorder(std::shared_ptr<Allocator> inner, Destination destination, Sites sites)
-      : inner_(std::move(inner)),
-        recording_(std::make_shared<Recording>(std::move(destination), *inner_)),
+  Recorder(std::shared_ptr<Allocator> allocator, Destination destination, Sites sites)
+      : Wrapper(std::move(allocator)),
+        recording_(std::make_shared<Recording>(std::move(destination), inner())),
         sites_(sites) {
     RecordingProcess& process = recording_process();
     const std::lock_guard guard(process.lock);
@@ -76,13 +77,13 @@ class Recorder final : public Allocator {
   }
 
   Block try_allocate(std::size_t size, Stream stream) override {
-    const Block block = inner_->try_allocate(size, stream);
+    const Block block = inner().try_allocate(size, stream);
     if (size != 0 && !recording_->stopped()) {
       const std::string_view site = sites_ == Sites::ask ? current_site() : "";
       Recording::Request request{size, stream, has_tag() ? current_tag() : "", site};
       if (!block) {
-        request.capacity = inner_->capacity();
-        succeeds([&] { request.reserved_bytes = inner_->stats().reserved_bytes; });
+        request.capacity = inner().capacity();
+        succeeds([&] { request.reserved_bytes = inner().stats().reserved_bytes; });
       }
       recording_->allocated(request, block);
     }
@@ -93,32 +94,17 @@ class Recorder final : public Allocator {
     if (block && !recording_->stopped()) {
       recording_->freeing(block, stream);
     }
-    return inner_->free(block, stream);
+    return inner().free(block, stream);
   }
 
   void mark_used(Block block, Stream stream) override {
-    inner_->mark_used(block, stream);
+    inner().mark_used(block, stream);
     recording_->used(block, stream);
   }
-
-  std::size_t trim(std::size_t keep) override { return inner_->trim(keep); }
-  void register_stream(Stream stream) override { inner_->register_stream(stream); }
-  void retire_stream(Stream stream) override { inner_->retire_stream(stream); }
-  Place place() const noexcept override { return inner_->place(); }
-  std::string name() const override { return inner_->name(); }
-  std::size_t capacity() const noexcept override { return inner_->capacity(); }
-  std::size_t largest_request() const noexcept override { return inner_->largest_request(); }
-  Stats stats() const override { return inner_->stats(); }
-  std::vector<NamedStat> named_stats() const override { return inner_->named_stats(); }
-  std::vector<TagStat> tag_stats() const override { return inner_->tag_stats(); }
-  void check() const override { inner_->check(); }
-  OutOfMemory out_of_memory(std::size_t size) const override { return inner_->out_of_memory(size); }
-  Allocator& policy() noexcept override { return inner_->policy(); }
 
   Recording& recording() const noexcept { return *recording_; }
 
  private:
-  std::shared_ptr<Allocator> inner_;
   std::shared_ptr<Recording> recording_;
   Sites sites_;
 };

@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/invariant.hpp"
+#include "base/sim_costs.hpp"
 #include "tenure/sim.hpp"
 
 namespace tenure::replay {

@@ -7,6 +7,17 @@
 
 namespace tenure {
 
+std::optional<bool> parse_flag(std::string_view text) {
+  const std::string value = to_lower(text);
+  if (value == "on" || value == "true" || value == "yes" || value == "1") {
+    return true;
+  }
+  if (value == "off" || value == "false" || value == "no" || value == "0") {
+    return false;
+  }
+  return std::nullopt;
+}
+
 Fields::Fields(const Spec& spec, const Shape& shape) : spec_(spec) {
   if (spec.index.value_or(0) != 0 && !shape.indexed) {
     refuse_spec(spec.column, quote(spec.name) + " takes no index");
@@ -75,12 +86,8 @@ std::optional<bool> Fields::flag(std::string_view key) const {
   if (option == nullptr) {
     return std::nullopt;
   }
-  const std::string value = to_lower(option->value);
-  if (value == "on" || value == "true" || value == "yes" || value == "1") {
-    return true;
-  }
-  if (value == "off" || value == "false" || value == "no" || value == "0") {
-    return false;
+  if (const std::optional<bool> value = parse_flag(option->value)) {
+    return value;
   }
   refuse_spec(option->column, option->key + ": " + quote(option->value) + " is not on or off");
 }

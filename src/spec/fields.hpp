@@ -11,6 +11,9 @@
 
 namespace tenure {
 
+// "on", "true", "yes" or "1", and their opposites, in any letter case.
+std::optional<bool> parse_flag(std::string_view text);
+
 class Fields {
  public:
   struct Shape {

@@ -106,6 +106,9 @@ Spec source_of(const Spec& allocator) {
 }
 
 std::shared_ptr<Allocator> open_allocator(const Spec& spec, std::shared_ptr<Source> source) {
+  if (!source) {
+    throw Error(ErrorCode::invalid_argument, quote(spec.name) + " needs a source");
+  }
   return open_layer(spec, std::move(source), Layer::outermost);
 }
 

@@ -58,10 +58,14 @@ std::shared_ptr<Allocator> open_persistent(const Spec& spec, std::shared_ptr<Sou
 }
 
 std::shared_ptr<Allocator> open_streams(const Spec& spec, std::shared_ptr<Source> source) {
-  const Fields fields(spec, {.keys = {"per_stream", "limit"}, .max_arguments = 1});
-  return stream_arenas_allocator(std::move(source),
-                                 {.per_stream = fields.size("per_stream").value_or(unlimited),
-                                  .limit = fields.size("limit").value_or(unlimited)});
+  const Fields fields(
+      spec, {.keys = {"per_stream", "limit", "alignment", "first_chunk"}, .max_arguments = 1});
+  StreamArenasOptions options;
+  options.per_stream = fields.size("per_stream").value_or(options.per_stream);
+  options.limit = fields.size("limit").value_or(options.limit);
+  options.alignment = fields.size("alignment").value_or(options.alignment);
+  options.first_chunk = fields.size("first_chunk").value_or(options.first_chunk);
+  return stream_arenas_allocator(std::move(source), options);
 }
 
 std::shared_ptr<Allocator> open_planned(const Spec& spec, std::shared_ptr<Source> source) {

@@ -8,9 +8,9 @@
 #include <string>
 #include <utility>
 
-#include "base/text.hpp"
 #include "base/undo.hpp"
 #include "os/lock.hpp"
+#include "spec/fields.hpp"
 #include "tenure/cuda.hpp"
 #include "tenure/spec.hpp"
 
@@ -34,12 +34,8 @@ std::string canonical_value(const Spec::Option& option) {
     succeeds([&] { value = (fs::weakly_canonical(fs::absolute(value)) / "").string(); });
     return value;
   }
-  const std::string word = to_lower(value);
-  if (word == "on" || word == "true" || word == "yes") {
-    return "1";
-  }
-  if (word == "off" || word == "false" || word == "no") {
-    return "0";
+  if (const std::optional<bool> on = parse_flag(value)) {
+    return *on ? "1" : "0";
   }
   succeeds([&] { value = std::to_string(parse_size(value)); });
   return value;

@@ -14,8 +14,8 @@ namespace tenure {
 namespace {
 
 HostOptions host_options(const Spec& spec) {
-  const Fields fields(spec, {.keys = {"capacity", "numa"}});
-  return {.capacity = fields.size("capacity"), .numa_node = fields.number("numa")};
+  const Fields fields(spec, {.keys = {"capacity", "numa_node"}});
+  return {.capacity = fields.size("capacity"), .numa_node = fields.number("numa_node")};
 }
 
 std::shared_ptr<Source> open_host(const Spec& spec) {

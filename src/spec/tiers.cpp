@@ -4,14 +4,22 @@
 
 #include "base/text.hpp"
 #include "spec/catalogue.hpp"
-#include "spec/disk_tier.hpp"
 #include "spec/fields.hpp"
 #include "spec/s3_options.hpp"
 #include "spec/spec_error.hpp"
+#include "tenure/tiers/disk.hpp"
 #include "tenure/tiers/s3.hpp"
 
 namespace tenure {
 namespace {
+
+Tier open_disk_tier(const Spec& spec) {
+  const Fields fields(spec, {.keys = {"dir", "size", "io_uring"}});
+  fields.text("size");  // refuses a spec without it
+  return disk_tier({.dir = fields.text("dir"),
+                    .size = *fields.size("size"),
+                    .io_uring = fields.flag("io_uring").value_or(true)});
+}
 
 Tier open_s3_tier(const Spec& spec) {
   for (const Spec::Option& option : spec.options) {
@@ -98,24 +106,25 @@ Tier open_tier(std::string_view spec) {
   return tier_of(Spec::parse(spec));
 }
 
-std::shared_ptr<BlockStore> open_store(std::string_view text, StoreOptions options,
+std::shared_ptr<BlockStore> open_store(std::string_view spec, StoreOptions options,
                                        std::vector<Tier> first) {
-  const Spec spec = Spec::parse(text);
-  if (spec.name != "tiers") {
-    const bool is_typo = edit_distance(spec.name, "tiers") <= 2;
-    refuse_spec(spec.column, quote(spec.name) + " is not a block store; did you mean " +
-                                 quote(is_typo ? "tiers" : "tiers(" + spec.name + "(...))") + "?");
+  const Spec parsed = Spec::parse(spec);
+  if (parsed.name != "tiers") {
+    const bool is_typo = edit_distance(parsed.name, "tiers") <= 2;
+    refuse_spec(parsed.column, quote(parsed.name) + " is not a block store; did you mean " +
+                                   quote(is_typo ? "tiers" : "tiers(" + parsed.name + "(...))") +
+                                   "?");
   }
-  const Fields fields(spec,
+  const Fields fields(parsed,
                       {.keys = {"eviction", "queue", "timeout_ms"}, .max_arguments = unlimited});
-  options.eviction = eviction_of(spec, options.eviction);
+  options.eviction = eviction_of(parsed, options.eviction);
   if (const std::optional<int> queue = fields.number("queue")) {
     options.queue = static_cast<std::size_t>(*queue);
   }
   if (const std::optional<int> timeout = fields.number("timeout_ms")) {
     options.timeout = std::chrono::milliseconds(*timeout);
   }
-  for (const Spec& tier : spec.arguments) {
+  for (const Spec& tier : parsed.arguments) {
     first.push_back(tier_of(tier));
   }
   return std::make_shared<BlockStore>(first, options);

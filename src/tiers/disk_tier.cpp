@@ -6,6 +6,7 @@
 #include "storage/file/disk_setup.hpp"
 #include "tiers/checksum.hpp"
 #include "tiers/disk_recovery.hpp"
+#include "tiers/opener.hpp"
 
 namespace tenure {
 namespace {
@@ -105,8 +106,9 @@ std::shared_ptr<OuterTier> open_disk_folder(const DiskTierOptions& options,
 }
 
 Tier disk_tier(const DiskTierOptions& options) {
-  return Tier(Tier::OpenOuter(
-      [options](std::size_t block_size) { return open_disk_folder(options, block_size); }));
+  return make_tier({.outer = [options](std::size_t block_size) {
+    return open_disk_folder(options, block_size);
+  }});
 }
 
 }  // namespace tenure

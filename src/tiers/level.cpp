@@ -4,15 +4,10 @@
 
 #include "base/undo.hpp"
 #include "tenure/error.hpp"
+#include "tiers/opener.hpp"
 
 namespace tenure {
 namespace {
-
-template <typename Open, typename Result, typename Variant>
-Result open_if(const Variant& variant, std::size_t block_size) {
-  const Open* open = std::get_if<Open>(&variant);
-  return open != nullptr ? Result((*open)(block_size)) : Result();
-}
 
 OuterTier::Traits traits_of(const Layout& layout) {
   return {.name = to_string(layout.place()), .capacity = layout.blocks(), .readers = 0};
@@ -24,7 +19,7 @@ Tier memory_tier(std::shared_ptr<Source> source, std::size_t size) {
   if (!source) {
     throw Error(ErrorCode::invalid_argument, "a tier needs a source");
   }
-  return Tier(Tier::OpenMemory([source = std::move(source), size](std::size_t block_size) {
+  return make_tier({.memory = [source = std::move(source), size](std::size_t block_size) {
     if (size < block_size) {
       throw Error(ErrorCode::invalid_configuration,
                   "a tier of " + format_size(size) + " on " + source->name() +
@@ -32,17 +27,18 @@ Tier memory_tier(std::shared_ptr<Source> source, std::size_t size) {
     }
     return Layout::contiguous(source->allocate(size / block_size * block_size),
                               {.parts = 1, .part_size = block_size});
-  }));
+  }});
 }
 
 Tier memory_tier(Layout layout) {
-  return Tier(Tier::OpenMemory([layout = std::move(layout)](std::size_t) { return layout; }));
+  return make_tier({.memory = [layout = std::move(layout)](std::size_t) { return layout; }});
 }
 
 Level::Level(const Tier& tier, std::size_t position, const StoreOptions& options)
     : number(static_cast<std::uint32_t>(position)),
-      layout(open_if<Tier::OpenMemory, decltype(layout)>(tier.open_, options.block_size)),
-      outer(open_if<Tier::OpenOuter, decltype(outer)>(tier.open_, options.block_size)),
+      layout(tier.opener_->memory ? std::optional(tier.opener_->memory(options.block_size))
+                                  : std::nullopt),
+      outer(layout ? nullptr : tier.opener_->outer(options.block_size)),
       traits(layout ? traits_of(*layout) : outer->traits()),
       shared(!traits.capacity),
       table(options.eviction, traits.capacity.value_or(0)),

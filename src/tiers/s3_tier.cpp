@@ -5,6 +5,7 @@
 
 #include "storage/object/parallel.hpp"
 #include "tenure/tiers/s3.hpp"
+#include "tiers/opener.hpp"
 #include "tiers/s3_format.hpp"
 
 namespace tenure {
@@ -145,8 +146,9 @@ std::size_t S3Tier::count_leading(std::span<const BlockId> ids) {
 }
 
 Tier s3_tier(const S3Options& options) {
-  return Tier(Tier::OpenOuter(
-      [options](std::size_t block_size) { return std::make_shared<S3Tier>(options, block_size); }));
+  return make_tier({.outer = [options](std::size_t block_size) {
+    return std::make_shared<S3Tier>(options, block_size);
+  }});
 }
 
 }  // namespace tenure

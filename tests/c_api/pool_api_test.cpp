@@ -37,8 +37,8 @@ TEST_F(CPool, PausesByTagAndReportsAsJson) {
   ASSERT_EQ(tenure_resume(pool, "kv"), TENURE_OK);
   EXPECT_STREQ(text, "kept");
   tenure_backing backing{};
-  EXPECT_EQ(tenure_backing_of(pool, text + 1, &backing), TENURE_OK);
-  EXPECT_EQ(std::tuple(backing.kind, backing.allocations, backing.base, backing.size),
+  EXPECT_EQ(tenure_backing_of(pool, text + 1, &backing, sizeof(tenure_backing)), TENURE_OK);
+  EXPECT_EQ(std::tuple(backing.kind, backing.allocations, backing.address, backing.size),
             std::tuple(TENURE_BACKING_PAGES, 2U, text, 4 * MiB));
   EXPECT_EQ(tenure_size_of(pool, text), 4 * MiB);
   EXPECT_EQ(tenure_free(pool, text, nullptr), TENURE_OK);
@@ -71,7 +71,7 @@ TEST_F(CPool, KeepsMemoryForGraphsAndGrowingBuffers) {
     EXPECT_EQ(tenure_capture_begin(memory), TENURE_INVALID_ARGUMENT);
     EXPECT_EQ(tenure_capture_add_stream(memory, stream), TENURE_OK);
     EXPECT_EQ(tenure_free(pool, tenure_allocate(pool, 4 * MiB, stream), stream), TENURE_OK);
-    EXPECT_EQ(keep ? tenure_capture_end(memory) : tenure_capture_abandon(memory), TENURE_OK);
+    EXPECT_EQ(keep ? tenure_capture_end(memory) : tenure_capture_abort(memory), TENURE_OK);
     EXPECT_EQ(stat("graph_bytes"), keep ? 4 * MiB : 0);
   }
   tenure_growing_buffer* buffer = tenure_growing_buffer_open(pool, GiB);
@@ -97,6 +97,19 @@ TEST(COtherAllocators, ServePointersButAreNoPools) {
     tenure_close(other);
   }
   EXPECT_EQ(tenure_pause(nullptr, "kv", 0), TENURE_INVALID_ARGUMENT);
+}
+
+TEST_F(CPool, FillsInTheStructOfANewerProgram) {
+  struct {
+    tenure_backing known{};
+    std::size_t added = 7;
+  } newer;
+  void* const block = tenure_allocate(pool, 2 * MiB, nullptr);
+  EXPECT_EQ(tenure_backing_of(pool, block, &newer.known, sizeof(void*)), TENURE_INVALID_ARGUMENT);
+  EXPECT_STREQ(tenure_last_error(), "8 is not the size of a tenure_backing");
+  EXPECT_EQ(tenure_backing_of(pool, block, &newer.known, sizeof newer), TENURE_OK);
+  EXPECT_EQ(newer.known.address, block);
+  EXPECT_EQ(newer.added, 0U);
 }
 
 }  // namespace

@@ -63,7 +63,7 @@ static void an_engine_writes_into_its_own_tensors(void) {
                                    .tensors = layers,
                                    .tensor_count = 2,
                                    .tensor_size = sizeof tensors[0]};
-  tenure_layout* layout = tenure_layout_open(&options);
+  tenure_layout* layout = tenure_layout_open(&options, sizeof options);
   EXPECT(tenure_layout_part(layout, 2, 1, 0) == tensors[1][0][2]);
   EXPECT(!tenure_layout_part(layout, 3, 0, 0) && said(TENURE_OUT_OF_BOUNDS, "block 3"));
   tenure_store* store = tenure_store_open_on(layout, "tiers");
@@ -84,18 +84,36 @@ static void an_engine_writes_into_its_own_tensors(void) {
   tenure_store_close(store);
 
   options.arrangement = TENURE_BLOCKS_FIRST;
-  layout = tenure_layout_open(&options);
+  layout = tenure_layout_open(&options, sizeof options);
   EXPECT(tenure_layout_part(layout, 2, 1, 0) == tensors[1][1][1]);
   tenure_layout_close(layout);
   options.arrangement = TENURE_CONTIGUOUS;
-  EXPECT(!tenure_layout_open(&options) && said(TENURE_INVALID_ARGUMENT, "one tensor, not 2"));
+  EXPECT(!tenure_layout_open(&options, sizeof options) &&
+         said(TENURE_INVALID_ARGUMENT, "one tensor, not 2"));
   options.tensor_count = 1;
   options.tensor_size = sizeof tensors;
-  layout = tenure_layout_open(&options);
+  layout = tenure_layout_open(&options, sizeof options);
   EXPECT(tenure_layout_part(layout, 1, 0, 1) == tensors[0][1][2]);
   tenure_layout_close(layout);
   options.arrangement = 7;
-  EXPECT(!tenure_layout_open(&options) && said(TENURE_INVALID_ARGUMENT, "no arrangement 7"));
+  EXPECT(!tenure_layout_open(&options, sizeof options) &&
+         said(TENURE_INVALID_ARGUMENT, "no arrangement 7"));
+}
+
+static void a_newer_program_may_pass_a_longer_struct(void) {
+  char tensor[8];
+  void* tensors[] = {tensor};
+  struct {
+    tenure_layout_options known;
+    size_t added;
+  } newer = {{TENURE_CONTIGUOUS, 1, 2, 2, NULL, tensors, 1, sizeof tensor}, 0};
+  tenure_layout* layout = tenure_layout_open(&newer.known, sizeof newer);
+  EXPECT(tenure_layout_part(layout, 1, 0, 0) == tensor + 4);
+  tenure_layout_close(layout);
+  newer.added = 1;
+  EXPECT(!tenure_layout_open(&newer.known, sizeof newer));
+  EXPECT(said(TENURE_INVALID_ARGUMENT, tenure_version()));
+  EXPECT(!tenure_layout_open(&newer.known, 8) && said(TENURE_INVALID_ARGUMENT, "not the size"));
 }
 
 static void mistakes_are_named(void) {
@@ -127,6 +145,7 @@ int main(void) {
   EXPECT(space.digest.high == 0xf8d06f9aed6b1cef && space.digest.low == 0x56548c7f61ce6969);
   blocks_come_back_from_a_lower_tier();
   an_engine_writes_into_its_own_tensors();
+  a_newer_program_may_pass_a_longer_struct();
   mistakes_are_named();
   return failures != 0;
 }

@@ -83,5 +83,23 @@ TEST(Printing, EachTypeIsReadable) {
   EXPECT_THAT(PrintToString(shm_source()->allocate(1)), HasSubstr("on shm"));
 }
 
+TEST(Pointer, IsTheAddressOfEachKindOfBufferAndOnlyTheHostsIsChecked) {
+  const auto check = [](const auto& memory) {
+    EXPECT_EQ(reinterpret_cast<Address>(memory.pointer()), memory.region().address);
+    EXPECT_NE(memory.pointer(), nullptr);
+    EXPECT_THAT([&] { memory.host_pointer(); }, fails_with(ErrorCode::not_accessible));
+  };
+  const auto pool = std::make_shared<Pool>(sim_source());
+  Cache cache(sim_source());
+  check(sim_source()->allocate(64));
+  check(sim_source()->allocate(64).view(8, 8));
+  check(Buffer(*pool, 64));
+  check(GrowingBuffer(pool, GiB));
+  check(Arena(sim_source(), MiB).allocate(64));
+  check(cache.acquire(64, {.host_accessible = false}));
+  EXPECT_TRUE(Buffer(*pool, 64));
+  EXPECT_FALSE(Buffer(*pool, 0));
+}
+
 }  // namespace
 }  // namespace tenure::test

@@ -64,7 +64,7 @@ class PoolSequence final : public Sequence {
     if (!paged() || options_.freeze || !options_.wait || capturing_) {
       return;
     }
-    std::size_t pinned = align_up(other_live_bytes(), page) + (graph_ ? graph_->bytes() : 0);
+    std::size_t pinned = align_up(other_live_bytes(), page) + (graph_ ? graph_->size() : 0);
     for (const Held& held : live) {
       pinned += held.paused ? 2 * page : align_up(held.region.size, page) + page;
     }

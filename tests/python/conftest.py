@@ -79,14 +79,25 @@ def cuda():
     assert CUDA.driver.stand_in_take_violations() == b""
 
 
+# It lets daemon threads ask for the GIL while Python shuts down.
+SLOW_EXIT = """
+import sys, time, types
+class Slow:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.1)
+sys.modules["slow"] = types.ModuleType("slow")
+sys.modules["slow"].it = Slow()
+"""
+
+
 @pytest.fixture
 def script():
     """Runs a program that must end cleanly, and returns what it prints."""
 
-    def run(code, **variables):
+    def run(code, slow_exit=False, **variables):
         paths = {"PYTHONPATH": str(BUILD / "python"), "LD_LIBRARY_PATH": str(BUILD / "stand_in")}
         done = subprocess.run(
-            [sys.executable, "-B", "-c", textwrap.dedent(code)],
+            [sys.executable, "-B", "-c", textwrap.dedent(code) + (SLOW_EXIT if slow_exit else "")],
             env=os.environ | paths | variables,
             capture_output=True,
             text=True,

@@ -1,6 +1,9 @@
 import ast
+import pickle
 import shutil
+import sys
 
+import pytest
 import stubs
 import tenure
 
@@ -17,11 +20,21 @@ def test_the_package_s_stub_has_just_the_names_that_it_loads():
         if isinstance(node, ast.ImportFrom)
         for name in node.names
     }
-    assert declared == {name: getattr(tenure, name).__module__ for name in tenure.__all__}
+    assert sorted(declared) == tenure.__all__
+    for name, module in declared.items():
+        assert getattr(tenure, name) is getattr(sys.modules[module], name)
     assert sorted(ast.literal_eval(tree.body[-1].value)) == tenure.__all__
     unlisted = {name for name in dir(tenure._core) if not name.startswith("_")} - declared.keys()
     assert unlisted == {"set_tag"}
-    assert "Pool" in dir(tenure)
+    assert {name for name in dir(tenure) if name[0] != "_"} - {"adapters"} == {*tenure.__all__}
+
+
+def test_an_error_is_pickled_under_its_public_name():
+    with pytest.raises(tenure.OutOfMemoryError) as raised:
+        tenure.Pool(limit="2MiB").allocate("4MiB")
+    pickled = pickle.dumps(raised.value)
+    assert b"_errors" not in pickled
+    assert pickle.loads(pickled).code is tenure.ErrorCode.TOO_LARGE
 
 
 def test_importing_loads_no_framework_and_one_library(script):

@@ -80,7 +80,7 @@ def test_a_callback_that_leads_back_to_its_pool_is_collected():
 
 def test_a_daemon_thread_may_be_in_the_callback_at_exit(script):
     code = """
-        import sys, tenure, threading, time, types
+        import tenure, threading, time
         pool, inside = tenure.Pool(limit="4MiB"), threading.Event()
         pool.on_pressure(lambda size: inside.set() or time.sleep(0.001) or True)
         held = pool.allocate("4MiB")
@@ -88,14 +88,9 @@ def test_a_daemon_thread_may_be_in_the_callback_at_exit(script):
             while True:
                 pool.try_allocate("4MiB")
         threading.Thread(target=forever, daemon=True).start()
-        class Slow:
-            def __del__(self, sleep=time.sleep):
-                sleep(0.1)
-        sys.modules["slow"] = types.ModuleType("slow")
-        sys.modules["slow"].it = Slow()
         print(inside.wait())
     """
-    assert script(code) == "True\n"
+    assert script(code, slow_exit=True) == "True\n"
 
 
 @pytest.mark.usefixtures("cuda")
@@ -188,7 +183,7 @@ def test_a_graph_s_memory_stays_its_own(cuda):
         memory.capture()
 
 
-def test_an_exception_abandons_a_graph_capture():
+def test_an_exception_aborts_a_graph_capture():
     pool = tenure.Pool("sim")
     memory = tenure.GraphMemory(pool)
     capture = memory.capture()

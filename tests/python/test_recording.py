@@ -38,7 +38,7 @@ def test_any_spec_records_with_the_lines_of_python(tmp_path):
     finally:
         tenure.record_sites(False)
     cache.allocate(2)
-    cache.finish_recording()
+    cache.record_finish()
     cache.allocate(3)
     assert "model.py:3" in path.read_text()
     assert "test_recording" not in path.read_text()

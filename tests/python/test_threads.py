@@ -103,7 +103,7 @@ def test_a_deleter_may_run_after_python_has_ended(script):
 
 def test_daemon_threads_may_be_inside_a_call_at_exit(script):
     code = """
-        import sys, tenure, threading, time, types
+        import tenure, threading, time
         started = threading.Semaphore(0)
         def forever(step):
             started.release()
@@ -118,15 +118,10 @@ def test_daemon_threads_may_be_inside_a_call_at_exit(script):
         ]:
             threading.Thread(target=forever, args=[step], daemon=True).start()
             started.acquire()
-        class Slow:  # lets them ask for the GIL while Python shuts down
-            def __del__(self, sleep=time.sleep):
-                sleep(0.2)
-        sys.modules["slow"] = types.ModuleType("slow")
-        sys.modules["slow"].it = Slow()
         time.sleep(0.05)
         print("done")
     """
-    assert script(code) == "done\n"
+    assert script(code, slow_exit=True) == "done\n"
 
 
 @pytest.mark.parametrize(
@@ -144,7 +139,7 @@ def test_daemon_threads_may_be_inside_a_call_at_exit(script):
 )
 def test_a_daemon_thread_may_be_in_an_argument_s_python_code_at_exit(script, call):
     code = f"""
-        import sys, tenure._errors, threading, time, types
+        import tenure._errors, threading, time
         inside = threading.Event()
         def stay(*_, sleep=time.sleep, **__):
             inside.set()
@@ -155,14 +150,9 @@ def test_a_daemon_thread_may_be_in_an_argument_s_python_code_at_exit(script, cal
         def work():
             {call}
         threading.Thread(target=work, daemon=True).start()
-        class Slow:
-            def __del__(self, sleep=time.sleep):
-                sleep(0.05)
-        sys.modules["slow"] = types.ModuleType("slow")
-        sys.modules["slow"].it = Slow()
         print(inside.wait())
     """
-    assert script(code) == "True\n"
+    assert script(code, slow_exit=True) == "True\n"
 
 
 def test_a_forked_child_keeps_host_memory_and_is_refused_shared(script):

@@ -15,7 +15,7 @@ TEST(Spec, QuotesValuesThatNeedIt) {
   for (const char* value : {"a,b", "(", " x", "say \"hi\"", "it's", ""}) {
     Spec spec{.name = "file"};
     spec.set("path", "old");
-    spec.set("path", value);
+    spec.set("Path", value);
     const Spec again = Spec::parse(to_string(spec));
     ASSERT_EQ(again.options.size(), 1U);
     EXPECT_EQ(again.options[0].value, value);
@@ -50,7 +50,7 @@ TEST(Spec, PointsAtEachMistake) {
       {"pool(sim(views=maybe))", "'maybe' is not on or off"},
       {"pool(sim(capacity=1PiB))", "at most 16.00 TiB"},
       {"pool(disk)", "column 6: 'disk' needs the key 'dir'"},
-      {"pool(host(numa=x))", "'x' is not a whole number"},
+      {"pool(host(numa_node=x))", "'x' is not a whole number"},
       {"pool(file(path=/proc/self/exe))", "read-only"},
       {"arena(host)", "'arena' needs the key 'size'"},
       {"cache(per_size=many)", "'many' is not a whole number"},
@@ -69,6 +69,20 @@ TEST(Spec, RefusesEndlessNesting) {
     text += "pool(";
   }
   EXPECT_THAT([&] { Spec::parse(text); }, fails_with(ErrorCode::invalid_configuration, "nested"));
+}
+
+TEST(Spec, RefusesANullSource) {
+  for (const char* text : {"pool", "arena", "cache(arena)"}) {
+    EXPECT_THAT([&] { open_allocator(Spec::parse(text), nullptr); },
+                fails_with(ErrorCode::invalid_argument, "needs a source"));
+  }
+}
+
+TEST(Spec, GivesStreamArenasEachOfTheirOptions) {
+  const auto arenas = open_allocator("streams(host, alignment=1KiB, first_chunk=64KiB)");
+  const Block first = arenas->allocate(1);
+  EXPECT_EQ(arenas->allocate(1).address, first.address + KiB);
+  EXPECT_EQ(arenas->stats().reserved_bytes, 64 * KiB);
 }
 
 }  // namespace

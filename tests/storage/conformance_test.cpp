@@ -85,7 +85,13 @@ TEST_P(AnyKind, GivesDescriptorsOnceRegistered) {
   storage.register_with(agent);
   const Descriptor part = storage.view(4096, 100).descriptor();
   EXPECT_EQ(part.agent, "loopback");
-  EXPECT_EQ(part.memory_type, memory_type_of(storage.place()));
+  const Kind kind = storage.place().kind;
+  const bool on_device =
+      kind == Kind::cuda || kind == Kind::unified || kind == Kind::sim || kind == Kind::null_device;
+  EXPECT_EQ(part.memory_type, on_device              ? MemoryType::vram
+                              : kind == Kind::disk   ? MemoryType::file
+                              : kind == Kind::object ? MemoryType::object
+                                                     : MemoryType::dram);
   EXPECT_EQ(part.address, (GetParam() == "disk" ? 0 : storage.address()) + 4096);
   EXPECT_EQ(part.size, 100U);
   storage = {};

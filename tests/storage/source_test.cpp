@@ -51,13 +51,13 @@ TEST(HostSources, GiveZeroedStoragesAlignedToPages) {
 }
 
 TEST(HostSources, KeepToTheirNumaNode) {
-  EXPECT_THAT([] { open_source("host(numa=999)"); },
+  EXPECT_THAT([] { open_source("host(numa_node=999)"); },
               fails_with(ErrorCode::invalid_configuration, "NUMA node 999"));
   int mode = 0;
   if (::syscall(SYS_get_mempolicy, &mode, nullptr, 0, nullptr, 0) != 0) {
     GTEST_SKIP() << "this kernel or container allows no NUMA policies";
   }
-  for (const char* spec : {"host(numa=0)", "shm(numa=0)"}) {
+  for (const char* spec : {"host(numa_node=0)", "shm(numa_node=0)"}) {
     const Storage storage = open_source(spec)->allocate(MiB);
     unsigned long nodes = 0;
     ASSERT_EQ(::syscall(SYS_get_mempolicy, &mode, &nodes, 64, storage.address(), MPOL_F_ADDR), 0);

@@ -14,6 +14,7 @@
 #include "storage/file/folder.hpp"
 #include "support/errors.hpp"
 #include "tenure/tenure.hpp"
+#include "tiers/opener.hpp"
 #include "tiers/outer_tier.hpp"
 
 namespace tenure::test {
@@ -82,7 +83,7 @@ class SteeredTier final : public OuterTier {
   explicit SteeredTier(std::optional<std::size_t> capacity) : capacity_(capacity) {}
 
   static Tier of(const std::shared_ptr<SteeredTier>& tier) {
-    return Tier(Tier::OpenOuter([tier](std::size_t) { return tier; }));
+    return make_tier({.outer = [tier](std::size_t) { return tier; }});
   }
 
   void set(Mode mode) {

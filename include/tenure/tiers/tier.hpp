@@ -2,31 +2,29 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <utility>
-#include <variant>
 
 #include "tenure/source.hpp"
 #include "tenure/tiers/layout.hpp"
 
 namespace tenure {
 
-class OuterTier;
-
 // Made by the functions whose names end in `_tier`.
 class Tier {
  public:
-  using OpenMemory = std::function<Layout(std::size_t block_size)>;
-  using OpenOuter = std::function<std::shared_ptr<OuterTier>(std::size_t block_size)>;
+  struct Opener;
 
-  explicit Tier(OpenMemory open) : open_(std::move(open)) {}
-  explicit Tier(OpenOuter open) : open_(std::move(open)) {}
+  explicit Tier(std::shared_ptr<const Opener> opener) noexcept : opener_(std::move(opener)) {}
+
+  // There is no move, which would leave a tier with nothing to open.
+  Tier(const Tier&) = default;
+  Tier& operator=(const Tier&) = default;
 
  private:
   friend class Level;
 
-  std::variant<OpenMemory, OpenOuter> open_;
+  std::shared_ptr<const Opener> opener_;
 };
 
 // Holds exactly `size` / block size blocks, in one storage from the source.

@@ -28,7 +28,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "graph_begin": [c_int, c_int, c_ulonglong, c_void_p],
     "graph_end": [c_int, c_int, c_ulonglong],
     "graph_release": [c_int, c_int, c_ulonglong],
-    "graph_abandon": [c_int],
+    "graph_abort": [c_int],
 }
 _OUT_OF_MEMORY = (2, 3)  # TENURE_OUT_OF_MEMORY and TENURE_TOO_LARGE
 

@@ -121,7 +121,7 @@ def _watch_captures(torch: Any, patches: Patches) -> None:
                 return method(*arguments, **options)
             except BaseException:
                 if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
-                    _cuda.call("graph_abandon")
+                    _cuda.call("graph_abort")
                 raise
 
         return watched

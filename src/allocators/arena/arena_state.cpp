@@ -1,6 +1,7 @@
 #include "allocators/arena/arena_state.hpp"
 
 #include <atomic>
+#include <functional>
 #include <sstream>
 #include <utility>
 
@@ -39,12 +40,12 @@ ArenaState::ArenaState(Storage storage, std::shared_ptr<Source> source, std::siz
       ranges_({storage.address(), capacity_},
               std::max(least_sorted_from, sorted_from_pages * page_size)),
       order_(storage.place()),
-      busy_(ranges_, storage.place()),
+      busy_(ranges_),
       storage_(std::move(storage)),
       source_(std::move(source)) {}
 
 ArenaState::~ArenaState() {
-  busy_.wait_for_all();
+  wait_for_busy();
   order_.wait_for_frees();
   if (live_ != 0) {
     wait_out(place());
@@ -98,12 +99,12 @@ void ArenaState::disown() noexcept {
   }
   late_frees_.finish(ranges_);
   if (order_.host_writes()) {
-    busy_.collect();
+    busy_.collect_some(std::mem_fn(&Fence::passed));
   } else {
     order_.before_use(stream);
   }
   RangeId hole = ranges_.find_exactly(rounded);
-  if (ranges_.range(hole).size < rounded && busy_.wait_for_all()) {
+  if (ranges_.range(hole).size < rounded && wait_for_busy()) {
     hole = ranges_.find_exactly(rounded);
   }
   if (ranges_.range(hole).size < rounded) {
@@ -141,12 +142,20 @@ void ArenaState::disown() noexcept {
   taken_ -= rounded;
   live_ -= rounded - (high << padding_bits | tag_of(block) % live_bit);
   if (order_.queued() && order_.host_writes()) {
-    busy_.add(id, order_.fence_at_free(stream));
+    const Fence fence = order_.fence_at_free(stream);
+    busy_.add(id, fence, [&] { wait_out(fence, place()); });
     return;
   }
   order_.note_free(stream);
   poison_.apply(block.address, rounded);
   ranges_.free(id);
+}
+
+bool ArenaState::wait_for_busy() noexcept {
+  return busy_.collect_all([&](const Fence& fence) {
+    wait_out(fence, place());
+    return true;
+  });
 }
 
 void ArenaState::register_stream(Stream stream) {
@@ -166,7 +175,7 @@ std::size_t ArenaState::free_bytes() const {
 
 void ArenaState::collect() {
   const std::lock_guard guard(lock_);
-  busy_.collect();
+  busy_.collect_some(std::mem_fn(&Fence::passed));
 }
 
 std::size_t ArenaState::largest_free_run() const {
@@ -219,7 +228,7 @@ void ArenaState::check() const {
     invariant(((range.offset - storage_.address()) | range.size) % page_size_ == 0,
               "a run is whole pages");
     covered += range.size;
-    taken += tag != BusyRanges::tag ? range.size : 0;
+    taken += tag != held_tag ? range.size : 0;
     padding += tag % live_bit;
   });
   for (const std::size_t high : high_padding_) {

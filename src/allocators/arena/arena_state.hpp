@@ -13,8 +13,9 @@
 
 #include "base/arithmetic.hpp"
 #include "base/poison.hpp"
-#include "core/busy_ranges.hpp"
+#include "core/device.hpp"
 #include "core/fork_guard.hpp"
+#include "core/held_ranges.hpp"
 #include "core/stream_order.hpp"
 #include "os/lock.hpp"
 #include "ranges/late_frees.hpp"
@@ -60,7 +61,7 @@ class ArenaState final : public Allocator {
   // rounding. Pages larger than those bits can count keep the rest in `high_padding_`.
   static constexpr int padding_bits = 12;
   static constexpr std::uint32_t live_bit = 1U << padding_bits;
-  static_assert((BusyRanges::tag & live_bit) == 0);
+  static_assert((held_tag & live_bit) == 0);
 
   static RangeId id_of(Block block) noexcept { return static_cast<RangeId>(block.token); }
   static std::uint32_t tag_of(Block block) noexcept {
@@ -75,6 +76,7 @@ class ArenaState final : public Allocator {
   Block refuse(std::size_t size);
   Block hand_out(RangeId hole, std::size_t size, std::size_t buffers) noexcept;
   void release(Block block, Stream stream) noexcept;
+  bool wait_for_busy() noexcept;  // false if there was nothing to wait for
   void release_slowly(Block block, Stream stream) noexcept;
 
   // What the fast path touches comes first.
@@ -94,7 +96,7 @@ class ArenaState final : public Allocator {
   mutable RangeAllocator ranges_;
 
   StreamOrder order_;
-  BusyRanges busy_;
+  HeldRanges<Fence> busy_;
   std::vector<std::uint32_t> high_padding_;  // by range id; 0 unless the range is live
   Storage storage_;
   std::shared_ptr<Source> source_;

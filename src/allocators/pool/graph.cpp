@@ -5,6 +5,7 @@
 
 #include "allocators/pool/page_runs.hpp"
 #include "base/undo.hpp"
+#include "core/page_count.hpp"
 
 namespace tenure::pool {
 namespace {

@@ -18,7 +18,7 @@ void GraphMemory::release(Stream stream) {
   pool_->state_->release_graph(id_, stream);
 }
 
-std::size_t GraphMemory::bytes() const {
+std::size_t GraphMemory::size() const {
   return pool_->state_->graph_bytes(id_);
 }
 
@@ -32,7 +32,7 @@ GraphCapture::GraphCapture(GraphMemory& memory, Stream stream) : GraphCapture(me
 }
 
 GraphCapture::~GraphCapture() {
-  std::uncaught_exceptions() > exceptions_ ? abandon() : end();
+  std::uncaught_exceptions() > exceptions_ ? abort() : end();
 }
 
 void GraphCapture::add_stream(Stream stream) {
@@ -48,7 +48,7 @@ void GraphCapture::end() noexcept {
   }
 }
 
-void GraphCapture::abandon() noexcept {
+void GraphCapture::abort() noexcept {
   if (const std::shared_ptr<Pool> pool = std::exchange(pool_, nullptr)) {
     pool->state_->end_capture(id_, false);
   }

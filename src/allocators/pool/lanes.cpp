@@ -8,65 +8,42 @@
 namespace tenure::pool {
 namespace {
 
-using std::chrono::microseconds;
-
-// Collisions count only if allocations come this fast. Otherwise a driver call is to blame.
-constexpr microseconds busy_pace{2};
-
-// Lanes are worth keeping while two of them, or one and the pool, each allocate this fast.
-constexpr microseconds lane_pace{20};
-constexpr microseconds review_period{100'000};
-
-// Dissolving takes time for each block, so lanes that did not last must wait longer to open again.
-constexpr std::uint32_t most_collisions = 1 << 16;
-constexpr microseconds long_life{1'000'000};
-
-constexpr std::uint64_t forced_pause = 64;  // allocations
 constexpr std::size_t smallest_lease = 2 * MiB;
 
 }  // namespace
 
 void Lanes::start() noexcept {
-  since_ = Clock::now();
-  opened_at_ = since_;
-  allocations_since_ = space_.heap.allocations;
+  demand_.note_opened(space_.heap.allocations);
   open_.store(!space_.timelines.host_writes() && !space_.timelines.any_capture(),
               std::memory_order_relaxed);
 }
 
 void Lanes::note_contention() noexcept {
-  if (open() || space_.rules.lanes.has_value()) {
-    return;
-  }
-  if (collisions_++ == 0) {
-    since_ = Clock::now();
-    allocations_since_ = space_.heap.allocations;
-  } else if (collisions_ >= collisions_needed_) {
-    collisions_ = 0;
-    if (Clock::now() - since_ < (space_.heap.allocations - allocations_since_) * busy_pace) {
-      start();
-    }
-  }
-}
-
-void Lanes::open_if_forced() noexcept {
-  if (space_.rules.lanes == true && !open() && space_.heap.allocations >= forced_from_) {
+  if (!open() && !space_.rules.lanes.has_value() &&
+      demand_.note_collision(space_.heap.allocations)) {
     start();
   }
 }
 
+void Lanes::open_if_forced() noexcept {
+  if (space_.rules.lanes == true && !open() && demand_.may_force(space_.heap.allocations)) {
+    start();
+  }
+}
+
+// Lanes are worth keeping while two of them, or one and the pool, are busy.
 bool Lanes::in_demand() noexcept {
-  const Clock::time_point now = Clock::now();
-  if (space_.rules.lanes == true || now - since_ < review_period) {
+  const std::optional<LaneDemand::Review> review =
+      space_.rules.lanes == true ? std::nullopt : demand_.review(space_.heap.allocations);
+  if (!review) {
     return true;
   }
-  const auto enough = static_cast<std::uint64_t>((now - std::exchange(since_, now)) / lane_pace);
-  const auto busy = [&](std::uint64_t allocations, std::uint64_t& seen) {
-    return allocations - std::exchange(seen, allocations) >= enough ? 1 : 0;
-  };
-  int count = busy(space_.heap.allocations, allocations_since_);
+  int count = review->pool_is_busy ? 1 : 0;
   const AllLocked locked(*this);
-  for_each([&](Lane& lane) { count += busy(lane.heap.allocations, lane.allocations_seen); });
+  for_each([&](Lane& lane) {
+    const std::uint64_t seen = std::exchange(lane.allocations_seen, lane.heap.allocations);
+    count += lane.heap.allocations - seen >= review->enough ? 1 : 0;
+  });
   return count >= 2;
 }
 
@@ -275,10 +252,7 @@ bool Lanes::dissolve() {
     lane.owner = 0;
   });
   owner_count_ = 0;
-  collisions_needed_ = Clock::now() - opened_at_ > long_life
-                           ? fewest_collisions
-                           : std::min(2 * collisions_needed_, most_collisions);
-  forced_from_ = space_.heap.allocations + forced_pause;
+  demand_.note_dissolved(space_.heap.allocations);
   open_.store(false, std::memory_order_relaxed);
   return true;
 }

@@ -17,12 +17,12 @@
 
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
 
+#include "allocators/pool/lane_demand.hpp"
 #include "allocators/pool/space.hpp"
 
 namespace tenure::pool {
@@ -103,10 +103,6 @@ class Lanes {
   static constexpr int slot_shift = 24;
   static constexpr std::size_t max_ids = std::size_t{1} << slot_shift;
   static constexpr std::size_t slots = std::size_t{1} << (kind_shift - slot_shift);
-
-  static constexpr std::uint32_t fewest_collisions = 16;
-
-  using Clock = std::chrono::steady_clock;
 
   struct alignas(128) Lane {
     Lane(Place place, std::size_t slot)
@@ -203,12 +199,7 @@ class Lanes {
   std::size_t owner_count_ = 0;
   std::size_t leased_ = 0;
   std::size_t quotas_ = 0;
-  std::uint32_t collisions_ = 0;
-  std::uint32_t collisions_needed_ = fewest_collisions;
-  std::uint64_t forced_from_ = 0;
-  Clock::time_point opened_at_;
-  Clock::time_point since_;
-  std::uint64_t allocations_since_ = 0;
+  LaneDemand demand_;
 };
 
 }  // namespace tenure::pool

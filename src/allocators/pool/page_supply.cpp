@@ -7,6 +7,7 @@
 #include "allocators/pool/token.hpp"
 #include "base/arithmetic.hpp"
 #include "base/invariant.hpp"
+#include "core/page_count.hpp"
 #include "os/mapping.hpp"
 
 namespace tenure::pool {

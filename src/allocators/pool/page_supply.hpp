@@ -13,6 +13,7 @@
 #include "allocators/pool/backing.hpp"
 #include "allocators/pool/page_table.hpp"
 #include "allocators/pool/view_cache.hpp"
+#include "core/page_count.hpp"
 
 namespace tenure::pool {
 

@@ -14,6 +14,7 @@
 #include "allocators/pool/token.hpp"
 #include "base/invariant.hpp"
 #include "base/undo.hpp"
+#include "core/page_count.hpp"
 
 namespace tenure::pool {
 namespace {

@@ -23,7 +23,7 @@ Space::Space(Source& from, const PoolOptions& options)
       rules(options),
       timelines(from.place()),
       pending(timelines, from.place()),
-      held_back_(heap, timelines, from.place()),
+      held_back_(heap.ranges),
       backing_((from.traits().page_size != 0 ? make_paged_backing : make_storage_backing)(
           {from, heap.ranges, timelines, pending, rules})) {}
 
@@ -59,9 +59,9 @@ std::optional<Lot> Space::place(const Request& request) {
 }
 
 std::optional<Lot> Space::place_for_host(const Request& request) {
-  held_back_.collect_some();
+  held_back_.collect_some([&](const Marks& marks) { return timelines.require(marks); });
   if (heap.ranges.find(request.size) == RangeAllocator::tail) {
-    held_back_.collect_all();
+    collect_held_back();
   }
   const bool bloated = backing_->reserved() > 2 * request.peak + held_back_allowance;
   if (bloated && rules.wait && heap.ranges.find(request.size) == RangeAllocator::tail &&
@@ -183,7 +183,7 @@ void Space::give_back(const Lot& lot) noexcept {
 
 void Space::release(const Lot& lot, const Marks& marks) noexcept {
   if (timelines.host_writes()) {
-    held_back_.add(lot.id, marks);
+    held_back_.add(lot.id, marks, [&] { wait_out(place()); });
     return;
   }
   if (timelines.queued()) {
@@ -200,7 +200,7 @@ void Space::release(const Lot& lot, const Marks& marks) noexcept {
 void Space::trim(std::size_t keep) {
   const std::size_t before = backing_->reserved();
   if (before > keep) {
-    held_back_.collect_all();
+    collect_held_back();
     backing_->trim(keep);
   }
   if (backing_->reserved() < before) {
@@ -214,8 +214,20 @@ std::map<LineId, std::size_t> Space::count_pending() {
   if (!rules.freeze) {
     succeeds([&] { timelines.poll_all(); });
   }
-  held_back_.count(bytes);
+  held_back_.visit(
+      [&](const Marks& marks, std::size_t size) { timelines.count(marks, size, bytes); });
   pending.count(heap.ranges, bytes);
+  return bytes;
+}
+
+void Space::collect_held_back() {
+  held_back_.visit([&](const Marks& marks, std::size_t) { timelines.require(marks); });
+  held_back_.collect_all([&](const Marks& marks) { return timelines.known_finished(marks); });
+}
+
+std::size_t Space::held_back_bytes() const noexcept {
+  std::size_t bytes = 0;
+  held_back_.visit([&](const Marks&, std::size_t size) { bytes += size; });
   return bytes;
 }
 

@@ -11,9 +11,10 @@
 
 #include "allocators/pool/backing.hpp"
 #include "allocators/pool/heap.hpp"
-#include "allocators/pool/held_back.hpp"
 #include "allocators/pool/page_supply.hpp"
 #include "allocators/pool/placement.hpp"
+#include "allocators/pool/timelines.hpp"
+#include "core/held_ranges.hpp"
 
 namespace tenure::pool {
 
@@ -73,7 +74,7 @@ class Space {
   void trim(std::size_t keep);
 
   std::map<LineId, std::size_t> count_pending();
-  std::size_t held_back_bytes() const noexcept { return held_back_.bytes(); }
+  std::size_t held_back_bytes() const noexcept;
 
   // What comes next is sized by its own peak, not by that of memory which has just gone.
   void start_afresh() noexcept;
@@ -96,6 +97,9 @@ class Space {
   Pending pending;
 
  private:
+  static_assert(held_tag == piece_tag);
+
+  void collect_held_back();
   std::optional<Lot> place(const Request& request);
   std::optional<Lot> place_for_host(const Request& request);
   std::optional<Lot> place_without_waiting(const Request& request, const Taker& taker);
@@ -104,7 +108,7 @@ class Space {
   auto with_mask_if_needed(const Taker& taker, Attempt attempt);
 
   std::size_t peak_in_use_ = 0;  // since the last trim, with what was set aside
-  HeldBack held_back_;
+  HeldRanges<Marks> held_back_;
   std::unique_ptr<Backing> backing_;
 };
 

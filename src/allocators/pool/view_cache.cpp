@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/undo.hpp"
+#include "core/page_count.hpp"
 
 namespace tenure::pool {
 namespace {

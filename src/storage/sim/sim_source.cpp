@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "base/sim_costs.hpp"
 #include "core/charge.hpp"
 #include "core/handle_memory.hpp"
 #include "core/medium.hpp"

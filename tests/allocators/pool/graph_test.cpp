@@ -51,7 +51,7 @@ TEST_P(PoolGraphs, TheFirstAllocationEverMayBeCapturedAndItsMemoryStaysPut) {
   capture.end();
 
   EXPECT_EQ(pool->trim(), 0U);
-  EXPECT_EQ(memory.bytes(), 10 * MiB);
+  EXPECT_EQ(memory.size(), 10 * MiB);
   EXPECT_EQ(pool->pool_stats().graph_bytes, 10 * MiB);
   const Buffer eager(*pool, 10 * MiB, side);
   fill(eager.region(), 'e', side);
@@ -122,11 +122,11 @@ TEST_P(PoolGraphs, AnEarlierBlockThatACaptureFreesOrMarksStaysUntilTheGraphGoes)
   EXPECT_FALSE(pool->free(marked, main));
 
   EXPECT_EQ(pool->stats().live_bytes, 0U);
-  EXPECT_EQ(memory->bytes(), 16 * MiB);
+  EXPECT_EQ(memory->size(), 16 * MiB);
   use_and_free(*pool, 8 * MiB, side);
   graph.launch(main);
   memory->release(main);
-  EXPECT_EQ(memory->bytes(), 0U);
+  EXPECT_EQ(memory->size(), 0U);
   use_and_free(*pool, 16 * MiB, side);
   pool->trim();
   EXPECT_EQ(pool->stats().reserved_bytes, 0U);
@@ -248,10 +248,10 @@ TEST_P(PoolGraphs, AnExceptionInACaptureBringsTheEarlierStateBack) {
   };
   EXPECT_THROW(fail(), std::runtime_error);
 
-  EXPECT_EQ(memory.bytes(), 4 * MiB);
+  EXPECT_EQ(memory.size(), 4 * MiB);
   use_and_free(*pool, 6 * MiB, side);
   use_and_free(*pool, 8 * MiB, main);
-  EXPECT_EQ(memory.bytes(), 4 * MiB);
+  EXPECT_EQ(memory.size(), 4 * MiB);
   pool->trim();
   EXPECT_EQ(pool->stats().reserved_bytes, 4 * MiB);
   kept.launch(main);

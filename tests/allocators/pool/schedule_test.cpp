@@ -54,7 +54,7 @@ class PoolSchedule : public testing::TestWithParam<int> {
 
   // A block that is not whole pages may touch two more than it fills.
   void expect_no_room_for(std::size_t size) const {
-    std::size_t pinned = align_up(grower.size(), whole_page) + (graph ? graph->bytes() : 0);
+    std::size_t pinned = align_up(grower.size(), whole_page) + (graph ? graph->size() : 0);
     for (const Held& held : live) {
       pinned +=
           whole_pages ? held.region.size : align_up(held.region.size, whole_page) + whole_page;

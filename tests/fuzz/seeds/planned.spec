@@ -1,1 +1,1 @@
-planned(streams(persistent(host(numa=0), alignment=64, max_size=1m), per_stream=1m), plan="p")
+planned(streams(persistent(host(numa_node=0), alignment=64, max_size=1m), per_stream=1m), plan="p")

@@ -57,7 +57,7 @@ def url(server, request):
 
 @pytest.fixture
 def bucket(url):
-    return Bucket(url, part_size="5MiB", timeout_ms=120_000)
+    return Bucket(url, part_size="5MiB", timeout=120)
 
 
 def run(program, *arguments, **variables):
@@ -96,7 +96,7 @@ def test_odd_keys_are_signed_right(url, libcurl):
         pytest.skip(f"there is no {later}; TENURE_LIBCURL names another")
     program = """
         import ctypes, json, sys, tenure
-        bucket = tenure.Bucket(sys.argv[1], part_size="5MiB", timeout_ms=120_000)
+        bucket = tenure.Bucket(sys.argv[1], part_size="5MiB", timeout=120)
         keys = json.loads(sys.argv[2])
         for key in keys:
             bucket.put(key, key.encode())

@@ -74,11 +74,11 @@ TENURE_ADAPTERS_API int tenure_cuda_graph_release(int device, unsigned long long
   return status_of([&] { CudaDevice::at(device).graphs().release(own_pool_id(graph)); });
 }
 
-TENURE_ADAPTERS_API int tenure_cuda_graph_abandon() {
+TENURE_ADAPTERS_API int tenure_cuda_graph_abort() {
   return status_of([&] {
     for (int index = 0; index < CudaDevice::count(); ++index) {
       if (CudaDevice* const device = CudaDevice::find(index)) {
-        device->graphs().abandon();
+        device->graphs().abort();
       }
     }
   });

@@ -78,12 +78,12 @@ void CudaGraphs::end(PoolId id) {
 }
 
 // The use stays counted: the framework may yet release it, and other graphs may share the pool.
-void CudaGraphs::abandon() {
+void CudaGraphs::abort() {
   const std::lock_guard guard(mutex_);
   for (const auto& scope : std::vector(scopes_)) {
     if (scope->capture && scope->thread == std::this_thread::get_id() &&
         (scope->streams.empty() || !context_.is_capturing(scope->streams.front()))) {
-      close(scope->id, tenure_capture_abandon);
+      close(scope->id, tenure_capture_abort);
     }
   }
 }

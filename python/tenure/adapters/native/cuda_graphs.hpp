@@ -37,7 +37,7 @@ class CudaGraphs {
   void release(PoolId id);
 
   // Closes the captures that this thread began, and that the driver has ended without a graph.
-  void abandon();
+  void abort();
 
   // Comes before `stream` is named to the pool. Returns the pool id that an allocation outside any
   // capture belongs to, if it has one, for `note`.

@@ -161,11 +161,12 @@ TENURE_ADAPTERS_API void* tenure_torch_cuda_base(void* pointer, std::size_t* siz
   for (int index = 0; index < CudaDevice::count(); ++index) {
     const CudaDevice* const device = CudaDevice::find(index);
     tenure_backing backing{};
-    if (device != nullptr && tenure_backing_of(device->pool(), pointer, &backing) == TENURE_OK) {
+    if (device != nullptr &&
+        tenure_backing_of(device->pool(), pointer, &backing, sizeof backing) == TENURE_OK) {
       if (size != nullptr) {
         *size = backing.size;
       }
-      return backing.base;
+      return backing.address;
     }
   }
   torch_shim->fail("Tenure: that address is in no block of a pool", false);
