@@ -66,7 +66,7 @@ std::optional<BufferObject> try_allocate_bytes(const AllocatorObject& self,
 
 BufferObject allocate_array(const AllocatorObject& self, const ShapeArgument& shape,
                             nb::handle type, const StreamArgument& stream) {
-  const Layout layout = to_layout(shape, type);
+  const ArrayLayout layout = to_layout(shape, type);
   return {self.core()->take(layout.size(), to_stream(stream), OnNoRoom::raise), 0, layout};
 }
 

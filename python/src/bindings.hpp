@@ -10,6 +10,7 @@
 
 #include <memory>
 #include <sstream>
+#include <utility>
 
 #include "arguments.hpp"
 #include "tenure/source.hpp"
@@ -67,6 +68,29 @@ inline bool is_leaving_normally(const nb::args& exception) {
 
 inline constexpr const char* enter_signature = "def __enter__(self) -> typing_extensions.Self";
 inline constexpr const char* exit_signature = "def __exit__(self, *exception: object) -> None";
+
+// The base of an object that lets go of its state when it is closed.
+template <typename State>
+class Closable {
+ public:
+  Closable(std::shared_ptr<State> state, const char* refusal) noexcept
+      : state_(std::move(state)), refusal_(refusal) {}
+
+  // A copy, since another thread may close it.
+  std::shared_ptr<State> state() const {
+    if (closed()) {
+      refuse_argument(refusal_);
+    }
+    return state_;
+  }
+
+  void close() noexcept { const auto dropped = std::exchange(state_, nullptr); }
+  bool closed() const noexcept { return !state_; }
+
+ private:
+  std::shared_ptr<State> state_;
+  const char* refusal_;
+};
 
 // `close`, `closed`, and a `with` block that closes.
 template <typename T>

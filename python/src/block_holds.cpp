@@ -74,7 +74,7 @@ nb::class_<HoldObject<Hold>> bind_hold(nb::module_& module, const char* name, co
 }  // namespace
 
 void bind_holds(nb::module_& module) {
-  bind_hold<tenure::Lease>(module, "Lease", "A published block, read-only, that stays where it is.")
+  bind_hold<Lease>(module, "Lease", "A published block, read-only, that stays where it is.")
       .def("copy_to", copy_from_lease, "target"_a, "Gathers the block into a view or a tensor.");
   bind_hold<Draft>(module, "Draft", "A slot to write a block into, before it is published.")
       .def("copy_from", copy_into_draft, "source"_a, "Scatters a view or a tensor into the slot.");

@@ -9,32 +9,21 @@
 namespace tenure::python {
 namespace {
 
-class StoreObject {
- public:
-  explicit StoreObject(std::shared_ptr<BlockStore> store) {
-    BlockStore* const bare = store.get();
-    store_ = {make_slow<std::shared_ptr<BlockStore>>(std::move(store)), bare};
-  }
+// So that its last reference goes without the interpreter's lock.
+std::shared_ptr<BlockStore> slow_to_drop(std::shared_ptr<BlockStore> store) {
+  BlockStore* const bare = store.get();
+  return {make_slow<std::shared_ptr<BlockStore>>(std::move(store)), bare};
+}
 
-  // A copy, since another thread may close it.
-  std::shared_ptr<BlockStore> store() const {
-    if (closed()) {
-      refuse_argument("the block store is closed");
-    }
-    return store_;
-  }
+struct StoreObject : Closable<BlockStore> {
+  explicit StoreObject(std::shared_ptr<BlockStore> store)
+      : Closable(slow_to_drop(std::move(store)), "the block store is closed") {}
 
   template <typename Use>
   auto with_store(Use use) const {
-    const std::shared_ptr<BlockStore> held = store();
+    const std::shared_ptr<BlockStore> held = state();
     return unlocked([&] { return use(*held); });
   }
-
-  void close() noexcept { const auto dropped = std::exchange(store_, nullptr); }
-  bool closed() const noexcept { return !store_; }
-
- private:
-  std::shared_ptr<BlockStore> store_;
 };
 
 Tier to_tier(nb::handle tier, std::size_t block_size) {
@@ -42,11 +31,11 @@ Tier to_tier(nb::handle tier, std::size_t block_size) {
     const std::string spec = to_path(tier);
     return unlocked([&] { return open_tier(spec); });
   }
-  if (nb::isinstance<tenure::Layout>(tier)) {
-    return memory_tier(nb::cast<const tenure::Layout&>(tier));
+  if (nb::isinstance<Layout>(tier)) {
+    return memory_tier(nb::cast<const Layout&>(tier));
   }
   return memory_tier(
-      tenure::Layout::contiguous(to_tier_memory(tier), {.parts = 1, .part_size = block_size}));
+      Layout::contiguous(to_tier_memory(tier), {.parts = 1, .part_size = block_size}));
 }
 
 std::size_t to_block_size(nb::handle block_size, nb::handle tiers) {
@@ -54,8 +43,8 @@ std::size_t to_block_size(nb::handle block_size, nb::handle tiers) {
     return to_size(block_size);
   }
   for (const nb::handle tier : tiers) {
-    if (nb::isinstance<tenure::Layout>(tier)) {
-      return nb::cast<const tenure::Layout&>(tier).block_size();
+    if (nb::isinstance<Layout>(tier)) {
+      return nb::cast<const Layout&>(tier).block_size();
     }
   }
   refuse_argument("a block store needs a block_size, unless one of its tiers is a tenure.Layout");
@@ -121,7 +110,7 @@ LeaseObject publish_draft(const StoreObject& self, DraftObject& draft, const Nam
   if (from->term->leases != 0) {
     throw InUse("a tensor or an array could still write to the draft; delete it before publishing");
   }
-  const auto held = make_slow<Held<tenure::Lease>>(from->stream);
+  const auto held = make_slow<Held<Lease>>(from->stream);
   from->term->over = true;
   try {
     self.with_store([&](BlockStore& store) {
@@ -139,7 +128,7 @@ std::optional<LeaseObject> try_lease_block(const StoreObject& self, const Namesp
                                            const KeyArgument& key, const IndexArgument& tier,
                                            const StreamArgument& stream) {
   const Key name = to_key(key);
-  const auto held = make_slow<Held<tenure::Lease>>(to_stream(stream));
+  const auto held = make_slow<Held<Lease>>(to_stream(stream));
   const LeaseOptions options{to_tier_number(tier), held->stream.stream};
   self.with_store([&](BlockStore& store) { held->hold = store.lease(space, name, options); });
   return held->hold ? std::optional(LeaseObject(held)) : std::nullopt;
@@ -205,7 +194,7 @@ nb::typed<nb::list, DictOf<nb::any>> stats_of_store(const StoreObject& self) {
 
 nb::str describe_store(const StoreObject& self) {
   return self.closed() ? nb::str("<closed tenure.BlockStore>")
-                       : nb::str("<tenure.BlockStore {}>").format(printed(*self.store()));
+                       : nb::str("<tenure.BlockStore {}>").format(printed(*self.state()));
 }
 
 }  // namespace
@@ -243,7 +232,7 @@ void bind_block_store(nb::module_& module) {
           "flush", [](Self self) { self.with_store([](BlockStore& store) { store.flush(); }); },
           "Makes the tiers outside memory durable, or raises TransferError.")
       .def("stats", stats_of_store, "One dict for each tier.")
-      .def_prop_ro("block_size", [](Self self) { return self.store()->options().block_size; })
+      .def_prop_ro("block_size", [](Self self) { return self.state()->options().block_size; })
       .def("__repr__", describe_store);
 }
 

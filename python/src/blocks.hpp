@@ -1,5 +1,4 @@
-// The parts of the block store's binding. `Layout` and `Lease` are this namespace's own, so the
-// library's are written `tenure::Layout` and `tenure::Lease`.
+// The parts of the block store's binding.
 #pragma once
 
 #include <memory>
@@ -51,7 +50,7 @@ class HoldObject {
   std::shared_ptr<Held<Hold>> held_;
 };
 
-using LeaseObject = HoldObject<tenure::Lease>;
+using LeaseObject = HoldObject<Lease>;
 using DraftObject = HoldObject<Draft>;
 
 void bind_namespace(nb::module_& module);

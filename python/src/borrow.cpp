@@ -64,11 +64,11 @@ void Foreign::set_byte_strides(const std::vector<std::int64_t>& strides) {
 StorageObject borrow_object(nb::handle tensor, std::optional<Place> place,
                             const OwnedStream& stream) {
   Foreign foreign = import_any(tensor, place, stream.stream);
-  Layout layout{foreign.type, foreign.tensor.shape};
+  ArrayLayout layout{foreign.type, foreign.tensor.shape};
   const Place expected = place.value_or(foreign.tensor.place);
   Storage storage = borrow(std::move(foreign.tensor), expected);
   if (layout.type == nullptr) {
-    layout = Layout::of_bytes(storage.size());
+    layout = ArrayLayout::of_bytes(storage.size());
   }
   return {std::move(storage), std::move(layout), stream, foreign.read_only};
 }

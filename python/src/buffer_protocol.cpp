@@ -16,7 +16,7 @@ bool has_flag(int flags, int flag) {
 // stays for consumers that keep that and release the buffer at once, as `torch.frombuffer` does.
 void describe_buffer(ViewObject& view, Py_buffer& buffer, int flags) {
   const Access access = view.access();
-  const Layout& layout = view.layout();
+  const ArrayLayout& layout = view.layout();
   static char nothing;  // consumers take a null pointer for a failure
   void* const pointer = access.bytes.host_pointer();
   if (has_flag(flags, PyBUF_WRITABLE) && access.memory->read_only) {

@@ -10,12 +10,12 @@ namespace tenure::python {
 namespace {
 
 // What a consumer holds. Its deleter may run on any thread, and touches no Python object itself.
-struct Export {
-  Export(const Lease& lease, const Layout& layout)
+struct DlpackExport {
+  DlpackExport(const MemoryLease& lease, const ArrayLayout& layout)
       : memory(lease), shape(layout.shape), strides(layout.strides(1)) {}
 
   // The consumer's work may still be queued, and its stream may be gone unless it is the default.
-  ~Export() {
+  ~DlpackExport() {
     if (!consumer || same_stream(*consumer, memory->stream())) {
       return;
     }
@@ -30,7 +30,7 @@ struct Export {
     }
   }
 
-  Lease memory;
+  MemoryLease memory;
   std::vector<std::int64_t> shape;
   std::vector<std::int64_t> strides;
   std::optional<Stream> consumer;  // none if nothing has to wait for it
@@ -39,9 +39,9 @@ struct Export {
 };
 
 template <typename Managed>
-nb::capsule wrap_export(std::unique_ptr<Export> owner, Managed& managed) {
+nb::capsule wrap_export(std::unique_ptr<DlpackExport> owner, Managed& managed) {
   managed.context = owner.get();
-  managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->context); };
+  managed.deleter = [](Managed* self) { delete static_cast<DlpackExport*>(self->context); };
   PyObject* const capsule = PyCapsule_New(&managed, Managed::name, [](PyObject* self) {
     if (PyCapsule_IsValid(self, Managed::name) != 0) {  // a consumer renames it
       auto* const unused = static_cast<Managed*>(PyCapsule_GetPointer(self, Managed::name));
@@ -60,7 +60,7 @@ nb::capsule wrap_export(std::unique_ptr<Export> owner, Managed& managed) {
 }
 
 // Makes the memory ready for the consumer, and returns the stream that it will use.
-std::optional<Stream> hand_over(const Lease& memory, int device_type,
+std::optional<Stream> hand_over(const MemoryLease& memory, int device_type,
                                 std::optional<std::int64_t> wanted) {
   const Place place = memory->place();
   if (wanted == dlpack::no_stream) {
@@ -97,7 +97,7 @@ Access copy_for_export(const Access& original, Place place) {
     synchronize(place, stream);
     return make_slow<StorageMemory>(std::move(storage), OwnedStream{});
   });
-  return {Lease(memory), memory->bytes()};
+  return {MemoryLease(memory), memory->bytes()};
 }
 
 }  // namespace
@@ -134,7 +134,7 @@ nb::capsule export_dlpack(const ViewObject& view, const DlpackRequest& request) 
     refuse_export("the view is read-only, which DLPack can say only from version 1.0");
   }
 
-  auto owner = std::make_unique<Export>(access.memory, view.layout());
+  auto owner = std::make_unique<DlpackExport>(access.memory, view.layout());
   owner->consumer = hand_over(access.memory, device.first, request.stream);
   const DataType& type = *view.layout().type;
   const dlpack::Tensor tensor{.data = reinterpret_cast<void*>(access.bytes.address()),
@@ -145,7 +145,7 @@ nb::capsule export_dlpack(const ViewObject& view, const DlpackRequest& request) 
                               .bits = static_cast<std::uint8_t>(type.size * 8),
                               .shape = owner->shape.data(),
                               .strides = owner->strides.data()};
-  Export& held = *owner;
+  DlpackExport& held = *owner;
   held.legacy.tensor = held.versioned.tensor = tensor;
   held.versioned.flags =
       (access.memory->read_only ? dlpack::read_only : 0) | (copies ? dlpack::copied : 0);

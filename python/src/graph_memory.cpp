@@ -13,28 +13,15 @@ struct Graphs {
   GraphMemory memory;
 };
 
-class GraphMemoryObject {
- public:
-  explicit GraphMemoryObject(const PoolObject& pool) : graphs_(make_slow<Graphs>(pool.pool())) {}
-
-  std::shared_ptr<Graphs> graphs() const {
-    if (closed()) {
-      refuse_argument("the graph memory is closed");
-    }
-    return graphs_;
-  }
-
-  void close() { const auto dropped = std::exchange(graphs_, nullptr); }
-  bool closed() const noexcept { return !graphs_; }
-
- private:
-  std::shared_ptr<Graphs> graphs_;
+struct GraphMemoryObject : Closable<Graphs> {
+  explicit GraphMemoryObject(const PoolObject& pool)
+      : Closable(make_slow<Graphs>(pool.pool()), "the graph memory is closed") {}
 };
 
 class GraphCaptureObject {
  public:
   GraphCaptureObject(const GraphMemoryObject& memory, const StreamArgument& stream)
-      : graphs_(memory.graphs()),
+      : graphs_(memory.state()),
         capture_(unlocked([&] { return make_slow<GraphCapture>(graphs_->memory); })) {
     if (!stream.is_none()) {
       add_stream(stream);
@@ -66,7 +53,7 @@ class GraphCaptureObject {
 };
 
 void release_graphs(const GraphMemoryObject& self, const StreamArgument& stream) {
-  const std::shared_ptr<Graphs> graphs = self.graphs();
+  const std::shared_ptr<Graphs> graphs = self.state();
   const Stream given = to_stream(stream).stream;
   unlocked([&] { graphs->memory.release(given); });
 }
@@ -100,7 +87,7 @@ void bind_graph_memory(nb::module_& module) {
       .def("release", release_graphs, "stream"_a,
            "As `close`, where the stream comes after every launch. It can then be used again.")
       .def_prop_ro(
-          "size", [](Self self) { return self.graphs()->memory.size(); },
+          "size", [](Self self) { return self.state()->memory.size(); },
           "The bytes that it holds, live buffers included.");
 }
 

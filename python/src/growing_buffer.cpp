@@ -41,23 +41,10 @@ class GrowthMemory final : public Memory {
   std::shared_ptr<Growth> growth_;
 };
 
-class GrowingObject {
- public:
+struct GrowingObject : Closable<Growth> {
   GrowingObject(const PoolObject& pool, const SizeArgument& max_size, const StreamArgument& stream)
-      : growth_(make_slow<Growth>(pool, to_size(max_size), to_stream(stream))) {}
-
-  std::shared_ptr<Growth> growth() const {
-    if (closed()) {
-      refuse_argument("the growing buffer is closed");
-    }
-    return growth_;
-  }
-
-  void close() { const auto dropped = std::exchange(growth_, nullptr); }
-  bool closed() const noexcept { return !growth_; }
-
- private:
-  std::shared_ptr<Growth> growth_;
+      : Closable(make_slow<Growth>(pool, to_size(max_size), to_stream(stream)),
+                 "the growing buffer is closed") {}
 };
 
 // Closes the views beyond the new size, and opens them again unless the size then changes.
@@ -104,7 +91,7 @@ class Resizing {
 
 template <auto Resize>
 auto resize_growth(const GrowingObject& self, const SizeArgument& size) {
-  const std::shared_ptr<Growth> growth = self.growth();
+  const std::shared_ptr<Growth> growth = self.state();
   const std::size_t bytes = to_size(size);
   const Resizing resizing(*growth, bytes);
   return unlocked([&] { return (growth->buffer.*Resize)(bytes, growth->stream.stream); });
@@ -112,7 +99,7 @@ auto resize_growth(const GrowingObject& self, const SizeArgument& size) {
 
 ViewObject view_growth(const GrowingObject& self, const SizeArgument& offset,
                        const SizeArgument& size) {
-  const std::shared_ptr<Growth> growth = self.growth();
+  const std::shared_ptr<Growth> growth = self.state();
   const std::size_t start = to_size(offset);
   const std::size_t length =
       size.is_none() ? growth->size - std::min(start, growth->size) : to_size(size);
@@ -141,9 +128,9 @@ void bind_growing_buffer(nb::module_& module) {
       .def("try_resize", resize_growth<&GrowingBuffer::try_resize>, "size"_a,
            "The same, but False if there is no room.")
       .def("view", view_growth, "offset"_a = 0, "size"_a = nb::none(), "Of the present bytes.")
-      .def_prop_ro("address", [](Self self) { return self.growth()->buffer.address(); })
-      .def_prop_ro("size", [](Self self) { return self.growth()->size; })
-      .def_prop_ro("max_size", [](Self self) { return self.growth()->buffer.max_size(); });
+      .def_prop_ro("address", [](Self self) { return self.state()->buffer.address(); })
+      .def_prop_ro("size", [](Self self) { return self.state()->size; })
+      .def_prop_ro("max_size", [](Self self) { return self.state()->buffer.max_size(); });
 }
 
 }  // namespace tenure::python

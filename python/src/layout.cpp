@@ -92,12 +92,12 @@ const DataType* find_typestr(std::string_view typestr) {
       [&](const DataType& row) { return row.typestr != nullptr && typestr == row.typestr; });
 }
 
-Layout Layout::of_bytes(std::size_t size) {
+ArrayLayout ArrayLayout::of_bytes(std::size_t size) {
   return {data_types.data(), {static_cast<std::int64_t>(size)}};
 }
 
 // Empty dimensions are left out of the check, so that no stride overflows either.
-std::size_t Layout::size() const {
+std::size_t ArrayLayout::size() const {
   auto bytes = static_cast<std::int64_t>(type->size);
   bool empty = false;
   for (const std::int64_t extent : shape) {
@@ -109,7 +109,7 @@ std::size_t Layout::size() const {
   return empty ? 0 : bytes;
 }
 
-std::vector<std::int64_t> Layout::strides(std::size_t unit) const {
+std::vector<std::int64_t> ArrayLayout::strides(std::size_t unit) const {
   std::vector<std::int64_t> result(shape.size());
   for (std::size_t i = shape.size(); i-- > 0;) {
     result[i] = static_cast<std::int64_t>(unit);
@@ -118,15 +118,16 @@ std::vector<std::int64_t> Layout::strides(std::size_t unit) const {
   return result;
 }
 
-Layout to_layout(nb::handle shape, nb::handle type) {
-  Layout layout{&to_data_type(type), {}};
+ArrayLayout to_layout(nb::handle shape, nb::handle type) {
+  ArrayLayout layout{&to_data_type(type), {}};
   if (PySequence_Check(shape.ptr()) == 0) {
     layout.shape.push_back(to_extent(shape));
     return layout;
   }
   for (const nb::handle extent : shape) {
-    if (layout.shape.size() == Layout::max_dimensions) {
-      refuse_argument("a shape has at most " + std::to_string(Layout::max_dimensions) + " extents");
+    if (layout.shape.size() == ArrayLayout::max_dimensions) {
+      refuse_argument("a shape has at most " + std::to_string(ArrayLayout::max_dimensions) +
+                      " extents");
     }
     layout.shape.push_back(to_extent(extent));
   }

@@ -26,10 +26,10 @@ const DataType* find_dlpack_type(std::uint8_t code, std::size_t bits);
 const DataType* find_format(std::string_view format, std::size_t size);
 const DataType* find_typestr(std::string_view typestr);
 
-struct Layout {
+struct ArrayLayout {
   static constexpr std::size_t max_dimensions = 64;
 
-  static Layout of_bytes(std::size_t size);
+  static ArrayLayout of_bytes(std::size_t size);
 
   // Throws `invalid_argument` if it overflows.
   std::size_t size() const;
@@ -39,7 +39,7 @@ struct Layout {
   std::vector<std::int64_t> shape;
 };
 
-Layout to_layout(nb::handle shape, nb::handle type);
+ArrayLayout to_layout(nb::handle shape, nb::handle type);
 
 nb::tuple to_tuple(const std::vector<std::int64_t>& numbers);
 

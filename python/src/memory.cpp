@@ -49,9 +49,9 @@ ViewObject::ViewObject(const std::shared_ptr<Memory>& memory)
       place_(memory->place()),
       offset_(0),
       size_(memory->size()),
-      layout_(Layout::of_bytes(size_)) {}
+      layout_(ArrayLayout::of_bytes(size_)) {}
 
-ViewObject::ViewObject(std::shared_ptr<Memory> memory, std::size_t offset, Layout layout)
+ViewObject::ViewObject(std::shared_ptr<Memory> memory, std::size_t offset, ArrayLayout layout)
     : memory_(std::move(memory)),
       place_(memory_->place()),
       offset_(offset),
@@ -67,11 +67,11 @@ const std::shared_ptr<Memory>& ViewObject::memory() const {
 }
 
 Access ViewObject::access() const {
-  const Lease lease(memory());
+  const MemoryLease lease(memory());
   return {lease, lease->bytes().subview(offset_, size_)};
 }
 
-ViewObject ViewObject::part(std::size_t offset, Layout layout) const {
+ViewObject ViewObject::part(std::size_t offset, ArrayLayout layout) const {
   return {memory(), offset_ + offset, std::move(layout)};
 }
 
@@ -91,7 +91,7 @@ const std::vector<std::int64_t>& ViewObject::strides() {
 StorageObject::StorageObject(Storage storage)
     : ViewObject(make_slow<StorageMemory>(std::move(storage), OwnedStream{})) {}
 
-StorageObject::StorageObject(Storage storage, Layout layout, const OwnedStream& stream,
+StorageObject::StorageObject(Storage storage, ArrayLayout layout, const OwnedStream& stream,
                              bool read_only)
     : ViewObject(make_slow<StorageMemory>(std::move(storage), stream), 0, std::move(layout)) {
   memory()->read_only |= read_only;

@@ -2,7 +2,7 @@
 // them, so closing an object only ever drops a reference.
 //
 // Each memory has a stream, after whose work it is ready and on which it is freed. Any thread may
-// read that, and drop a `Memory` or a `Lease`. All else needs the interpreter's lock.
+// read that, and drop a `Memory` or a `MemoryLease`. All else needs the interpreter's lock.
 #pragma once
 
 #include <atomic>
@@ -80,9 +80,9 @@ class Memory {
 };
 
 // Held by an export, and by a call that uses the bytes without the interpreter's lock.
-class Lease {
+class MemoryLease {
  public:
-  explicit Lease(std::shared_ptr<Memory> memory) noexcept
+  explicit MemoryLease(std::shared_ptr<Memory> memory) noexcept
       : memory_(std::move(memory)), term_(memory_->term) {}
 
   Memory* operator->() const noexcept { return memory_.get(); }
@@ -93,7 +93,7 @@ class Lease {
 };
 
 struct Access {
-  Lease memory;
+  MemoryLease memory;
   View bytes;
 };
 
@@ -103,12 +103,12 @@ void require_writable(const Access& target);
 class ViewObject {
  public:
   explicit ViewObject(const std::shared_ptr<Memory>& memory);
-  ViewObject(std::shared_ptr<Memory> memory, std::size_t offset, Layout layout);
+  ViewObject(std::shared_ptr<Memory> memory, std::size_t offset, ArrayLayout layout);
 
   // These throw `invalid_argument` once it is closed.
   const std::shared_ptr<Memory>& memory() const;
   Access access() const;
-  ViewObject part(std::size_t offset, Layout layout) const;
+  ViewObject part(std::size_t offset, ArrayLayout layout) const;
 
   // For a consumer that holds this object and never says when it is done: the memory stays until
   // the object goes, closed or not.
@@ -120,18 +120,18 @@ class ViewObject {
   Place place() const noexcept { return place_; }
   std::size_t offset() const noexcept { return offset_; }  // in its memory
   std::size_t size() const noexcept { return size_; }
-  const Layout& layout() const noexcept { return layout_; }
+  const ArrayLayout& layout() const noexcept { return layout_; }
 
   // In bytes. It lasts as long as the object.
   const std::vector<std::int64_t>& strides();
 
  private:
   std::shared_ptr<Memory> memory_;
-  std::optional<Lease> pin_;
+  std::optional<MemoryLease> pin_;
   Place place_;
   std::size_t offset_;
   std::size_t size_;
-  Layout layout_;
+  ArrayLayout layout_;
   std::vector<std::int64_t> strides_;
 };
 
@@ -148,7 +148,7 @@ class StorageMemory final : public Memory {
 class StorageObject : public ViewObject {
  public:
   explicit StorageObject(Storage storage);
-  StorageObject(Storage storage, Layout layout, const OwnedStream& stream, bool read_only);
+  StorageObject(Storage storage, ArrayLayout layout, const OwnedStream& stream, bool read_only);
 
   std::shared_ptr<const Storage> storage() const;
 };

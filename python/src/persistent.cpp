@@ -41,15 +41,9 @@ class SliceMemory final : public BufferMemory {
   std::shared_ptr<PersistentCore> core_;
 };
 
-class DryRunObject {
- public:
-  explicit DryRunObject(PersistentPool& pool) : guard_(make_slow<DryRun>(pool)) {}
-
-  void close() { const auto dropped = std::exchange(guard_, nullptr); }
-  bool closed() const noexcept { return !guard_; }
-
- private:
-  std::shared_ptr<DryRun> guard_;
+struct DryRunObject : Closable<DryRun> {
+  explicit DryRunObject(PersistentPool& pool)
+      : Closable(make_slow<DryRun>(pool), "the dry run is over") {}
 };
 
 class CaptureObject {

@@ -35,7 +35,7 @@ class ObjectExporter final : public Exporter {
 
   std::string name() const override { return nb::str(attribute_of(agent_, "name")).c_str(); }
 
-  tenure::Export export_memory(const Region& /*region*/, const Descriptor& memory) override {
+  Export export_memory(const Region& /*region*/, const Descriptor& memory) override {
     return {std::make_unique<ObjectRegistration>(
         call_back(attribute_of(agent_, "register_memory"), nb::make_tuple(Descriptor(memory))))};
   }

@@ -30,22 +30,9 @@ class ScratchMemory final : public Memory {
   std::shared_ptr<Scratch> scratch_;
 };
 
-class StreamArenasObject {
- public:
-  explicit StreamArenasObject(std::shared_ptr<Scratch> scratch) : scratch_(std::move(scratch)) {}
-
-  std::shared_ptr<Scratch> scratch() const {
-    if (closed()) {
-      refuse_argument("the stream arenas are closed");
-    }
-    return scratch_;
-  }
-
-  void close() { const auto dropped = std::exchange(scratch_, nullptr); }
-  bool closed() const noexcept { return !scratch_; }
-
- private:
-  std::shared_ptr<Scratch> scratch_;
+struct StreamArenasObject : Closable<Scratch> {
+  explicit StreamArenasObject(std::shared_ptr<Scratch> scratch)
+      : Closable(std::move(scratch), "the stream arenas are closed") {}
 };
 
 std::shared_ptr<Source> cuda_or_host() {
@@ -69,7 +56,7 @@ void construct_arenas(StreamArenasObject* self, const SourceArgument& source,
 }
 
 void open_lane(const StreamArenasObject& self, const StreamArgument& stream) {
-  const std::shared_ptr<Scratch> scratch = self.scratch();
+  const std::shared_ptr<Scratch> scratch = self.state();
   const OwnedStream given = to_stream(stream);
   auto term = std::make_shared<Term>();
   unlocked([&] { scratch->arenas.register_stream(given.stream); });
@@ -93,14 +80,14 @@ bool end_term(Scratch& scratch, Stream stream) {
 
 // It keeps the interpreter's lock, so that no allocation comes between the two steps.
 void reset_lane(const StreamArenasObject& self, const StreamArgument& stream) {
-  const std::shared_ptr<Scratch> scratch = self.scratch();
+  const std::shared_ptr<Scratch> scratch = self.state();
   if (const Stream given = to_stream(stream).stream; end_term(*scratch, given)) {
     scratch->arenas.reset(given);
   }
 }
 
 void close_lane(const StreamArenasObject& self, const StreamArgument& stream) {
-  const std::shared_ptr<Scratch> scratch = self.scratch();
+  const std::shared_ptr<Scratch> scratch = self.state();
   if (const Stream given = to_stream(stream).stream; end_term(*scratch, given)) {
     scratch->terms.erase(given);
     const auto owner = scratch->streams.extract(given);
@@ -110,7 +97,7 @@ void close_lane(const StreamArenasObject& self, const StreamArgument& stream) {
 
 ViewObject allocate_scratch(const StreamArenasObject& self, const SizeArgument& size, bool zeroed,
                             const StreamArgument& stream) {
-  const std::shared_ptr<Scratch> scratch = self.scratch();
+  const std::shared_ptr<Scratch> scratch = self.state();
   const std::size_t bytes = to_size(size);
   const Stream given = to_stream(stream).stream;
   const auto found = scratch->terms.find(given);
@@ -129,7 +116,7 @@ ViewObject allocate_scratch(const StreamArenasObject& self, const SizeArgument& 
 }
 
 std::vector<std::uint64_t> list_lanes(const StreamArenasObject& self) {
-  const std::shared_ptr<Scratch> scratch = self.scratch();
+  const std::shared_ptr<Scratch> scratch = self.state();
   std::vector<std::uint64_t> handles;
   for (const auto& [stream, term] : scratch->terms) {
     handles.push_back(stream.handle);
@@ -138,19 +125,19 @@ std::vector<std::uint64_t> list_lanes(const StreamArenasObject& self) {
 }
 
 std::size_t used_scratch(const StreamArenasObject& self, const StreamArgument& stream) {
-  const std::shared_ptr<Scratch> scratch = self.scratch();
+  const std::shared_ptr<Scratch> scratch = self.state();
   return stream.is_none() ? scratch->arenas.total()
                           : scratch->arenas.used(to_stream(stream).stream);
 }
 
 std::size_t trim_scratch(const StreamArenasObject& self, const SizeArgument& keep) {
-  const std::shared_ptr<Scratch> scratch = self.scratch();
+  const std::shared_ptr<Scratch> scratch = self.state();
   const std::size_t bytes = to_size(keep);
   return unlocked([&] { return scratch->arenas.trim(bytes); });
 }
 
 DictOf<std::uint64_t> scratch_stats(const StreamArenasObject& self) {
-  const Stats stats = self.scratch()->arenas.stats();
+  const Stats stats = self.state()->arenas.stats();
   nb::dict result;
   result["live_bytes"] = stats.live_bytes;
   result["reserved_bytes"] = stats.reserved_bytes;
@@ -181,13 +168,13 @@ void bind_stream_arenas(nb::module_& module) {
       .def("used", used_scratch, "stream"_a = nb::none(), "Requested bytes of one stream, or all.")
       .def("trim", trim_scratch, "keep"_a = 0, "Gives unused chunks back. Returns how much.")
       .def("stats", scratch_stats)
-      .def("check", [](Self self) { self.scratch()->arenas.check(); })
+      .def("check", [](Self self) { self.state()->arenas.check(); })
       .def_prop_ro("streams", list_lanes)
-      .def_prop_ro("place", [](Self self) { return to_string(self.scratch()->arenas.place()); })
+      .def_prop_ro("place", [](Self self) { return to_string(self.state()->arenas.place()); })
       .def("__repr__", [](Self self) {
         return self.closed()
                    ? nb::str("<closed tenure.StreamArenas>")
-                   : nb::str("<tenure.StreamArenas: {}>").format(printed(self.scratch()->arenas));
+                   : nb::str("<tenure.StreamArenas: {}>").format(printed(self.state()->arenas));
       });
 }
 

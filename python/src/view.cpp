@@ -56,12 +56,13 @@ ViewObject part_of_view(const ViewObject& view, const SizeArgument& offset,
                                               std::to_string(start) + " lie outside a view of " +
                                               std::to_string(view.size()));
   }
-  return view.part(start, Layout::of_bytes(length));
+  return view.part(start, ArrayLayout::of_bytes(length));
 }
 
 ViewObject cast_view(const ViewObject& view, nb::handle type, const ShapeArgument& shape) {
-  Layout layout = shape.is_none() ? to_layout(nb::int_(view.size() / to_data_type(type).size), type)
-                                  : to_layout(shape, type);
+  ArrayLayout layout = shape.is_none()
+                           ? to_layout(nb::int_(view.size() / to_data_type(type).size), type)
+                           : to_layout(shape, type);
   if (layout.size() != view.size()) {
     refuse_argument("a view of " + std::to_string(view.size()) + " bytes cannot be " +
                     layout.type->name + " of shape " + nb::str(to_tuple(layout.shape)).c_str() +
@@ -106,7 +107,7 @@ void bind_view_facts(nb::class_<ViewObject>& type) {
       .def_prop_rw(
           "stream", [](Self self) { return self.memory()->stream().handle; },
           [](Self self, const StreamArgument& stream) {
-            Lease(self.memory())->set_stream(to_stream(stream));
+            MemoryLease(self.memory())->set_stream(to_stream(stream));
           },
           "Orders all work on the memory, and its free. A new one first waits for the old.")
       .def("__len__",
@@ -135,7 +136,7 @@ void bind_views(nb::module_& module) {
       .def(
           "synchronize",
           [](const ViewObject& self) {
-            const Lease memory(self.memory());
+            const MemoryLease memory(self.memory());
             unlocked([&] { synchronize(memory->place(), memory->stream()); });
           },
           "Waits for the work on its stream.")

@@ -169,9 +169,9 @@ Spec Spec::parse(std::string_view text) {
 }
 
 void Spec::set(std::string_view key, std::string value) {
-  std::string name = to_lower(key);
-  std::erase_if(options, [&](const Option& option) { return option.key == name; });
-  options.push_back({std::move(name), std::move(value)});
+  std::string lower = to_lower(key);
+  std::erase_if(options, [&](const Option& option) { return option.key == lower; });
+  options.push_back({std::move(lower), std::move(value)});
 }
 
 std::string to_string(const Spec& spec) {
