@@ -1,4 +1,5 @@
 // What every kind of storage must do.
+#include <set>
 #include <thread>
 
 #include "support/errors.hpp"
@@ -85,13 +86,10 @@ TEST_P(AnyKind, GivesDescriptorsOnceRegistered) {
   storage.register_with(agent);
   const Descriptor part = storage.view(4096, 100).descriptor();
   EXPECT_EQ(part.agent, "loopback");
-  const Kind kind = storage.place().kind;
-  const bool on_device =
-      kind == Kind::cuda || kind == Kind::unified || kind == Kind::sim || kind == Kind::null_device;
-  EXPECT_EQ(part.memory_type, on_device              ? MemoryType::vram
-                              : kind == Kind::disk   ? MemoryType::file
-                              : kind == Kind::object ? MemoryType::object
-                                                     : MemoryType::dram);
+  const Kind made = storage.place().kind;
+  const std::set on_device{Kind::cuda, Kind::unified, Kind::sim, Kind::null_device};
+  const MemoryType otherwise = made == Kind::disk ? MemoryType::file : MemoryType::dram;
+  EXPECT_EQ(part.memory_type, on_device.contains(made) ? MemoryType::vram : otherwise);
   EXPECT_EQ(part.address, (GetParam() == "disk" ? 0 : storage.address()) + 4096);
   EXPECT_EQ(part.size, 100U);
   storage = {};
