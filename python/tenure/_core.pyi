@@ -1,7 +1,7 @@
 # Written by tests/python/stubs.py.
 import enum
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, overload
 
 from typing_extensions import Self
 
@@ -105,6 +105,18 @@ class MemoryType(enum.IntEnum):
 class Descriptor:
     """What a peer needs to reach registered memory."""
 
+    def __init__(
+        self,
+        agent: str,
+        address: SupportsIndex,
+        size: _types.Size,
+        *,
+        memory_type: MemoryType = MemoryType.DRAM,
+        device_id: SupportsIndex = 0,
+        generation: SupportsIndex = 0,
+    ) -> None:
+        """For memory that a NIXL agent registered. Tenure's own comes from `View.descriptor`."""
+
     @property
     def agent(self) -> str: ...
     @property
@@ -115,6 +127,8 @@ class Descriptor:
     def address(self) -> int: ...
     @property
     def size(self) -> int: ...
+    @property
+    def generation(self) -> int: ...
     @property
     def notification(self) -> bytes | None: ...
     @notification.setter
@@ -136,8 +150,11 @@ class Storage(View):
     def add_registration(self, key: str, make: Callable[[int, int], object]) -> Any:
         """Keeps and returns `make(address, size)`, which is closed before the memory goes."""
 
-    def register_with(self, agent: _types.TransferAgent) -> Any:
+    def register_with(self, agent: TransferAgent | _types.Exporter) -> Any:
         """The same, under the agent's name. Its views then give descriptors."""
+
+    def remove_registration(self, key: str) -> None:
+        """Closes the handle now. An agent first takes the memory back from its peers."""
 
     def has_registration(self, key: str) -> bool: ...
     def registration(self, key: str) -> Any: ...
@@ -197,12 +214,12 @@ class Bucket:
         ca_file: _types.Path | None = None,
         anonymous: bool = False,
         virtual_host: bool = False,
-        timeout_ms: int = 10000,
+        timeout: float = 10.0,
         retries: int = 5,
         part_size: _types.Size = 16777216,
         connections: int = 8,
     ) -> None:
-        """Contacts nothing. Credentials come from the AWS variables or files."""
+        """Contacts nothing. Credentials are AWS's variables or files. The timeout is in seconds."""
 
     @property
     def url(self) -> str: ...
@@ -254,7 +271,7 @@ class Allocator:
     def record_path(self) -> str | None:
         """The trace that it writes or wrote, if any."""
 
-    def finish_recording(self) -> None:
+    def record_finish(self) -> None:
         """Ends the trace, so that it can be replayed. The allocator goes on working."""
 
     def allocate(self, size: _types.Size, *, stream: _types.Stream = 0) -> Buffer:
@@ -848,3 +865,94 @@ class BlockStore:
 
     @property
     def block_size(self) -> int: ...
+
+class Transfer:
+    """Dropping one waits for its end."""
+
+    def done(self, timeout: float = 0.0) -> bool:
+        """Whether it has ended, well or badly, after waiting up to so many seconds."""
+
+    def wait(self) -> None:
+        """Returns by its deadline, and raises if it failed."""
+
+class TransferAgent:
+    """Reads and writes the memory of other processes."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        engine: str = "ucx",
+        interfaces: Sequence[str] = (),
+        shared_memory: bool = True,
+        timeout: float = 30.0,
+        nixl_path: _types.Path | None = None,
+    ) -> None:
+        """It listens only on the interfaces that are named, such as 'eth0'."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def engine(self) -> str: ...
+    def metadata(self) -> bytes:
+        """For a peer's `add_peer`. NIXL's covers only what is registered now."""
+
+    def add_peer(self, metadata: bytes) -> str:
+        """Returns its name, and replaces an earlier peer of that name."""
+
+    def remove_peer(self, peer: str) -> None: ...
+    def open(self, remote: Descriptor) -> Storage:
+        """A storage of the remote kind, for `copy` and `fill`."""
+
+    def next_notification(self, timeout: float = 0.0) -> tuple[str, bytes] | None:
+        """The sender and the message of the oldest, after waiting up to so many seconds."""
+
+    @overload
+    def read(
+        self,
+        to: object,
+        source: Descriptor,
+        /,
+        *,
+        timeout: float | None = None,
+        notification: bytes | None = None,
+    ) -> Transfer: ...
+    @overload
+    def read(
+        self,
+        batch: Iterable[tuple[object, Descriptor]],
+        /,
+        *,
+        timeout: float | None = None,
+        notification: bytes | None = None,
+    ) -> Transfer:
+        """Starts one transfer, or a batch with one peer. The memory is a view or a tensor."""
+
+    @overload
+    def write(
+        self,
+        to: Descriptor,
+        source: object,
+        /,
+        *,
+        timeout: float | None = None,
+        notification: bytes | None = None,
+    ) -> Transfer: ...
+    @overload
+    def write(
+        self,
+        batch: Iterable[tuple[Descriptor, object]],
+        /,
+        *,
+        timeout: float | None = None,
+        notification: bytes | None = None,
+    ) -> Transfer:
+        """Starts one transfer, or a batch with one peer. The memory is a view or a tensor."""
+
+    def close(self) -> None:
+        """Disconnects every peer, and fails the transfers that have not ended."""
+
+    @property
+    def closed(self) -> bool: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
