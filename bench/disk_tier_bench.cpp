@@ -39,7 +39,7 @@ void lease_all(BlockStore& store, std::span<const Key> keys) {
       store.prefetch(space, keys.subspan(i + window, 1));
     }
   }
-  if (store.stats().back().bytes_read != keys.size() * MiB) {
+  if (store.stats().back().read_bytes != keys.size() * MiB) {
     throw std::runtime_error("not every block came from the disk just once");
   }
 }

@@ -26,11 +26,11 @@ int main() {
     const tenure::DryRun guard(rehearsal);
     run_model(rehearsal);
   }
-  const std::size_t needed = rehearsal.report().peak_bytes_reserved;
+  const std::size_t needed = rehearsal.report().peak_reserved_bytes;
   std::cout << "dry:  " << rehearsal << '\n';
 
   tenure::PersistentPool pool(tenure::host_source({.capacity = needed}));
   run_model(pool);
   std::cout << "real: " << pool << '\n';
-  return untouched->driver_calls() == 0 && pool.report().peak_bytes_reserved == needed ? 0 : 1;
+  return untouched->driver_calls() == 0 && pool.report().peak_reserved_bytes == needed ? 0 : 1;
 }

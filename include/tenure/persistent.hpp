@@ -32,10 +32,10 @@ struct PersistentOptions {
 };
 
 struct PersistentUsage {
-  std::size_t allocations = 0;   // slices in use now
-  std::size_t bytes_in_use = 0;  // as requested
-  std::size_t bytes_padding = 0;
-  std::size_t bytes_reserved = 0;  // all slices: live or free, mapped or not
+  std::size_t live_slices = 0;
+  std::size_t live_bytes = 0;  // as requested
+  std::size_t padding_bytes = 0;
+  std::size_t reserved_bytes = 0;  // all slices: live or free, mapped or not
 
   friend bool operator==(const PersistentUsage&, const PersistentUsage&) = default;
 };
@@ -46,8 +46,8 @@ struct PersistentReport {
   std::size_t peak_slices = 0;
   std::size_t unmapped_slices = 0;
   std::size_t largest_request = 0;  // that was served
-  std::size_t peak_bytes_in_use = 0;
-  std::size_t peak_bytes_reserved = 0;
+  std::size_t peak_live_bytes = 0;
+  std::size_t peak_reserved_bytes = 0;
 
   friend bool operator==(const PersistentReport&, const PersistentReport&) = default;
 };

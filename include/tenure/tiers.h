@@ -113,8 +113,8 @@ TENURE_API int tenure_hold_copy_from(const tenure_hold* draft, const void* bytes
 
 TENURE_API void tenure_hold_release(tenure_hold* hold);
 
-/* "capacity" (0 for a shared tier), "blocks", "held", "hits", "misses", "bytes_written",
- * "bytes_read", "evictions" or "errors". -1 for an unknown name or tier. */
+/* "capacity" (0 for a shared tier), "blocks", "held", "hits", "misses", "written_bytes",
+ * "read_bytes", "evictions" or "errors". -1 for an unknown name or tier. */
 TENURE_API int64_t tenure_store_stat(tenure_store* store, int tier, const char* name);
 
 /* A JSON list with an object for each tier, which also has "name", "last_error" and "notes", and

@@ -67,8 +67,8 @@ struct TierStats {
   std::uint64_t hits = 0;
   std::uint64_t misses = 0;
 
-  std::uint64_t bytes_written = 0;  // by puts and transfers
-  std::uint64_t bytes_read = 0;     // by transfers
+  std::uint64_t written_bytes = 0;  // by puts and transfers
+  std::uint64_t read_bytes = 0;     // by transfers
   std::uint64_t evictions = 0;
   std::uint64_t errors = 0;
   std::string last_error{};

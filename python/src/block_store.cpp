@@ -181,8 +181,8 @@ nb::typed<nb::list, DictOf<nb::any>> stats_of_store(const StoreObject& self) {
     tier["held"] = stats.held;
     tier["hits"] = stats.hits;
     tier["misses"] = stats.misses;
-    tier["bytes_written"] = stats.bytes_written;
-    tier["bytes_read"] = stats.bytes_read;
+    tier["written_bytes"] = stats.written_bytes;
+    tier["read_bytes"] = stats.read_bytes;
     tier["evictions"] = stats.evictions;
     tier["errors"] = stats.errors;
     tier["last_error"] = to_text(stats.last_error);

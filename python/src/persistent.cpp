@@ -102,16 +102,16 @@ BufferObject make_slice(const PersistentObject& self, const SizeArgument& size,
 DictOf<std::size_t> report_of(const PersistentObject& self) {
   const PersistentReport report = self.persistent()->pool.report();
   nb::dict result;
-  result["allocations"] = report.usage.allocations;
-  result["bytes_in_use"] = report.usage.bytes_in_use;
-  result["bytes_padding"] = report.usage.bytes_padding;
-  result["bytes_reserved"] = report.usage.bytes_reserved;
+  result["live_slices"] = report.usage.live_slices;
+  result["live_bytes"] = report.usage.live_bytes;
+  result["padding_bytes"] = report.usage.padding_bytes;
+  result["reserved_bytes"] = report.usage.reserved_bytes;
   result["slices"] = report.slices;
   result["peak_slices"] = report.peak_slices;
   result["unmapped_slices"] = report.unmapped_slices;
   result["largest_request"] = report.largest_request;
-  result["peak_bytes_in_use"] = report.peak_bytes_in_use;
-  result["peak_bytes_reserved"] = report.peak_bytes_reserved;
+  result["peak_live_bytes"] = report.peak_live_bytes;
+  result["peak_reserved_bytes"] = report.peak_reserved_bytes;
   return result;
 }
 

@@ -111,8 +111,8 @@ std::vector<NamedStat> counts_of(const TierStats& tier) {
           {"held", tier.held},
           {"hits", tier.hits},
           {"misses", tier.misses},
-          {"bytes_written", tier.bytes_written},
-          {"bytes_read", tier.bytes_read},
+          {"written_bytes", tier.written_bytes},
+          {"read_bytes", tier.read_bytes},
           {"evictions", tier.evictions},
           {"errors", tier.errors}};
 }

@@ -14,8 +14,8 @@ std::string tier_table(const replay::KvResult& result) {
   for (const TierStats& tier : result.tiers) {
     rows.push_back({printable(tier.name), tier.capacity ? grouped(*tier.capacity) : "-",
                     tier.capacity ? grouped(tier.blocks) : "-", grouped(tier.hits),
-                    percent(tier.hits, result.blocks), format_size(tier.bytes_written),
-                    format_size(tier.bytes_read), grouped(tier.evictions), grouped(tier.errors)});
+                    percent(tier.hits, result.blocks), format_size(tier.written_bytes),
+                    format_size(tier.read_bytes), grouped(tier.evictions), grouped(tier.errors)});
   }
   rows.push_back({"all", "", "", grouped(result.hits), percent(result.hits, result.blocks)});
   return format_table(rows);

@@ -108,7 +108,7 @@ std::ostream& operator<<(std::ostream& out, const TierStats& stats) {
     out << stats.blocks << " of " << *stats.capacity << " blocks, ";
   }
   return out << stats.hits << " hits, " << stats.misses << " misses, "
-             << format_size(stats.bytes_written) << " written, " << format_size(stats.bytes_read)
+             << format_size(stats.written_bytes) << " written, " << format_size(stats.read_bytes)
              << " read, " << stats.errors << " errors";
 }
 

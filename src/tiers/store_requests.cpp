@@ -95,7 +95,7 @@ Slot StoreState::list_draft(Call& call, Draft& draft, const BlockId& id,
   if (slot == no_slot) {
     slot = draft.slot_;
     level.table.list(slot, id, parent, Contents::ready);
-    level.stats.bytes_written += options_.block_size;
+    level.stats.written_bytes += options_.block_size;
     draft.state_.reset();
   }
   demote(call, id, parent, level, is_new);

@@ -165,8 +165,8 @@ void StoreState::finish(const BlockMove& transfer, const Mover::Outcome& outcome
   }
   Level& from = *transfer.from;
   if (done) {
-    from.stats.bytes_read += options_.block_size;
-    to.stats.bytes_written += options_.block_size;
+    from.stats.read_bytes += options_.block_size;
+    to.stats.written_bytes += options_.block_size;
   } else {
     note_unwritten(transfer);
   }

@@ -22,7 +22,7 @@ TEST(Allocators, Cache) {
 TEST(Allocators, PersistentPool) {
 #include "allocators/persistent-pool.cpp"
   EXPECT_EQ(region.size, 4 * tenure::MiB);
-  EXPECT_EQ(pool.usage().allocations, 1U);
+  EXPECT_EQ(pool.usage().live_slices, 1U);
 }
 
 TEST(Allocators, Capture) {

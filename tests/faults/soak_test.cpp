@@ -228,7 +228,7 @@ TEST_F(Soak, LeavesMemoryDescriptorsAndMappingsFlat) {
   }
   ASSERT_FALSE(HasFailure());
   EXPECT_THAT(flatness.growing(), testing::IsEmpty());
-  EXPECT_GT(store->stats().back().bytes_read, 0U);
+  EXPECT_GT(store->stats().back().read_bytes, 0U);
   EXPECT_GT(pools.front().pool().pool_stats().stitched_allocations, 0U);
 }
 

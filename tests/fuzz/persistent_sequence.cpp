@@ -85,16 +85,16 @@ class PersistentSequence final : public Sequence {
   // No graph is made, so the slices need no more than the usual order.
   void capture() {
     const std::size_t on = any_stream();
-    const std::size_t reserved = pool_.usage().bytes_reserved;
+    const std::size_t reserved = pool_.usage().reserved_bytes;
     Capture capture(pool_, stream(on));
     for (std::size_t count = choose.below(4); count != 0; --count) {
       static_cast<void>(pool_.try_reserve_or_allocate(any_size(), stream(on)));
     }
     EXPECT_EQ(pool_.cleanup(), 0U);
-    EXPECT_GE(pool_.usage().bytes_reserved, reserved);
+    EXPECT_GE(pool_.usage().reserved_bytes, reserved);
     if (choose.one_in(2)) {
       const std::vector<SliceHandle> slices = capture.finish();
-      EXPECT_EQ(pool_.usage().allocations, live.size() + slices.size());
+      EXPECT_EQ(pool_.usage().live_slices, live.size() + slices.size());
     }
   }
 
@@ -105,8 +105,8 @@ class PersistentSequence final : public Sequence {
     for (const Held& held : live) {
       padding += align_up(held.region.size, alignment) - held.region.size;
     }
-    EXPECT_EQ(pool_.usage().allocations, live.size());
-    EXPECT_EQ(pool_.usage().bytes_padding, padding);
+    EXPECT_EQ(pool_.usage().live_slices, live.size());
+    EXPECT_EQ(pool_.usage().padding_bytes, padding);
   }
 
   PersistentOptions options_;

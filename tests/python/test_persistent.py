@@ -13,7 +13,7 @@ def test_slices_are_reused_by_padded_size():
     assert reused.address == address != fresh.address
     fresh.close()
     assert pool.sizes() == {1028: (1, 2)}
-    expected = {"allocations": 1, "bytes_in_use": 1027, "bytes_padding": 1, "bytes_reserved": 2056}
+    expected = {"live_slices": 1, "live_bytes": 1027, "padding_bytes": 1, "reserved_bytes": 2056}
     assert pool.report().items() >= expected.items()
     assert pool.trim() == 1028
     with pytest.raises(MemoryError):

@@ -150,7 +150,7 @@ TEST(DeviceStore, ASecondDeviceIsATier) {
     key < device_keys ? engine.write(store, key) : void(engine.read(store, key - device_keys));
   }
   engine.verify();
-  EXPECT_EQ(store.stats()[1].bytes_read, device_keys * device_block);
+  EXPECT_EQ(store.stats()[1].read_bytes, device_keys * device_block);
   expect_no_tier_errors(store);
 }
 
@@ -164,10 +164,10 @@ TEST(DeviceStore, NoCallWaitsForTheDeviceAndDemotionDoes) {
   writer.put(store, 2);
   EXPECT_EQ(store.lookup({}, keys_from(1, 2)), 2);
   EXPECT_TRUE(reader.read(store, 1));
-  EXPECT_EQ(store.stats()[1].bytes_written, 0);
+  EXPECT_EQ(store.stats()[1].written_bytes, 0);
   STAND_IN(release_stream)(writer.stream.raw());
   store.flush();
-  EXPECT_EQ(store.stats()[2].bytes_written, 2 * device_block);
+  EXPECT_EQ(store.stats()[2].written_bytes, 2 * device_block);
   EXPECT_TRUE(reader.read(store, 2, 1));
   reader.verify();
 }

@@ -34,8 +34,8 @@ TEST(Transfers, ABlockGoesDownToEveryTierAndComesUpThroughThem) {
     const TierStats stats = store.stats()[tier];
     return std::vector{stats.hits,
                        stats.misses,
-                       stats.bytes_written / small_block,
-                       stats.bytes_read / small_block,
+                       stats.written_bytes / small_block,
+                       stats.read_bytes / small_block,
                        stats.evictions,
                        stats.errors};
   };

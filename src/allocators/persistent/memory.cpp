@@ -9,7 +9,7 @@ namespace tenure::persistent {
 
 // What can throw comes before what changes the accounts.
 Slot* State::try_make(std::size_t padded, bool mapped) {
-  if (padded + alignment_ > unlimited - report_.usage.bytes_reserved) {
+  if (padded + alignment_ > unlimited - report_.usage.reserved_bytes) {
     return nullptr;
   }
   if (spare_.front() == nullptr) {
@@ -32,8 +32,8 @@ Slot* State::try_make(std::size_t padded, bool mapped) {
   ++size_class.total;
   ++report_.unmapped_slices;
   report_.peak_slices = std::max(report_.peak_slices, ++report_.slices);
-  report_.usage.bytes_reserved += padded;
-  report_.peak_bytes_reserved = std::max(report_.peak_bytes_reserved, report_.usage.bytes_reserved);
+  report_.usage.reserved_bytes += padded;
+  report_.peak_reserved_bytes = std::max(report_.peak_reserved_bytes, report_.usage.reserved_bytes);
   if (storage) {
     attach(slot, std::move(*storage));
   }
@@ -56,8 +56,8 @@ std::optional<Storage> State::try_get_memory(std::size_t padded) {
 
 void State::attach(Slot& slot, Storage storage) noexcept {
   --report_.unmapped_slices;
-  report_.usage.bytes_reserved += storage.size() - slot.size_class->padded;
-  report_.peak_bytes_reserved = std::max(report_.peak_bytes_reserved, report_.usage.bytes_reserved);
+  report_.usage.reserved_bytes += storage.size() - slot.size_class->padded;
+  report_.peak_reserved_bytes = std::max(report_.peak_reserved_bytes, report_.usage.reserved_bytes);
   poison_.apply(storage.address(), storage.size());
   slot.address = align_up(storage.address(), alignment_);
   slot.storage = std::move(storage);
@@ -117,14 +117,14 @@ void State::settle() {
 void State::discard(Slot& slot) noexcept {
   if (slot.address == 0) {
     --report_.unmapped_slices;
-    report_.usage.bytes_reserved -= slot.size_class->padded;
+    report_.usage.reserved_bytes -= slot.size_class->padded;
   } else {
     succeeds([&] { settle(); });
     order_.wait_for_frees();
     for (; !slot.fences.empty(); slot.fences.pop_back()) {
       wait_out(slot.fences.back(), source_->place());
     }
-    report_.usage.bytes_reserved -= slot.storage.size();
+    report_.usage.reserved_bytes -= slot.storage.size();
     poison_.lift(slot.storage.address(), slot.storage.size());
     slot.address = 0;
     slot.storage = {};
@@ -136,7 +136,7 @@ void State::discard(Slot& slot) noexcept {
 
 void State::release_free_slices(std::size_t keep) noexcept {
   for (auto& [padded, size_class] : sizes_.classes()) {
-    while (report_.usage.bytes_reserved > keep && size_class.free.front() != nullptr) {
+    while (report_.usage.reserved_bytes > keep && size_class.free.front() != nullptr) {
       discard(size_class.free.pop_front());
     }
   }
@@ -146,7 +146,7 @@ void State::release_free_slices(std::size_t keep) noexcept {
 // The flush is under the lock so that no capture can open before it ends.
 std::size_t State::cleanup(std::size_t keep) {
   const std::lock_guard guard(lock_);
-  const std::size_t before = report_.usage.bytes_reserved;
+  const std::size_t before = report_.usage.reserved_bytes;
   if (capture_.is_open() || (keep != 0 && before <= keep)) {
     return 0;
   }
@@ -156,7 +156,7 @@ std::size_t State::cleanup(std::size_t keep) {
   }
   release_free_slices(keep);
   source_->flush();
-  return before - report_.usage.bytes_reserved;
+  return before - report_.usage.reserved_bytes;
 }
 
 void State::abandon() noexcept {
@@ -174,7 +174,7 @@ void State::abandon() noexcept {
     }
   }
   release_free_slices(0);
-  if (report_.usage.allocations == 0) {
+  if (report_.usage.live_slices == 0) {
     guard.unlock();
     delete this;
   }

@@ -11,10 +11,10 @@ namespace persistent {
 namespace {
 
 Stats common_stats(const PersistentReport& report, const Source& source) {
-  return {.live_bytes = report.usage.bytes_in_use,
-          .reserved_bytes = report.usage.bytes_reserved,
-          .peak_live_bytes = report.peak_bytes_in_use,
-          .peak_reserved_bytes = report.peak_bytes_reserved,
+  return {.live_bytes = report.usage.live_bytes,
+          .reserved_bytes = report.usage.reserved_bytes,
+          .peak_live_bytes = report.peak_live_bytes,
+          .peak_reserved_bytes = report.peak_reserved_bytes,
           .driver_calls = source.driver_calls()};
 }
 
@@ -26,17 +26,17 @@ void count_slice(const Slot& slot, SliceCount& count, PersistentReport& report) 
   if (slot.address == 0) {
     invariant(slot.storage.size() == 0, "an unmapped slice has no memory");
     ++report.unmapped_slices;
-    report.usage.bytes_reserved += padded;
+    report.usage.reserved_bytes += padded;
   } else {
     invariant(within(slot.address - slot.storage.address(), padded, slot.storage.size()),
               "a slice lies in its storage");
-    report.usage.bytes_reserved += slot.storage.size();
+    report.usage.reserved_bytes += slot.storage.size();
   }
   if (slot.references != 0) {
     ++count.used;
-    ++report.usage.allocations;
-    report.usage.bytes_in_use += slot.size;
-    report.usage.bytes_padding += padded - slot.size;
+    ++report.usage.live_slices;
+    report.usage.live_bytes += slot.size;
+    report.usage.padding_bytes += padded - slot.size;
   }
   slot.marks.check(slot.references != 0 ? slot.size : 0);
 }
@@ -84,8 +84,8 @@ std::vector<NamedStat> State::named_stats() const {
                            {{"allocations", serial_},
                             {"failed_allocations", failed_allocations_},
                             {"invalid_frees", invalid_frees_},
-                            {"padding_bytes", report_.usage.bytes_padding},
-                            {"live_slices", report_.usage.allocations},
+                            {"padding_bytes", report_.usage.padding_bytes},
+                            {"live_slices", report_.usage.live_slices},
                             {"slices", report_.slices},
                             {"peak_slices", report_.peak_slices},
                             {"unmapped_slices", report_.unmapped_slices},
@@ -101,9 +101,9 @@ OutOfMemory State::out_of_memory(std::size_t size) const {
     text << "Its largest slice can be " << format_size(max_size_);
   } else {
     const PersistentUsage usage = report().usage;
-    text << "The source had no more to give; " << format_size(usage.bytes_in_use)
+    text << "The source had no more to give; " << format_size(usage.live_bytes)
          << " are in use, and "
-         << format_size(usage.bytes_reserved - usage.bytes_in_use - usage.bytes_padding)
+         << format_size(usage.reserved_bytes - usage.live_bytes - usage.padding_bytes)
          << " are in free slices, which only a cleanup gives back";
   }
   return {code, text.str()};
@@ -146,13 +146,13 @@ void State::check() const {
 }  // namespace persistent
 
 std::ostream& operator<<(std::ostream& out, const PersistentUsage& usage) {
-  return out << usage.allocations << " allocations, " << format_size(usage.bytes_in_use)
-             << " in use, " << format_size(usage.bytes_padding) << " of padding, "
-             << format_size(usage.bytes_reserved) << " reserved";
+  return out << usage.live_slices << " allocations, " << format_size(usage.live_bytes)
+             << " in use, " << format_size(usage.padding_bytes) << " of padding, "
+             << format_size(usage.reserved_bytes) << " reserved";
 }
 
 std::ostream& operator<<(std::ostream& out, const PersistentReport& report) {
-  return out << report.usage << " (peak " << format_size(report.peak_bytes_reserved) << "); "
+  return out << report.usage << " (peak " << format_size(report.peak_reserved_bytes) << "); "
              << report.slices << " slices (peak " << report.peak_slices << "), "
              << report.unmapped_slices << " unmapped; largest request "
              << format_size(report.largest_request);

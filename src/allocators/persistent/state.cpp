@@ -105,7 +105,7 @@ void State::refuse_forked_child() const {
     if (slot != nullptr || !below.pending()) {
       break;
     }
-    const std::size_t live = report_.usage.bytes_in_use;
+    const std::size_t live = report_.usage.live_bytes;
     guard.unlock();
     again = below.relieve(live);
   }
@@ -178,7 +178,7 @@ Slot* State::try_reuse(SlotList& list, Stream stream, Way way) {
     }
   }
   slot.other_streams.clear();
-  const bool last = abandoned_ && report_.usage.allocations == 0;
+  const bool last = abandoned_ && report_.usage.live_slices == 0;
   lock_.unlock();
   if (last) {
     delete this;

@@ -139,12 +139,12 @@ class State {
       slot.token = token_of(slot);
     }
     ++slot.size_class->used;
-    ++report_.usage.allocations;
-    report_.usage.bytes_in_use += size;
-    report_.usage.bytes_padding += slot.size_class->padded - size;
+    ++report_.usage.live_slices;
+    report_.usage.live_bytes += size;
+    report_.usage.padding_bytes += slot.size_class->padded - size;
     // Branches, because each store delays the lock's next exchange.
-    if (report_.usage.bytes_in_use > report_.peak_bytes_in_use) [[unlikely]] {
-      report_.peak_bytes_in_use = report_.usage.bytes_in_use;
+    if (report_.usage.live_bytes > report_.peak_live_bytes) [[unlikely]] {
+      report_.peak_live_bytes = report_.usage.live_bytes;
     }
     if (size > report_.largest_request) [[unlikely]] {
       report_.largest_request = size;
@@ -155,9 +155,9 @@ class State {
 
   void take_back(Slot& slot) noexcept {
     --slot.size_class->used;
-    --report_.usage.allocations;
-    report_.usage.bytes_in_use -= slot.size;
-    report_.usage.bytes_padding -= slot.size_class->padded - slot.size;
+    --report_.usage.live_slices;
+    report_.usage.live_bytes -= slot.size;
+    report_.usage.padding_bytes -= slot.size_class->padded - slot.size;
     poison_.apply(slot.address, slot.address != 0 ? slot.size_class->padded : 0);
   }
 

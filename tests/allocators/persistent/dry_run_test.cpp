@@ -42,7 +42,7 @@ TEST_F(PersistentDryRun, MapsTheFullPaddedSizeAtTheFirstResolution) {
   EXPECT_EQ(pool.resolve(slice.binding(4, 1)).address, slice.region().address + 4);
   EXPECT_THAT(source->requests, testing::ElementsAre(1028));
   EXPECT_EQ(pool.report().unmapped_slices, 0U);
-  EXPECT_EQ(pool.usage().bytes_reserved, 1028U);
+  EXPECT_EQ(pool.usage().reserved_bytes, 1028U);
 }
 
 TEST_F(PersistentDryRun, LeavesASliceUnmappedIfMappingFails) {
@@ -79,7 +79,7 @@ TEST_F(PersistentDryRun, MeasuresMoreThanTheSourceHasButNeverWraps) {
     held.push_back(std::move(slice));
     ASSERT_LT(held.size(), 256U);
   }
-  EXPECT_EQ(pool.usage().bytes_reserved, 255UL << 56);
+  EXPECT_EQ(pool.usage().reserved_bytes, 255UL << 56);
 }
 
 TEST_F(PersistentDryRun, StillGivesBlocksAnAddress) {

@@ -59,7 +59,7 @@ TEST_F(PersistentBind, HappensOnceAndWithinOnePool) {
   handle.bind(pool.allocate(8), pool.cursor({}));
   EXPECT_THAT([&] { handle.bind(pool.allocate(8), pool.cursor({})); }, invalid);
   EXPECT_THAT([&] { handle.fail({Error(ErrorCode::io, "late"), "load"}); }, invalid);
-  EXPECT_EQ(pool.usage().allocations, 1U);
+  EXPECT_EQ(pool.usage().live_slices, 1U);
 }
 
 }  // namespace

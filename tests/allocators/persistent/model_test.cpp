@@ -105,14 +105,14 @@ class SliceModel {
     std::size_t unmapped = 0;
     for (const auto& [index, slice] : slices_) {
       const std::size_t live = slice.references != 0 ? 1 : 0;
-      usage.allocations += live;
-      usage.bytes_in_use += live * slice.size;
-      usage.bytes_padding += live * (slice.padded() - slice.size);
-      usage.bytes_reserved += slice.padded();
+      usage.live_slices += live;
+      usage.live_bytes += live * slice.size;
+      usage.padding_bytes += live * (slice.padded() - slice.size);
+      usage.reserved_bytes += slice.padded();
       unmapped += slice.mapped ? 0 : slice.padded();
     }
     ASSERT_EQ(pool_.usage(), usage);
-    ASSERT_EQ(source_->meter().used(), usage.bytes_reserved - unmapped);
+    ASSERT_EQ(source_->meter().used(), usage.reserved_bytes - unmapped);
     pool_.check();
   }
 

@@ -129,8 +129,8 @@ TEST_F(Persistent, ReportsAndListsItsSlices) {
                                              .peak_slices = 4,
                                              .unmapped_slices = 0,
                                              .largest_request = 4001,
-                                             .peak_bytes_in_use = 4001,
-                                             .peak_bytes_reserved = 4028}));
+                                             .peak_live_bytes = 4001,
+                                             .peak_reserved_bytes = 4028}));
   EXPECT_THAT(PrintToString(live), HasSubstr("of 7 B"));
   EXPECT_THAT(PrintToString(live.binding(1, 2)), HasSubstr("bytes 1..3 of slice 3"));
 }
@@ -185,7 +185,7 @@ TEST_F(Persistent, AlignsAboveTheSourcesOwnAlignment) {
   const SliceHandle slice = pool.allocate(MiB);
   EXPECT_EQ(slice.view().address() % MiB, 0U);
   std::memset(slice.region().host_pointer(), 1, MiB);
-  EXPECT_EQ(pool.usage().bytes_reserved, inner->stats().live_bytes - nudge.size());
+  EXPECT_EQ(pool.usage().reserved_bytes, inner->stats().live_bytes - nudge.size());
 }
 
 TEST_F(Persistent, StandsOnAnotherAllocatorAndFlushesIt) {
