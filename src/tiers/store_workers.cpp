@@ -1,11 +1,9 @@
 // The background threads: one writes into each tier, and a few load from each outer tier.
-#include <pthread.h>
-
 #include <algorithm>
-#include <csignal>
 #include <system_error>
 
 #include "base/undo.hpp"
+#include "os/thread.hpp"
 #include "tiers/store_state.hpp"
 
 namespace tenure {
@@ -38,18 +36,9 @@ void StoreState::start_workers() {
       workers_.emplace_back(level->loads, options_.block_size, traits.batch);
     }
   }
-  // The threads inherit the mask, so the host's signals go to the host's threads.
-  sigset_t all;
-  sigset_t earlier;
-  ::sigfillset(&all);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) {
-    ::sigdelset(&all, fault);
-  }
-  ::pthread_sigmask(SIG_BLOCK, &all, &earlier);
-  const Undo restore_mask([&] { ::pthread_sigmask(SIG_SETMASK, &earlier, nullptr); });
   try {
     for (Worker& worker : workers_) {
-      worker.thread = std::thread([this, &worker] { work(worker); });
+      worker.thread = start_thread("tenure-tiers", [this, &worker] { work(worker); });
     }
   } catch (const std::system_error& error) {
     throw Error(ErrorCode::operation_failed,
@@ -104,7 +93,6 @@ bool StoreState::take_batch(Worker& worker) noexcept {
 }
 
 void StoreState::work(Worker& worker) noexcept {
-  ::pthread_setname_np(::pthread_self(), "tenure-tiers");
   const auto announce = [&] {
     changed_.notify_all();
     for (const Worker& other : workers_) {
