@@ -90,6 +90,7 @@ void bind_plan_values(nb::module_& module) {
       .def_prop_ro("fits", &Plan::fits)
       .def_ro("buffers", &Plan::buffers, nb::rv_policy::copy)
       .def_ro("height_bytes", &Plan::height_bytes)
+      .def_ro("peak_live_bytes", &Plan::peak_live_bytes)
       .def_ro("lower_bound_bytes", &Plan::lower_bound_bytes)
       .def_ro("reason", &Plan::reason)
       .def("__repr__", printed<Plan>);

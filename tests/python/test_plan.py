@@ -23,7 +23,7 @@ def test_a_dry_run_is_planned_stored_and_served(tmp_path):
     assert recorder.buffers[1] == tenure.Lifetime(1, 2, 40_000, alignment=256)
     plan = tenure.make_plan(recorder.buffers, capacity="1MiB")
     assert plan.fits
-    assert plan.lower_bound_bytes == 48_000
+    assert plan.lower_bound_bytes == plan.peak_live_bytes == 48_000
     assert tenure.verify_plan(plan.buffers) == plan.height_bytes
 
     path = tmp_path / "plan.csv"
