@@ -86,3 +86,17 @@ need_nixl() {
     --target "$prefix" nixl-cu12==1.5.2
   touch "$prefix/complete"
 }
+
+# The headers of CUDA and CCCL, which some tests hold our declarations against: the toolkit's, or
+# else those in NVIDIA's wheels. Call `need_python` first.
+need_cuda_headers() {
+  local prefix=$PWD/build/cuda
+  [[ ! -e ${CUDA_HOME:-/usr/local/cuda}/include/cuda.h ]] || return 0
+  export CUDA_HOME=$prefix/nvidia/cu13
+  [[ ! -e $prefix/complete ]] || return 0
+  echo "dev: installing into build/cuda with pip: the headers of CUDA 13" >&2
+  rm -rf "$prefix"
+  "$python" -m pip install -q --disable-pip-version-check --root-user-action=ignore --no-deps \
+    --target "$prefix" nvidia-cuda-{runtime,crt,cccl}'==13.0.*'
+  touch "$prefix/complete"
+}
