@@ -81,8 +81,8 @@ class TENURE_API Allocator {
 
   // Work on `stream` uses the block too, so once freed it is not reused before that work is done.
   // The stream must last until then, or be a registered one. Throws `not_found` for a block that is
-  // not live. On memory that a device can reach, only the pool offers this: others throw
-  // `invalid_configuration`.
+  // not live. On memory that a device can reach, only the pool and `planned` offer this: others
+  // throw `invalid_configuration`.
   virtual void mark_used(Block block, Stream stream);
 
   // Gives free memory back until at most `keep` bytes are reserved, or none is left to give.

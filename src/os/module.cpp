@@ -5,8 +5,9 @@
 #include <unistd.h>
 
 #include <array>
-#include <climits>
 #include <vector>
+
+#include <climits>
 
 #include "os/library.hpp"
 

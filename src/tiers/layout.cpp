@@ -107,9 +107,9 @@ View Layout::part(std::size_t block, std::size_t layer, std::size_t part) const 
 View Layout::block(std::size_t block) const {
   require_below(block, blocks_, "block");
   if (!is_contiguous()) {
-    throw Error(ErrorCode::invalid_argument,
-                "each block of this layout is in " + std::to_string(views_.size()) +
-                    " pieces: ask for its parts, or copy it");
+    throw Error(ErrorCode::invalid_argument, "each block of this layout is in " +
+                                                 std::to_string(views_.size()) +
+                                                 " pieces: ask for its parts, or copy it");
   }
   return views_.front().subview(block * piece_size_, piece_size_);
 }

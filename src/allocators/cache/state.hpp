@@ -22,7 +22,7 @@ inline bool serves_host_requests(Place place) noexcept {
   return place.host_accessible() || place.kind == Kind::null;
 }
 
-class [[gnu::visibility("hidden")]] Cache::State {
+class __attribute__((visibility("hidden"))) Cache::State {
  public:
   State(CacheSources sources, CacheOptions options);
   ~State();

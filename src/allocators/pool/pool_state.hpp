@@ -19,7 +19,7 @@
 
 namespace tenure {
 
-class [[gnu::visibility("hidden")]] Pool::State final : public PointerAllocator {
+class __attribute__((visibility("hidden"))) Pool::State final : public PointerAllocator {
  public:
   using Key = pool::Key;
 

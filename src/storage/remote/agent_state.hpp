@@ -9,7 +9,7 @@
 
 namespace tenure {
 
-struct [[gnu::visibility("hidden")]] TransferAgent::State {
+struct __attribute__((visibility("hidden"))) TransferAgent::State {
   // It is closed when the program exits, if not before, and never destroyed in a forked child.
   static std::shared_ptr<State> start(const std::string& name, const AgentOptions& options);
 

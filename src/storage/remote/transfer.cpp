@@ -8,7 +8,7 @@
 
 namespace tenure {
 
-struct [[gnu::visibility("hidden")]] Transfer::State {
+struct __attribute__((visibility("hidden"))) Transfer::State {
   State() = default;
   State(const State&) = delete;
   State& operator=(const State&) = delete;

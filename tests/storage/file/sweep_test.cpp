@@ -133,7 +133,7 @@ TEST_F(IoSweep, AWriteThatFailsInTheRingAndAgainIsReported) {
 
 TEST_F(IoSweep, EachHeapAllocationFailsInTurn) {
   if (!HeapFault::available()) {
-    GTEST_SKIP();
+    GTEST_SKIP() << "the sanitizer owns operator new; the release build runs this";
   }
   for (std::size_t calls = 0, done = 0; done == 0; ++calls) {
     bool created = false;
