@@ -29,7 +29,7 @@ class Undo {
 // For code that must not throw, and has another way to go if `action` does. After a failure, do not
 // read a struct that `action` assigns a call's result to: g++ 12 drops the store before that one.
 template <typename Action>
-bool succeeds(Action action) noexcept {
+bool succeeds(const Action& action) noexcept {
   try {
     action();
     return true;

@@ -116,6 +116,7 @@ void time_bandwidth(cudaStream_t raw) {
   const Stream stream = Stream::from_pointer(raw);
   Pool pool(cuda_source());
   std::vector<Buffer> pieces;
+  pieces.reserve(256);
   for (int i = 0; i < 256; ++i) {
     pieces.emplace_back(pool, 8 * MiB, stream);
   }

@@ -130,7 +130,6 @@ void FaultyS3::serve(int connection) {
 }
 
 bool FaultyS3::send_reply(int connection, const Asked& asked, const Reply& reply) const {
-  using Then = Reply::Then;
   std::string text = "HTTP/1.1 " + std::to_string(reply.status) + " Status\r\n";
   for (const auto& [name, value] : reply.headers) {
     text.append(name).append(": ").append(value).append("\r\n");
@@ -138,20 +137,21 @@ bool FaultyS3::send_reply(int connection, const Asked& asked, const Reply& reply
   text += reply.has_length ? "Content-Length: " + std::to_string(reply.body.size()) + "\r\n" : "";
   text += "\r\n";
   text.append(reply.body, 0, asked.method == "HEAD" ? 0 : reply.cut_at.value_or(text.npos));
-  const bool silent = !reply.cut_at && (reply.then == Then::reset || reply.then == Then::stall);
+  const bool silent =
+      !reply.cut_at && (reply.then == Reply::Then::reset || reply.then == Reply::Then::stall);
   if (!silent && !send_all(connection, text)) {
     return false;
   }
-  if (reply.then == Then::reset) {
+  if (reply.then == Reply::Then::reset) {
     const linger abrupt{1, 0};
     ::setsockopt(connection, SOL_SOCKET, SO_LINGER, &abrupt, sizeof abrupt);
-  } else if (reply.then == Then::stall) {
+  } else if (reply.then == Reply::Then::stall) {
     await_input(connection, stopping_);
   }
-  while (reply.then == Then::trickle && !stopping_ && send_all(connection, "x")) {
+  while (reply.then == Reply::Then::trickle && !stopping_ && send_all(connection, "x")) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
-  return reply.then == Then::keep;
+  return reply.then == Reply::Then::keep;
 }
 
 Reply FaultyS3::answer(const Asked& asked) {
