@@ -17,6 +17,11 @@ if(TENURE_SANITIZE)
   add_link_options(-fsanitize=${TENURE_SANITIZE})
 endif()
 
+# With its default, g++ spends a sixth of a unity build on collecting its garbage.
+if(TENURE_TESTS AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:--param=ggc-min-heapsize=524288>)
+endif()
+
 # Warnings are set by target, so that downloaded dependencies do not get them.
 function(tenure_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion

@@ -17,6 +17,11 @@ list(FILTER sources EXCLUDE REGEX "/tests/(stand_in|gpu|project|adapters_cuda|fu
 if(NOT TENURE_TOOLS)
   list(FILTER sources EXCLUDE REGEX "/tests/(record|trace|replay)/")
 endif()
+# The tools start no thread, so under ThreadSanitizer they only read what the recorder's tests write.
+if(TENURE_TOOLS AND TENURE_SANITIZE STREQUAL thread)
+  list(FILTER sources EXCLUDE REGEX "/tests/(trace|replay)/")
+  target_compile_options(tenure_tools PRIVATE -O0)
+endif()
 set(TENURE_TEST_FOLDERS "" CACHE STRING "Compile only these folders of tests/, such as core|spec")
 if(TENURE_TEST_FOLDERS)
   list(FILTER sources INCLUDE REGEX "/tests/((support|${TENURE_TEST_FOLDERS})/|.*/io_fault)")
@@ -66,6 +71,9 @@ endif()
 find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 
 function(tenure_pytest name path)
+  if(TENURE_SANITIZE STREQUAL thread)
+    return()
+  endif()
   add_test(NAME ${name} COMMAND Python3::Interpreter -B -m pytest -q -rs -p no:cacheprovider
                                 ${CMAKE_CURRENT_SOURCE_DIR}/${path})
   set_property(TEST ${name} PROPERTY ENVIRONMENT

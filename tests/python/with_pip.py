@@ -2,9 +2,11 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -26,14 +28,22 @@ def run(*command, status=0, cwd="/", **variables):
 
 
 @pytest.fixture(scope="module")
-def build_with_pip(root):
+def build_with_pip(root, tmp_path_factory):
+    # So that a new release of a build requirement does not change the result.
+    pins = (root / "scripts/requirements.txt").as_uri()
+    variables = {"PIP_CONSTRAINT": pins, "PIP_BUILD_CONSTRAINT": pins}
+    # The optimiser would double the time, and collecting garbage add a sixth.
+    quick = "-O0 -DNDEBUG --param=ggc-min-heapsize=524288"
+    settings = [f"cmake.define.CMAKE_CXX_FLAGS_RELEASE={quick}"]
+    if shutil.which("ccache"):  # the second build then compiles only what differs from the first
+        folder = tmp_path_factory.mktemp("ccache")
+        variables |= {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache", "CCACHE_DIR": str(folder)}
+        variables |= {"CCACHE_BASEDIR": tempfile.gettempdir()}
+        settings += ["build-dir=build", "cmake.define.CMAKE_DISABLE_PRECOMPILE_HEADERS=ON"]
+
     def pip(venv, *arguments):
-        # Only the optimiser is left out, which would double the time.
-        quick = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG"
-        # So that a new release of a build requirement does not change the result.
-        pins = (root / "scripts/requirements.txt").as_uri()
-        command = [venv / "bin/pip", *arguments, "--no-cache-dir", quick]
-        run(*command, PIP_CONSTRAINT=pins, PIP_BUILD_CONSTRAINT=pins)
+        flags = [f"--config-settings={setting}" for setting in settings]
+        run(venv / "bin/pip", *arguments, "--no-cache-dir", *flags, **variables)
 
     return pip
 
