@@ -176,6 +176,8 @@ StoreState::Sent StoreState::promote(Call& call, const BlockId& id, std::optiona
 // The caller holds the block in `from`. Only a new block goes to the shared tiers.
 void StoreState::demote(Call& call, const BlockId& id, const std::optional<Key>& parent,
                         const Level& from, bool is_new) noexcept {
+  const std::uint64_t flushes = flushes_;
+  ++demoting_[flushes % 2];
   for (const auto& level : std::span(levels_).first(tiers_)) {
     if (level->in_memory() ? level->number <= from.number : level->shared && !is_new) {
       continue;
@@ -189,6 +191,9 @@ void StoreState::demote(Call& call, const BlockId& id, const std::optional<Key>&
                                 : "the heap had no room for a transfer");
       note_unwritten(transfer);
     }
+  }
+  if (--demoting_[flushes % 2] == 0 && flushes != flushes_) {
+    changed_.notify_all();
   }
 }
 
@@ -211,6 +216,9 @@ void StoreState::flush() {
   call.lock.unlock();
   const std::lock_guard one_at_a_time(flushing_);
   call.lock.lock();
+  // A block counts as stored while its put still waits for room in a queue.
+  const std::size_t& earlier = demoting_[flushes_++ % 2];
+  changed_.wait(call.lock, [&] { return earlier == 0; });
   const auto drain = [&] {
     const std::uint64_t ticket = tickets_;
     changed_.wait(call.lock, [&] { return is_done(ticket); });

@@ -9,6 +9,7 @@
 // decides transfers; store_workers.cpp runs them.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -132,6 +133,9 @@ class StoreState {
   std::size_t waiters_ = 0;
   std::deque<Worker> workers_;
   std::uint64_t tickets_ = 0;
+  std::uint64_t flushes_ = 0;
+  std::array<std::size_t, 2>
+      demoting_{};  // calls in `demote`, by the parity of `flushes_` at entry
   std::uint64_t keys_asked_ = 0;
   bool stopping_ = false;
 };

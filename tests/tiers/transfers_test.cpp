@@ -63,6 +63,25 @@ TEST(Transfers, RunInTheBackgroundInBatchesUpToTheBoundOfTheQueue) {
   EXPECT_EQ(disk->counts().flushes, 1);
 }
 
+TEST(Transfers, AFlushCoversABlockThatAnotherThreadIsStillPutting) {
+  const auto disk = steered(64);
+  BlockStore store({host_blocks(64), SteeredTier::of(disk)},
+                   {.block_size = small_block, .queue = 1});
+  const std::vector<Key> keys = keys_from(0, 32);
+  std::vector<std::jthread> putters;  // all but two wait for room in the queue
+  disk->pause(true);
+  for (const Key key : keys) {
+    putters.emplace_back([&, key] { put_block(store, key); });
+    while (!store.holds({}, key, 0)) {
+      std::this_thread::yield();
+    }
+    EXPECT_FALSE(put_block(store, key));
+  }
+  disk->pause(false);
+  store.flush();
+  EXPECT_EQ(disk->size(), keys.size());
+}
+
 TEST(Transfers, TwoReadersOfAColdBlockShareOneLoad) {
   const auto disk = stocked(4, 1);
   BlockStore store({host_blocks(2), SteeredTier::of(disk)}, {.block_size = small_block});
