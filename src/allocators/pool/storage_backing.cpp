@@ -163,7 +163,14 @@ class StorageBacking final : public Backing {
     }
   }
 
+  // The host's memory comes in whole pages, whatever is asked for.
   bool try_add(std::size_t size) {
+    const std::size_t whole = align_up(size, system_page_size());
+    const bool rounds = source_.place().host_accessible() && whole != size && whole <= room();
+    return (rounds && try_add_exactly(whole)) || try_add_exactly(size);
+  }
+
+  bool try_add_exactly(std::size_t size) {
     std::optional<Storage> storage = source_.try_allocate(size);
     if (!storage) {
       return false;

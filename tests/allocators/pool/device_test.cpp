@@ -202,6 +202,15 @@ TEST(PoolOnPinned, KeepsABlockFromTheHostWhileACopyReadsIt) {
   }
 }
 
+TEST(PoolOnPinned, CountsAndUsesTheRestOfALastPage) {
+  const auto source = pinned_source();
+  Pool pool(source, {.limit = MiB});
+  const Buffer most(pool, MiB - 1024);
+  EXPECT_EQ(pool.stats().reserved_bytes, source->meter().used());
+  const Buffer rest(pool, 1024);
+  EXPECT_EQ(source->meter().used(), MiB);
+}
+
 TEST(PoolOnPinned, DoesNotGrowWithoutEndBehindASlowStream) {
   const TestStream stream;
   const Storage device = cuda_source()->allocate(4096);
