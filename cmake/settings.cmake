@@ -18,7 +18,7 @@ if(TENURE_SANITIZE)
 endif()
 
 # With its default, g++ spends a sixth of a unity build on collecting its garbage.
-if(TENURE_TESTS AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:--param=ggc-min-heapsize=524288>)
 endif()
 

@@ -32,9 +32,8 @@ def build_with_pip(root, tmp_path_factory):
     # So that a new release of a build requirement does not change the result.
     pins = (root / "scripts/requirements.txt").as_uri()
     variables = {"PIP_CONSTRAINT": pins, "PIP_BUILD_CONSTRAINT": pins}
-    # The optimiser would double the time, and collecting garbage add a sixth.
-    quick = "-O0 -DNDEBUG --param=ggc-min-heapsize=524288"
-    settings = [f"cmake.define.CMAKE_CXX_FLAGS_RELEASE={quick}"]
+    # The optimiser would double the time.
+    settings = ["cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG"]
     if shutil.which("ccache"):  # the second build then compiles only what differs from the first
         folder = tmp_path_factory.mktemp("ccache")
         variables |= {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache", "CCACHE_DIR": str(folder)}
