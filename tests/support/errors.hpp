@@ -16,7 +16,8 @@ namespace tenure::test {
 
 template <typename Exception>
 struct FailsWith {
-  using is_gtest_matcher = void;  // NOLINT(readability-identifier-naming): gmock's name
+  // NOLINTBEGIN(readability-identifier-naming): gmock's names
+  using is_gtest_matcher = void;
 
   template <typename Call>
   bool MatchAndExplain(const Call& call, std::ostream* why) const {
@@ -37,6 +38,7 @@ struct FailsWith {
     *text << "fails with code " << int(code) << " and the words \"" << words << '"';
   }
   void DescribeNegationTo(std::ostream* text) const { DescribeTo(&(*text << "never ")); }
+  // NOLINTEND(readability-identifier-naming)
 
   static void explain(std::ostream* why, const std::string& text) {
     if (why != nullptr) {
