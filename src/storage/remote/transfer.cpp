@@ -2,6 +2,7 @@
 #include "tenure/transfer.hpp"
 
 #include <ostream>
+#include <thread>
 
 #include "storage/remote/agent_state.hpp"
 #include "storage/remote/passage.hpp"
@@ -81,6 +82,15 @@ std::shared_ptr<Job> make_job(const std::string& peer, std::chrono::milliseconds
   job->timeout = timeout;
   job->deadline = remote::time_after(timeout);
   return job;
+}
+
+// Waking a waiter that sleeps would take the engine's thread a tenth of its time in shared memory.
+void poll_briefly(const std::shared_future<remote::Outcome>& outcome) {
+  const auto until = remote::Clock::now() + std::chrono::microseconds(300);
+  while (outcome.wait_for(std::chrono::seconds(0)) != std::future_status::ready &&
+         remote::Clock::now() < until) {
+    std::this_thread::yield();
+  }
 }
 
 // An agent's own descriptors need no engine.
@@ -167,6 +177,7 @@ bool Transfer::done(std::chrono::milliseconds patience) const {
 
 void Transfer::wait() const {
   if (state_) {
+    poll_briefly(state_->end());
     remote::throw_if_failed(state_->end().get());
   }
 }

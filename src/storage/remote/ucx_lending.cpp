@@ -11,6 +11,8 @@
 namespace tenure::remote::ucx {
 namespace {
 
+constexpr std::size_t most_in_a_round = 8 * MiB;  // half of what a caller has in flight
+
 // In `lend` and `forget`, the header's `generation` is the id of the window.
 class LendingMailbox final : public Mailbox {
  public:
@@ -57,7 +59,7 @@ class LendingMailbox final : public Mailbox {
     }
     // A few at a time: all would leave the sender idle, and one would wake a waiter for each.
     // A window stays mapped until its offers have been accepted.
-    for (std::size_t served = 0; !waiting_.empty() && served < largest_chunk;) {
+    for (std::size_t served = 0; !waiting_.empty() && served < most_in_a_round;) {
       const Event& next = waiting_.front();
       if (next.header.type == forget && served != 0) {
         break;
