@@ -159,13 +159,23 @@ class Soak : public InFolder {
  protected:
   using Clock = std::chrono::steady_clock;
 
+  // How soon these two happen depends on how the threads interleave.
+  bool has_stitched_and_read_the_disk(const BlockStore& store) const {
+    return pools.front().pool().pool_stats().stitched_allocations != 0 &&
+           store.stats().back().read_bytes != 0;
+  }
+
   void work(BlockStore& store, std::uint64_t seed, Clock::time_point until) {
+    const auto goes_on = [&](int step) {
+      return step < 40 || Clock::now() < until ||
+             (step < 2000 && !has_stitched_and_read_the_disk(store));
+    };
     Random random(seed);
     const SoakStreams streams;
     for (PoolSoak& soak : pools) {
       soak.pool().register_stream(streams.all[0]);
     }
-    for (int step = 0; (step < 40 || Clock::now() < until) && !HasFailure(); ++step, ++steps) {
+    for (int step = 0; goes_on(step) && !HasFailure(); ++step, ++steps) {
       for (PoolSoak& soak : pools) {
         soak.step(random, streams.any(random));
       }
