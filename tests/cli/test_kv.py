@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import random
 import resource
 import subprocess
@@ -109,6 +110,7 @@ def test_a_full_disk_is_reported_and_the_run_goes_on(tenure, chats, tmp_path):
     done = subprocess.run(
         [tenure.program, "kv", chats, "--store", store, "--block", "1KiB"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
+        env=os.environ | {"LLVM_PROFILE_FILE": os.devnull},  # coverage counts exceed the limit
         capture_output=True,
         text=True,
     )
