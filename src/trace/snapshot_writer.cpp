@@ -201,13 +201,18 @@ class SnapshotWriter {
     std::span<const SegmentChange> changes = trace_.segment_changes;
     std::span<const Refusal> refusals = trace_.refusals;
     std::span<const DelayedFree> delays = trace_.delayed_frees;
+    // Where no free completes, a reader takes a request for the free itself. The final state still
+    // says which blocks are pending.
+    const bool completes =
+        std::any_of(trace_.events.begin(), trace_.events.end(),
+                    [](const Event& event) { return event.action == Event::Action::free; });
     if (!simulated_ && trace_.live_at_start != 0) {
       take_at(changes, 0);
     }
     for (position_ = 0; position_ <= trace_.events.size(); ++position_) {
       for (const DelayedFree& delay : take_at(delays, position_)) {
         let_go_[delay.block] = true;
-        if (trace_.has_history()) {
+        if (completes) {
           write_on_block("free_requested", delay.block, streams_[delay.block]);
         }
       }

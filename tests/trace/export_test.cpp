@@ -66,6 +66,16 @@ TEST(Export, KeepsEveryEventOfARandomRecording) {
   expect_same_after_export(read(text + "end\n"));
 }
 
+TEST(Export, KeepsAPendingBlockLiveInAHistoryWithNoFree) {
+  const trace::Trace trace = read(R"({
+    "segments": [{"address": 4096, "total_size": 2048, "blocks": [
+      {"size": 1024, "requested_size": 1000, "state": "active_pending_free"},
+      {"size": 1024, "requested_size": 900, "state": "active_allocated"}]}],
+    "device_traces": [[{"action": "alloc", "addr": 5120, "size": 900}]]})");
+  ASSERT_EQ(trace.delayed_frees.size(), 1U);
+  expect_same_after_export(trace);
+}
+
 TEST(Export, ReadsTheSampleOfVersion1) {
   const trace::Trace trace =
       trace::read_trace(TENURE_SOURCE_DIR "/tests/trace/samples/export-1.pickle");
