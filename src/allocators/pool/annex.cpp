@@ -176,7 +176,7 @@ class SeparateAnnex final : public Annex {
 }  // namespace
 
 std::unique_ptr<Annex> Annex::try_open(Space& space, std::size_t pages) {
-  if (space.rules.freeze || space.backing().try_open_supply(1) == nullptr) {
+  if (space.rules.freeze || space.backing().try_open_supply(0) == nullptr) {
     return nullptr;
   }
   if (!space.source.traits().can_stitch) {

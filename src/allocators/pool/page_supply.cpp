@@ -28,7 +28,7 @@ std::unique_ptr<PageSupply> PageSupply::try_open(const Parts& parts, std::size_t
   std::size_t pages = (2 * most + 16 * GiB) / page_size;
   std::unique_ptr<VirtualMemory> memory = source.try_reserve(pages);
   // Where addresses are scarce, it leaves a quarter of what it finds to the rest of the process.
-  const std::size_t fewest = divide_up(min_size, page_size);
+  const std::size_t fewest = std::max<std::size_t>(divide_up(min_size, page_size), 1);
   for (std::size_t trial = pages; !memory && trial > fewest;) {
     trial = std::max(trial - divide_up(trial, 8), fewest);
     if (source.try_reserve(trial)) {

@@ -20,7 +20,7 @@ namespace tenure::pool {
 class PageSupply {
  public:
   // Reserves the pool's addresses, and makes them the open span of `ranges`. Null if there are not
-  // even `min_size` bytes of them.
+  // even `min_size` bytes of them, or if the limit leaves no room for that much memory.
   static std::unique_ptr<PageSupply> try_open(const Parts& parts, std::size_t min_size);
 
   PageSupply(const Parts& parts, std::unique_ptr<VirtualMemory> memory, std::size_t pages);

@@ -75,6 +75,15 @@ TEST_P(Growing, ARefusalChangesNothing) {
   EXPECT_TRUE(buffer.try_resize(34 * MiB));
 }
 
+TEST_P(Growing, TakesItsAddressesInANewPoolWhoseLimitIsBelowAPage) {
+  pool->set_limit(0);
+  GrowingBuffer buffer(pool, GiB);
+  EXPECT_FALSE(buffer.try_resize(1));
+  EXPECT_EQ(source->meter().used(), 0U);
+  pool->set_limit(4 * MiB);
+  EXPECT_TRUE(buffer.try_resize(4 * MiB));
+}
+
 TEST_P(Growing, GivesEverythingBackWhenDestroyedWithWorkQueued) {
   std::optional<GrowingBuffer> buffer(std::in_place, pool, GiB);
   buffer->resize(10 * MiB, stream);
