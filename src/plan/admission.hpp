@@ -1,5 +1,6 @@
 // What a list of buffers must satisfy before it is planned. Nothing in the planner can then wrap:
-// stacked one on another above the highest fixed offset, the buffers stay below 2^63.
+// the sizes sum to less than 2^63, and the movable buffers stay below that when stacked on the
+// highest fixed one. So a plan, in which every buffer is fixed, is admitted if its problem was.
 #pragma once
 
 #include <algorithm>
@@ -29,9 +30,15 @@ class Admission {
     }
     // A buffer may be padded below, and rounded up above.
     const std::uint64_t padding = saturating_add(buffer.alignment - 1, buffer.alignment - 1);
-    sum_ = saturating_add(sum_, saturating_add(buffer.size, padding));
-    highest_ = std::max<std::uint64_t>(highest_, buffer.offset.value_or(0));
-    if (saturating_add(sum_, highest_) > std::uint64_t{std::numeric_limits<std::int64_t>::max()}) {
+    const std::uint64_t padded = saturating_add(buffer.size, padding);
+    sum_ = saturating_add(sum_, padded);
+    if (buffer.offset) {
+      fixed_end_ = std::max(fixed_end_, saturating_add(*buffer.offset, buffer.size));
+    } else {
+      movable_ = saturating_add(movable_, padded);
+    }
+    if (std::max(sum_, saturating_add(fixed_end_, movable_)) >
+        std::uint64_t{std::numeric_limits<std::int64_t>::max()}) {
       return "the sum of the sizes so far overflows 63 bits";
     }
     return {};
@@ -39,7 +46,8 @@ class Admission {
 
  private:
   std::uint64_t sum_ = 0;
-  std::uint64_t highest_ = 0;
+  std::uint64_t movable_ = 0;
+  std::uint64_t fixed_end_ = 0;
 };
 
 }  // namespace tenure::plan

@@ -94,6 +94,12 @@ TEST(MakePlan, TakesEmptyAndExtremeProblems) {
   EXPECT_TRUE(make_plan(vast, {.capacity = unlimited}).fits());
 }
 
+TEST(MakePlan, AdmitsItsOwnPlanOfAlmost63Bits) {
+  constexpr std::size_t huge = std::size_t{3} << 60;
+  const Plan plan = make_plan(Lifetimes{{0, 2, huge, 257}, {1, 3, huge, 256}});
+  EXPECT_EQ(make_plan(plan.buffers).buffers, plan.buffers);
+}
+
 TEST(MakePlan, RefusesBuffersThatMakeNoSense) {
   const std::vector<std::pair<Lifetime, const char*>> cases{
       {{5, 4, 1}, "buffer 1: the lifetime is reversed"},
