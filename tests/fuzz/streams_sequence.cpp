@@ -1,4 +1,5 @@
 // Stream arenas: the common interface, and beside it their own, whose limits hold exactly.
+#include "base/arithmetic.hpp"
 #include "fuzz/sequence.hpp"
 #include "fuzz/target.hpp"
 #include "support/graphs.hpp"
@@ -52,7 +53,9 @@ class StreamsSequence final : public Sequence {
     const bool sure =
         undisturbed([&] { region = arenas_.try_allocate(size, lane.stream, {.zeroed = zeroed}); });
     if (!region) {
-      EXPECT_TRUE(!sure || !allowed || !source->try_allocate(size + alignment + 4096));
+      // A chunk holds the rounded size, after whatever padding aligns its start.
+      const std::size_t chunk = align_up(size, alignment) + alignment;
+      EXPECT_TRUE(!sure || !allowed || !source->try_allocate(chunk));
       return;
     }
     EXPECT_TRUE(allowed);

@@ -34,7 +34,7 @@ function(tenure_fuzz name runs)
 endfunction()
 
 foreach(name pool arena cache persistent streams planned store)
-  tenure_fuzz(${name} 60 fuzz/seeds/choices)
+  tenure_fuzz(${name} 60 fuzz/seeds/choices fuzz/seeds/${name}-*)
 endforeach()
 tenure_fuzz(spec 4000 fuzz/seeds/*.spec)
 tenure_fuzz(trace 6000 trace/samples/*)
