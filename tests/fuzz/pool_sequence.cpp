@@ -232,7 +232,7 @@ class PoolSequence final : public Sequence {
     }
     synchronize(place);
     pool_->trim();
-    EXPECT_EQ(pool_->stats().reserved_bytes, 0U);
+    EXPECT_EQ(pool_->stats().reserved_bytes, 0U) << pool_->out_of_memory(page).what();
   }
 
   PoolOptions options_;  // as they are now

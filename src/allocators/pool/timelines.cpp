@@ -294,6 +294,11 @@ std::optional<HostWait> Timelines::obstacle(std::uint64_t latest_time) noexcept 
   return point != nullptr ? HostWait{{obstacle_.line, point->time}, point->fence} : whole_device();
 }
 
+bool Timelines::owes_device_wait() const noexcept {
+  return std::any_of(lines_.begin(), lines_.end(),
+                     [](const Line& line) { return !line.lazy && line.uncovered(); });
+}
+
 HostWait Timelines::whole_device() noexcept {
   barrier_ = clock_;
   return {{device_line, clock_}};

@@ -92,7 +92,7 @@ class Timelines {
 
   // The oldest mark that was required in this round, and that the host could wait for.
   std::optional<HostWait> obstacle(std::uint64_t latest_time = unlimited) noexcept;
-  bool owes_device_wait() const noexcept { return lines_[device_line].busy(); }
+  bool owes_device_wait() const noexcept;  // for a mark that has no fence, and will get none
   bool can_wait_for_device() const noexcept { return !any_capture() && suspects_.empty(); }
   HostWait whole_device() noexcept;
   void note_waited(const HostWait& wait) noexcept;

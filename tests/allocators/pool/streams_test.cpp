@@ -251,5 +251,19 @@ TEST_P(PoolStreams, AFreeThatGetsNoFenceIsWaitedForWithTheWholeDevice) {
   }
 }
 
+TEST_P(PoolStreams, AFreeThatGetsNoFenceComesBackAtTheNextTrimEvenWithoutWaits) {
+  Pool& pool = open("pool(cuda:0, wait=off)");
+  Buffer buffer(pool, 32 * MiB, a);
+  fill(buffer.region(), 1, a);
+  STAND_IN(fail_nth)(1, 999, "cuEventRecord", 0);
+  buffer = {};
+  if (GetParam()) {
+    pool.retire_stream(a);
+  }
+  ASSERT_NE(STAND_IN(fault_fired)(), nullptr);
+  EXPECT_EQ(pool.trim(), 32 * MiB);
+  EXPECT_EQ(queued_on(a), 0U);
+}
+
 }  // namespace
 }  // namespace tenure::test
