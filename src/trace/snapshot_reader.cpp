@@ -14,6 +14,13 @@ namespace {
 using Action = Snapshot::Action;
 using Entry = Snapshot::Entry;
 
+// An empty block has no address of its own, so it says nothing of the block that lies there.
+bool is_about_empty_block(const Entry& entry) {
+  return entry.size == 0 &&
+         (entry.action == Action::alloc || entry.action == Action::free_requested ||
+          entry.action == Action::free_completed);
+}
+
 // Memory is reusable only once its free has completed, but a recording may leave that action out.
 Action freeing_action(const Snapshot& snapshot) {
   const bool completes =
@@ -39,7 +46,7 @@ Start blocks_at_start(const Snapshot& snapshot, Action freeing) {
   }
   for (auto entry = snapshot.history.rbegin(); entry != snapshot.history.rend(); ++entry) {
     if (entry->action == Action::alloc) {
-      start.vanished += start.blocks.erase(entry->address) == 0 && entry->size != 0 ? 1 : 0;
+      start.vanished += start.blocks.erase(entry->address) == 0 ? 1 : 0;
     } else if (entry->action == freeing) {
       start.blocks[entry->address] = *entry;
     }
@@ -231,6 +238,7 @@ class SnapshotWalk {
 }  // namespace
 
 Trace trace_of(Snapshot snapshot, const Input& input) {
+  std::erase_if(snapshot.history, is_about_empty_block);
   return SnapshotWalk(std::move(snapshot), input).run();
 }
 

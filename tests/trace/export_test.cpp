@@ -76,6 +76,18 @@ TEST(Export, KeepsAPendingBlockLiveInAHistoryWithNoFree) {
   expect_same_after_export(trace);
 }
 
+TEST(Export, KeepsABlockWhoseAddressAnEmptyOneShares) {
+  for (const std::string action : {"alloc", "free_requested", "free_completed"}) {
+    const trace::Trace trace = read(R"({
+      "segments": [{"address": 4096, "total_size": 1024, "blocks": [
+        {"size": 1024, "requested_size": 1000, "state": "active_allocated"}]}],
+      "device_traces": [[{"addr": 4096, "size": 0, "action": ")" +
+                                    action + R"("}]]})");
+    EXPECT_THAT(trace.sizes, testing::ElementsAre(1000)) << action;
+    expect_same_after_export(trace);
+  }
+}
+
 TEST(Export, ReadsTheSampleOfVersion1) {
   const trace::Trace trace =
       trace::read_trace(TENURE_SOURCE_DIR "/tests/trace/samples/export-1.pickle");
