@@ -21,7 +21,8 @@ struct Heap {
   // Smaller holes are many, and which of them a block takes hardly changes which pages are free.
   static constexpr std::size_t sorted_from = 256 * KiB;
 
-  explicit Heap(Place place) : poison(place.host_accessible()) {}
+  explicit Heap(Place place, std::uint64_t first = 0)
+      : poison(place.host_accessible()), allocations(first), first_serial(first) {}
 
   bool prepared(Key key) const noexcept {
     return ranges.prepared() && (key == Key::token || index.prepared());
@@ -81,9 +82,10 @@ struct Heap {
   mutable Lock lock;
   Poison poison;
   std::size_t live = 0;
-  std::uint64_t allocations = 0;
+  std::uint64_t allocations;  // counted on from `first_serial`
   PointerIndex index;
   RangeAllocator ranges{{}, sorted_from};
+  const std::uint64_t first_serial;
 };
 
 }  // namespace tenure::pool

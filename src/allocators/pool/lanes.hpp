@@ -105,9 +105,11 @@ class Lanes {
   static constexpr std::size_t slots = std::size_t{1} << (kind_shift - slot_shift);
 
   struct alignas(128) Lane {
+    // Once its lane is dissolved, only the tag tells a block from a later one at its address. So
+    // the serial numbers of the pool and of each lane start far apart.
     Lane(Place place, std::size_t slot)
         : id_bits(make_id(IdKind::lane, static_cast<std::uint32_t>(slot << slot_shift))),
-          heap(place) {}
+          heap(place, serial_count / (slots + 1) * (slot + 1)) {}
 
     Block try_allocate(std::size_t size, Key key) noexcept {
       const RangeId hole = heap.ranges.find(align_up(size, Pool::alignment));

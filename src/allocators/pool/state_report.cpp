@@ -76,7 +76,7 @@ PoolStats Pool::State::count() const {
   stats.allocations = space_.heap.allocations;
   lanes_.visit([&](const Heap& heap) {
     stats.live_bytes += heap.live;
-    stats.allocations += heap.allocations;
+    stats.allocations += heap.allocations - heap.first_serial;
   });
   stats.peak_live_bytes = std::max(space_.peak_live, space_.earlier_peak_live);
   stats.driver_calls = source_->driver_calls();

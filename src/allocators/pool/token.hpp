@@ -38,6 +38,9 @@ inline constexpr std::uint32_t block_bit = 0x100;
 // Set in the range of a block that has a note, and in no token, so the fast path does not free it.
 inline constexpr std::uint32_t noted_bit = 0x200;
 
+// Serial numbers come round after this many.
+inline constexpr std::uint64_t serial_count = std::uint64_t{1} << 22;
+
 constexpr std::uint32_t make_tag(std::uint64_t serial, std::size_t padding) noexcept {
   return static_cast<std::uint32_t>(serial << 10 | block_bit | padding);
 }

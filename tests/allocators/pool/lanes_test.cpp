@@ -60,6 +60,19 @@ TEST(PoolLanes, ServeRegisteredStreamsWithNoDriverCallAndKeepThemInOrder) {
   pool.check();
 }
 
+TEST(PoolLanes, TellAStaleBlockOfTheirsFromThePoolsOwnAtItsAddress) {
+  Pool pool(cuda_source(), {.lanes = true});
+  const Block stale = pool.allocate(1024);
+  EXPECT_TRUE(pool.free(stale));
+  pool.trim();
+  const TagScope tag("weights");  // no lane serves a tagged block
+  const Block live = pool.allocate(1024);
+  ASSERT_EQ(live.address, stale.address);
+  EXPECT_FALSE(pool.free(stale));
+  EXPECT_TRUE(pool.free(live));
+  EXPECT_EQ(pool.pool_stats().allocations, 2U);
+}
+
 TEST(PoolLanes, KeepExactAccountsAndKnowTheirBlocksAfterDissolving) {
   const auto pool = std::make_shared<Pool>(sim_source(), PoolOptions{.lanes = true});
   const std::shared_ptr<PointerAllocator> pointers = by_pointer(pool);
