@@ -14,7 +14,7 @@ EVERYWHERE = ["zeros_are_zero", "resizing_keeps_contents", "threads", "fork", "l
 
 def test_the_default_allocator(run, programs):
     own = ["growing_sizes_leave_no_holes_behind", "fork_trims", "zeros_stay_untouched"]
-    own += ["tiny_and_growing_arrays_stay_with_numpy"]
+    own += ["tiny_and_growing_arrays_stay_with_numpy", "reading_text_keeps_out_of_numpy_s_cache"]
     result = cases(run, programs, names=own + EVERYWHERE)
     summary, others = run.said(result)
     assert others == "also served 2 other processes"

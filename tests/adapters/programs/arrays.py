@@ -70,6 +70,15 @@ def tiny_and_growing_arrays_stay_with_numpy():
     assert stat("allocations") == before, len(tiny)
 
 
+def reading_text_keeps_out_of_numpy_s_cache():
+    """NumPy shrinks such an array without the interpreter's lock, which guards that cache."""
+    cached = np.empty(37).ctypes.data
+    assert np.empty(37).ctypes.data == cached
+    read = np.fromstring("2 " * 37, sep=" ")
+    assert read.ctypes.data != cached
+    assert read.tolist() == [2] * 37
+
+
 def growing_sizes_leave_no_holes_behind():
     array, piece = np.empty(0, np.uint8), np.ones(8 * MiB, np.uint8)
     for count in range(1, 25):

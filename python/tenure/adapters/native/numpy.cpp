@@ -33,14 +33,28 @@ bool leaves(std::size_t size) {
   return size < smallest_worthwhile && !takes_all;
 }
 
-void* array_malloc(void* /*context*/, std::size_t size) {
+void* from_original(std::size_t size) {
+  return original->malloc(original->context, size);
+}
+
+// NumPy's cache needs the interpreter's lock, and NumPy reallocates without it when it reads text.
+void* from_original_uncached(std::size_t size) {
+  return size < smallest_worthwhile ? original->realloc(original->context, nullptr, size)
+                                    : from_original(size);
+}
+
+void* allocate_array(std::size_t size, void* (*otherwise)(std::size_t)) {
   if (!leaves(size)) {
     void* const pointer = tenure_adapters_allocate(std::max<std::size_t>(size, 1));
     if (pointer != nullptr || !belongs_to_parent()) {
       return pointer;
     }
   }
-  return original->malloc(original->context, size);
+  return otherwise(size);
+}
+
+void* array_malloc(void* /*context*/, std::size_t size) {
+  return allocate_array(size, from_original);
 }
 
 void* array_calloc(void* /*context*/, std::size_t count, std::size_t each) {
@@ -57,9 +71,9 @@ void* array_calloc(void* /*context*/, std::size_t count, std::size_t each) {
   return original->calloc(original->context, count, each);
 }
 
-void* array_realloc(void* context, void* pointer, std::size_t size) {
+void* array_realloc(void* /*context*/, void* pointer, std::size_t size) {
   if (pointer == nullptr) {
-    return array_malloc(context, size);
+    return allocate_array(size, from_original_uncached);
   }
   const std::size_t earlier = size_of(pointer);
   if (earlier == 0) {
@@ -71,7 +85,7 @@ void* array_realloc(void* context, void* pointer, std::size_t size) {
   // An array that grew will grow again, which the C library does by remapping, with no copy.
   const bool hand_over = size > earlier && !takes_all;
   void* const moved =
-      hand_over ? original->malloc(original->context, size) : array_malloc(context, size);
+      hand_over ? from_original_uncached(size) : allocate_array(size, from_original_uncached);
   if (moved == nullptr) {
     return size < earlier ? pointer : nullptr;
   }
