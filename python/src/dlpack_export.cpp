@@ -137,7 +137,8 @@ nb::capsule export_dlpack(const ViewObject& view, const DlpackRequest& request) 
   auto owner = std::make_unique<DlpackExport>(access.memory, view.layout());
   owner->consumer = hand_over(access.memory, device.first, request.stream);
   const DataType& type = *view.layout().type;
-  const dlpack::Tensor tensor{.data = reinterpret_cast<void*>(access.bytes.address()),
+  const Address address = access.bytes.size() != 0 ? access.bytes.address() : 0;
+  const dlpack::Tensor tensor{.data = reinterpret_cast<void*>(address),
                               .device_type = device.first,
                               .device_id = device.second,
                               .ndim = static_cast<std::int32_t>(owner->shape.size()),

@@ -84,6 +84,14 @@ def test_an_unused_capsule_frees_it(version):
     assert pool.stats()["live_bytes"] == 0
 
 
+def test_dlpack_gives_an_empty_tensor_no_address():
+    storage = tenure.borrow(np.ones((4, 3))[2:2])
+    managed = capsules.consume(storage)
+    assert storage.address != 0
+    assert (managed.tensor.data, managed.tensor.shape[:2]) == (0, [0, 3])
+    capsules.delete(managed)
+
+
 @given(st.sampled_from(DTYPES), npst.array_shapes(min_dims=0, min_side=0, max_dims=4))
 def test_dtype_and_shape_pass_both_ways_with_no_copy(dtype, shape):
     buffer = tenure.Pool().empty(shape, np.dtype(dtype))

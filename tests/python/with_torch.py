@@ -42,6 +42,7 @@ def test_a_tensor_shares_a_buffer_both_ways(dtype):
     assert (tensor.dtype, tensor.shape, tensor.data_ptr()) == (dtype, (2, 3), buffer.address)
     back = tenure.borrow(tensor)
     assert (back.dtype, back.shape, back.address) == (buffer.dtype, (2, 3), buffer.address)
+    assert torch.from_dlpack(tenure.borrow(tensor[1:1])).shape == (0, 3)
 
 
 @pytest.mark.parametrize(
