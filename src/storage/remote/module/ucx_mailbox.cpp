@@ -37,10 +37,7 @@ class Worker final : public Mailbox {
   ~Worker() override {
     closing_ = true;
     disconnect();
-    // Closing cancels the requests, some of them in the next few rounds.
-    for (int round = 0; round < 100 && (ucp_worker_progress(worker_) != 0 || !requests_.empty());) {
-      ++round;
-    }
+    settle();
     for (void* offered : unaccepted_) {
       ucp_am_data_release(worker_, offered);
     }
@@ -149,6 +146,16 @@ class Worker final : public Mailbox {
       }
     }
     failure_ = UCS_OK;
+  }
+
+  // UCX aborts if a worker is destroyed with a copy between processes still queued. Closing ends
+  // the requests but not their copies, and a round that reports no work may be followed by more.
+  void settle() noexcept {
+    constexpr int enough_quiet = 100;
+    constexpr int most_rounds = 100'000;  // for a peer that never stops sending
+    for (int round = 0, quiet = 0; quiet < enough_quiet && round < most_rounds; ++round) {
+      quiet = ucp_worker_progress(worker_) != 0 ? 0 : quiet + 1;
+    }
   }
 
   Request& begin(const Header& header, bool has_bytes, std::string_view text = {}) {
