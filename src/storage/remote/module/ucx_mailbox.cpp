@@ -148,8 +148,8 @@ class Worker final : public Mailbox {
     failure_ = UCS_OK;
   }
 
-  // UCX aborts if a worker is destroyed with a copy between processes still queued. Closing ends
-  // the requests but not their copies, and a round that reports no work may be followed by more.
+  // UCX aborts if a worker is destroyed with anything in its queue of copies between processes.
+  // That can outlast the last request, and a round that reports no work may be followed by more.
   void settle() noexcept {
     constexpr int enough_quiet = 100;
     constexpr int most_rounds = 100'000;  // for a peer that never stops sending
