@@ -165,7 +165,7 @@ std::size_t StoreState::lookup(Key space, std::span<const Key> keys) {
       ask_shared(call, space, keys, found);
       first = holder(id);
     }
-    if (first == nullptr && (first = sighted_in(id)) == nullptr) {
+    if (first == nullptr && (first = sighted_in(call, id)) == nullptr) {
       break;
     }
     ++first->stats.hits;
@@ -178,31 +178,40 @@ std::size_t StoreState::lookup(Key space, std::span<const Key> keys) {
   return found;
 }
 
-// A copy that fails to load is dropped, so each round tries the next. `no_slot` if none is left.
+// A copy that fails to load is dropped, so each round tries the next. `no_slot` if none is left, or
+// if other calls take the block away in every round. Only a fault of the memory is an error.
 Slot StoreState::fetch(Call& call, Level& level, const BlockId& id) {
-  const Level* last_shared = nullptr;  // that it has tried
+  bool faulted = false;
   for (std::size_t round = 0; round <= levels_.size(); ++round) {
-    if (holder(id) == nullptr) {
-      if (sighted_in(id) == nullptr) {
-        ask_shared(call, id.space, {&id.key, 1}, 0, last_shared);
-      }
-      last_shared = sighted_in(id);
-      if (last_shared == nullptr && holder(id) == nullptr) {
-        return no_slot;
-      }
+    if (holder(id) == nullptr && sighted_in(call, id) == nullptr) {
+      ask_shared(call, id.space, {&id.key, 1}, 0);
     }
-    if (promote(call, id, {}, level, Need::required) == Sent::late) {
+    const Level* shared = holder(id) == nullptr ? sighted_in(call, id) : nullptr;
+    if (shared == nullptr && holder(id) == nullptr) {
+      return no_slot;
+    }
+    const Sent sent = promote(call, id, {}, level, Need::required);
+    if (sent == Sent::late) {
       refuse_room(level);
     }
+    const std::uint64_t faults = memory_faults_;
     if (const Slot slot = hold_if_ready(call, level, id); slot != no_slot) {
       if (level.table[slot].listed) {
         demote(call, id, level.table.parent_of(slot), level, false);
       }
       return slot;
     }
+    faulted = memory_faults_ != faults;
+    if (shared != nullptr && sent == Sent::there && !faulted) {
+      call.untried = shared->number + 1;
+    }
+  }
+  if (!faulted) {
+    return no_slot;
   }
   throw Error(ErrorCode::operation_failed, "cannot bring block " + to_string(id.key) + " to " +
-                                               level.title() + ": " + level.stats.last_error);
+                                               level.title() + ": " +
+                                               faulty_memory_->stats.last_error);
 }
 
 Lease StoreState::lease(const BlockId& id, const LeaseOptions& options) {
@@ -234,7 +243,7 @@ std::size_t StoreState::prefetch(Key space, std::span<const Key> keys,
     }
   });
   const auto is_stored = [&](const BlockId& id) {
-    return holder(id) != nullptr || sighted_in(id) != nullptr;
+    return holder(id) != nullptr || sighted_in(call, id) != nullptr;
   };
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const BlockId id{space, keys[i]};

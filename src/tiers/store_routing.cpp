@@ -18,8 +18,8 @@ Level* StoreState::holder(const BlockId& id) noexcept {
   return nullptr;
 }
 
-Level* StoreState::sighted_in(const BlockId& id) noexcept {
-  for (const auto& level : levels_) {
+Level* StoreState::sighted_in(const Call& call, const BlockId& id) noexcept {
+  for (const auto& level : std::span(levels_).subspan(call.untried)) {
     if (level->sighted.contains(id)) {
       return level.get();
     }
@@ -28,7 +28,7 @@ Level* StoreState::sighted_in(const BlockId& id) noexcept {
 }
 
 // Host memory first, which spares the device and needs no staging; then other memory.
-Level* StoreState::source_of(const BlockId& id, const Level& to) noexcept {
+Level* StoreState::source_of(const Call& call, const BlockId& id, const Level& to) noexcept {
   const auto distance = [](const Level& level) {
     return !level.in_memory() ? 2 : level.layout->place().host_accessible() ? 0 : 1;
   };
@@ -39,7 +39,7 @@ Level* StoreState::source_of(const BlockId& id, const Level& to) noexcept {
       best = level.get();
     }
   }
-  return best == nullptr && to.in_memory() ? sighted_in(id) : best;
+  return best == nullptr && to.in_memory() ? sighted_in(call, id) : best;
 }
 
 void StoreState::refresh(const BlockId& id, const std::optional<Key>& parent) noexcept {
@@ -70,8 +70,7 @@ bool StoreState::forget(const BlockId& id) noexcept {
 }
 
 // About the keys from `first` on that no other tier has, as far as some shared tier has each.
-void StoreState::ask_shared(Call& call, Key space, std::span<const Key> keys, std::size_t first,
-                            const Level* after) {
+void StoreState::ask_shared(Call& call, Key space, std::span<const Key> keys, std::size_t first) {
   constexpr std::size_t most_sighted = 1 << 16;
   if (first_shared_ == nullptr) {
     return;
@@ -86,7 +85,7 @@ void StoreState::ask_shared(Call& call, Key space, std::span<const Key> keys, st
   }
   std::vector<Level*> tiers;
   for (const auto& level : levels_) {
-    if (level->shared && (after == nullptr || level->number > after->number)) {
+    if (level->shared && level->number >= call.untried) {
       tiers.push_back(level.get());
       if (level->sighted.size() > most_sighted) {
         level->sighted.clear();
@@ -122,7 +121,7 @@ StoreState::Sent StoreState::send(Call& call, BlockMove transfer, Need need) {
     if (to.table.find(transfer.id) != no_slot) {
       return Sent::there;
     }
-    Level* from = transfer.from = source_of(transfer.id, to);
+    Level* from = transfer.from = source_of(call, transfer.id, to);
     if (from == nullptr) {
       return Sent::no_source;
     }
@@ -163,7 +162,8 @@ StoreState::Sent StoreState::send(Call& call, BlockMove transfer, Need need) {
 // Through the tiers in memory that lie on the way, which keep a copy.
 StoreState::Sent StoreState::promote(Call& call, const BlockId& id, std::optional<Key> parent,
                                      Level& to, Need need) {
-  if (const Level* from = source_of(id, to); from != nullptr && to.table.find(id) == no_slot) {
+  if (const Level* from = source_of(call, id, to);
+      from != nullptr && to.table.find(id) == no_slot) {
     for (std::size_t number = from->number; number > to.number + 1;) {
       if (Level& between = *levels_[--number]; between.in_memory()) {
         send(call, {.id = id, .parent = parent, .to = &between}, Need::optional);

@@ -60,6 +60,10 @@ class StoreState {
     StoreState& state;
     std::unique_lock<std::mutex> lock;
     std::optional<std::chrono::steady_clock::time_point> deadline;
+
+    // The first shared tier that it may read. Those before it failed to load the call's block, but
+    // may go on telling other calls that they have it.
+    std::size_t untried = 0;
   };
 
   struct Worker {
@@ -96,12 +100,11 @@ class StoreState {
 
   // The first tier that has the block for sure, as far as lookups are concerned.
   Level* holder(const BlockId& id) noexcept;
-  Level* sighted_in(const BlockId& id) noexcept;
-  Level* source_of(const BlockId& id, const Level& to) noexcept;
+  Level* sighted_in(const Call& call, const BlockId& id) noexcept;
+  Level* source_of(const Call& call, const BlockId& id, const Level& to) noexcept;
   void refresh(const BlockId& id, const std::optional<Key>& parent) noexcept;
   bool forget(const BlockId& id) noexcept;
-  void ask_shared(Call& call, Key space, std::span<const Key> keys, std::size_t first,
-                  const Level* after = nullptr);
+  void ask_shared(Call& call, Key space, std::span<const Key> keys, std::size_t first);
   Sent send(Call& call, BlockMove transfer, Need need);
   Sent promote(Call& call, const BlockId& id, std::optional<Key> parent, Level& to, Need need);
   void demote(Call& call, const BlockId& id, const std::optional<Key>& parent, const Level& from,
@@ -137,6 +140,8 @@ class StoreState {
   std::array<std::size_t, 2>
       demoting_{};  // calls in `demote`, by the parity of `flushes_` at entry
   std::uint64_t keys_asked_ = 0;
+  std::uint64_t memory_faults_ = 0;       // transfers that failed through a tier in memory
+  const Level* faulty_memory_ = nullptr;  // that of the latest
   bool stopping_ = false;
 };
 

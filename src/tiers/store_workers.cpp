@@ -146,6 +146,10 @@ void StoreState::finish(const BlockMove& transfer, const Mover::Outcome& outcome
   const bool done = outcome.result == IoResult::done;
   if (!done && outcome.result != IoResult::missing && outcome.culprit != nullptr) {
     outcome.culprit->note_error(outcome.error);
+    if (outcome.culprit->in_memory()) {
+      ++memory_faults_;
+      faulty_memory_ = outcome.culprit;
+    }
   }
   if (transfer.from == nullptr) {
     to.lost += !done && transfer.owed ? 1 : 0;

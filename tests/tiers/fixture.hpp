@@ -107,6 +107,11 @@ class SteeredTier final : public OuterTier {
     change([&] { at_store_ = std::move(action); });
   }
 
+  // Runs in each thread that asks which blocks it has, before the answer.
+  void at_each_question(std::function<void()> action) {
+    change([&] { at_question_ = std::move(action); });
+  }
+
   // While it is paused, stores and loads wait inside it.
   void pause(bool paused) {
     change([&] { paused_ = paused; });
@@ -167,6 +172,9 @@ class SteeredTier final : public OuterTier {
   }
 
   std::size_t count_leading(std::span<const BlockId> ids) override {
+    if (const auto action = change([&] { return at_question_; })) {
+      action();
+    }
     const std::lock_guard lock(mutex_);
     if (next_mode() != Mode::works) {
       throw Error(ErrorCode::transport, "told to fail");
@@ -226,6 +234,7 @@ class SteeredTier final : public OuterTier {
   std::condition_variable changed_;
   std::map<std::pair<Key, Key>, Stored> blocks_;
   std::function<void()> at_store_;
+  std::function<void()> at_question_;
   Counts counts_;
   Mode mode_ = Mode::works;
   std::size_t countdown_ = 0;

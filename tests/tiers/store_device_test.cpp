@@ -227,6 +227,27 @@ TEST(DeviceStore, AFailedLoadIsAMissAndNeverWhatTheSlotOrTheStagingHeld) {
   engine.verify();
 }
 
+TEST(DeviceStore, ALeaseTriesAFailedCopyAgainAndThenNamesTheDriversError) {
+  NEEDS_STAND_IN();
+  for (const auto capacity : {std::optional<std::size_t>(4), std::optional<std::size_t>()}) {
+    DeviceEngine engine;
+    BlockStore store({open_tier("cuda:0(size=4k)"), SteeredTier::of(steered(capacity))},
+                     {.block_size = device_block});
+    engine.write(store, 1);
+    engine.write(store, 2);
+    store.flush();
+    STAND_IN(fail_nth)(1, 999, "cuStreamSynchronize", 0);
+    STAND_IN(keep_failing)();
+    EXPECT_THAT([&] { store.lease({}, 1); },
+                fails_with(ErrorCode::operation_failed, "cuStreamSynchronize"));
+    STAND_IN(cancel_fault)();
+    STAND_IN(fail_nth)(1, 999, "cuStreamSynchronize", 0);
+    EXPECT_TRUE(engine.read(store, 1));
+    EXPECT_NE(STAND_IN(fault_fired)(), nullptr);
+    engine.verify();
+  }
+}
+
 using DeviceStoreOnDisk = DiskFolder;
 
 TEST_F(DeviceStoreOnDisk, AnEnginesLayersComeBackAfterARestart) {

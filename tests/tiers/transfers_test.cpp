@@ -171,6 +171,20 @@ TEST(Transfers, ADamagedCopyIsReplacedFromTheNextTier) {
   EXPECT_TRUE(store.holds({}, 1, 1));
 }
 
+// The lookup runs where another thread's could: while the lease asks the second bucket.
+TEST(Transfers, ADamagedCopyThatLookupsKeepFindingIsTriedOnce) {
+  for (const std::size_t intact : {0, 1}) {
+    const auto bad_bucket = stocked({}, 1);
+    const auto next_bucket = stocked({}, intact);
+    bad_bucket->damage(1);
+    BlockStore store({host_blocks(1), SteeredTier::of(bad_bucket), SteeredTier::of(next_bucket)},
+                     {.block_size = small_block});
+    next_bucket->at_each_question([&] { EXPECT_EQ(store.lookup({}, keys_from(1, 1)), 1); });
+    EXPECT_EQ(leased_bytes(store.lease({}, 1)), intact != 0 ? bytes_for(1) : "a miss");
+    EXPECT_EQ(bad_bucket->counts().loaded, 1);
+  }
+}
+
 TEST(Transfers, FlushReportsFailedWritesAndRetriesThoseStillInMemory) {
   const auto disk = steered(8);
   BlockStore store({host_blocks(2), SteeredTier::of(disk)}, {.block_size = small_block});
