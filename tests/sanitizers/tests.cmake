@@ -3,6 +3,10 @@ if(NOT TENURE_SANITIZE)
 endif()
 
 add_library(tenure_sanitizer_options OBJECT ${CMAKE_CURRENT_LIST_DIR}/options.c)
+if(TENURE_SANITIZE STREQUAL thread)
+  target_sources(tenure_sanitizer_options PRIVATE ${CMAKE_CURRENT_LIST_DIR}/ucx_hooks.c)
+  target_compile_definitions(tenure_sanitizer_options PRIVATE _POSIX_C_SOURCE=200112L)
+endif()
 
 function(tenure_give_sanitizer_options folder)
   get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
