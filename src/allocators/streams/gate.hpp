@@ -55,7 +55,7 @@ class Gate {
     next_seat_ = seat_.load(std::memory_order_relaxed);
     if (next_seat_ != nullptr && !next_seat_->is_mine()) {
       seat_.store(nullptr, std::memory_order_relaxed);
-      tally_.add(0);
+      tally_.synchronize();
       while (next_seat_->inside()) {
         std::this_thread::yield();
       }

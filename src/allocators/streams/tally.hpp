@@ -33,8 +33,12 @@ class alignas(64) Tally {
     return false;
   }
 
-  // For a tally with no limit, or for no bytes.
+  // For a tally with no limit.
   void add(std::size_t bytes) noexcept { total_.fetch_add(bytes, std::memory_order_acq_rel); }
+
+  // Adds 0. With any weaker order clang emits no instruction for that on x86, and a later load can
+  // then pass an earlier store.
+  void synchronize() noexcept { total_.fetch_add(0, std::memory_order_seq_cst); }
 
   void subtract(std::size_t bytes) noexcept {
     std::size_t before = total();
