@@ -16,6 +16,7 @@
 #include "tenure/graph_memory.hpp"
 #include "tenure/growing_buffer.hpp"
 #include "tenure/host.hpp"
+#include "tenure/interrupt.hpp"
 #include "tenure/memory_resource.hpp"
 #include "tenure/null.hpp"
 #include "tenure/persistent.hpp"

@@ -1,9 +1,12 @@
 #include "gil.hpp"
 
+#include <pthread.h>
 #include <unistd.h>
 
 namespace tenure::python {
 namespace {
+
+unsigned long main_thread = 0;
 
 // PyGILState_Check says yes to every thread once there has been a second interpreter.
 bool holds_lock() noexcept {
@@ -21,7 +24,11 @@ void sleep_for_good() noexcept {
 
 // The thread that shuts Python down keeps the lock, so that what it drops is still released.
 Unlocked::Unlocked(bool wanted) noexcept {
-  if (wanted && holds_lock() && Py_IsInitialized() != 0) {
+  if (!wanted) {
+    return;
+  }
+  no_check_.emplace();
+  if (holds_lock() && Py_IsInitialized() != 0) {
     state_ = PyEval_SaveThread();
   }
 }
@@ -30,6 +37,32 @@ Unlocked::~Unlocked() {
   if (state_ != nullptr) {
     outlasting_exit([&] { PyEval_RestoreThread(state_); });
   }
+}
+
+void SignalCheck::find_main_thread() {
+  main_thread = nb::cast<unsigned long>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  ::pthread_atfork(nullptr, nullptr, [] { main_thread = ::pthread_self(); });
+}
+
+std::function<bool()> SignalCheck::for_this_thread() {
+  if (::pthread_self() != main_thread) {
+    return {};
+  }
+  return [this] { return handler_raised(); };
+}
+
+void SignalCheck::rethrow() const {
+  if (raised_) {
+    std::rethrow_exception(raised_);
+  }
+}
+
+bool SignalCheck::handler_raised() {
+  if (const Locked locked{}; locked && outlasting_exit(PyErr_CheckSignals) != 0) {
+    raised_ = std::make_exception_ptr(nb::python_error());
+  }
+  return raised_ != nullptr;
 }
 
 Locked::Locked() noexcept : entered_(Py_IsInitialized() != 0 || holds_lock()) {

@@ -6,9 +6,14 @@
 
 #include <nanobind/nanobind.h>
 
+#include <exception>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <type_traits>
 #include <utility>
+
+#include "tenure/interrupt.hpp"
 
 namespace tenure::python {
 
@@ -50,6 +55,7 @@ nb::object result_of(Call call) {
 }
 
 // Other threads run while it lives. It does nothing on a thread that does not hold the lock.
+// Ctrl-C does not end its waits, so it suits destructors. Other code uses `unlocked`.
 class Unlocked {
  public:
   explicit Unlocked(bool wanted = true) noexcept;
@@ -59,12 +65,50 @@ class Unlocked {
 
  private:
   PyThreadState* state_ = nullptr;
+  std::optional<InterruptScope> no_check_;
 };
 
+// Runs Python's signal handlers during the library's waits, and keeps what one of them raises.
+class SignalCheck {
+ public:
+  // Python runs handlers only on its main thread. Called once, with the lock.
+  static void find_main_thread();
+
+  std::function<bool()> for_this_thread();
+  void rethrow() const;
+
+ private:
+  bool handler_raised();
+
+  std::exception_ptr raised_;
+};
+
+// Calls the library without the lock, if that is wanted. If a signal's handler raises, the call's
+// wait ends and that exception is thrown, whatever the call made of being interrupted.
 template <typename Call>
-auto unlocked(Call call) {
-  const Unlocked guard;
-  return call();
+auto unlocked(Call call, bool wanted = true) {
+  if (!wanted) {
+    return call();
+  }
+  SignalCheck signals;
+  const auto attempt = [&] {
+    try {
+      const Unlocked guard;
+      const InterruptScope scope(signals.for_this_thread());
+      return call();
+    } catch (const std::exception&) {
+      signals.rethrow();
+      throw;
+    }
+  };
+  if constexpr (std::is_void_v<decltype(call())>) {
+    attempt();
+    signals.rethrow();
+  } else {
+    auto result = attempt();
+    signals.rethrow();
+    return result;
+  }
 }
 
 // False if Python can no longer be entered, and then no Python object may be touched.

@@ -33,6 +33,7 @@ void translate_error(const std::exception_ptr& thrown, void* module) {
 void bind_module(nb::module_& module) {
   // A framework, or a daemon thread, may well hold a view when Python exits.
   nb::set_leak_warnings(false);
+  SignalCheck::find_main_thread();
   nb::register_exception_translator(translate_error,
                                     nb::module_::import_("tenure._errors").release().ptr());
   module.attr("__version__") = TENURE_VERSION;

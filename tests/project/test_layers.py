@@ -19,6 +19,7 @@ ROWS = [
 PUBLIC = {
     "export.h": "base",
     "error.hpp": "base",
+    "interrupt.hpp": "base",
     "size.hpp": "base",
     "host.hpp": "storage/host",
     "cuda.hpp": "storage/cuda",
