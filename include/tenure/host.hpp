@@ -1,7 +1,7 @@
 // Sources of ordinary memory. Their storages start zeroed and are aligned to 4,096 bytes.
 //
 // As with malloc, a page takes physical memory when it is first touched, and a single request for
-// more than the machine has is refused.
+// more than the machine has is refused. In a container, the machine has what its cgroup allows.
 #pragma once
 
 #include <cstddef>
@@ -18,10 +18,14 @@ struct HostOptions {
 
   // Its pages then come from that node only. One that the kernel refuses is an error on opening.
   std::optional<int> numa_node{};
+
+  // Transparent huge pages, for `host` memory that will be written densely. With them, writing one
+  // byte takes 2 MiB.
+  bool huge_pages = false;
 };
 
-// Private memory with transparent huge pages. A forked child gets its own copy. It cannot be
-// mapped twice, so a pool on it does not stitch.
+// Private memory. A forked child gets its own copy. It cannot be mapped twice, so a pool on it does
+// not stitch.
 TENURE_API std::shared_ptr<Source> host_source(HostOptions options = {});
 
 // Memory in an anonymous file, which a pool can stitch. A forked child shares the bytes with its

@@ -1,7 +1,6 @@
 #include "os/mapping.hpp"
 
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -26,14 +25,6 @@ std::size_t system_page_size() noexcept {
   return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
 }
 
-std::size_t machine_memory() noexcept {
-  struct sysinfo info {};
-  if (::sysinfo(&info) != 0) {
-    return TiB;  // hidden by a sandbox; leave the refusing to the kernel
-  }
-  return (info.totalram + info.totalswap) * info.mem_unit;
-}
-
 std::optional<Mapping> Mapping::try_reserve(std::size_t size, std::size_t alignment) {
   const std::size_t padded = saturating_add(size, alignment - system_page_size());
   void* start = ::mmap(nullptr, padded, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -55,8 +46,8 @@ Mapping::~Mapping() {
   }
 }
 
-void Mapping::prefer_huge_pages() const noexcept {
-  ::madvise(at(0), size_, MADV_HUGEPAGE);
+void Mapping::prefer_huge_pages(bool wanted) const noexcept {
+  ::madvise(at(0), size_, wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
 void Mapping::keep_from_children() const noexcept {

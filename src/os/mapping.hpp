@@ -17,9 +17,6 @@ inline constexpr std::size_t huge_page_size = 2 * MiB;
 
 std::size_t system_page_size() noexcept;
 
-// Physical memory plus swap.
-std::size_t machine_memory() noexcept;
-
 class Mapping {
  public:
   // Addresses that fault when touched, and count against no commit limit.
@@ -45,7 +42,7 @@ class Mapping {
   }
 
   // A hint, which kernels without transparent huge pages ignore.
-  void prefer_huge_pages() const noexcept;
+  void prefer_huge_pages(bool wanted = true) const noexcept;
 
   // A forked child finds nothing mapped here.
   void keep_from_children() const noexcept;

@@ -13,17 +13,19 @@
 namespace tenure {
 namespace {
 
-HostOptions host_options(const Spec& spec) {
-  const Fields fields(spec, {.keys = {"capacity", "numa_node"}});
-  return {.capacity = fields.size("capacity"), .numa_node = fields.number("numa_node")};
+HostOptions host_options(const Spec& spec, std::vector<std::string_view> keys) {
+  const Fields fields(spec, {.keys = std::move(keys)});
+  return {.capacity = fields.size("capacity"),
+          .numa_node = fields.number("numa_node"),
+          .huge_pages = fields.flag("huge_pages").value_or(false)};
 }
 
 std::shared_ptr<Source> open_host(const Spec& spec) {
-  return host_source(host_options(spec));
+  return host_source(host_options(spec, {"capacity", "numa_node", "huge_pages"}));
 }
 
 std::shared_ptr<Source> open_shm(const Spec& spec) {
-  return shm_source(host_options(spec));
+  return shm_source(host_options(spec, {"capacity", "numa_node"}));
 }
 
 CudaOptions cuda_options(const Spec& spec, std::vector<std::string_view> keys = {"capacity"}) {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/charge.hpp"
-#include "os/mapping.hpp"
+#include "os/memory.hpp"
 #include "storage/cuda/cuda_pages.hpp"
 #include "tenure/cuda.hpp"
 #include "tenure/error.hpp"

@@ -7,6 +7,7 @@
 #include "core/charge.hpp"
 #include "os/lock.hpp"
 #include "os/mapping.hpp"
+#include "os/memory.hpp"
 #include "os/numa.hpp"
 #include "storage/cuda/gpu.hpp"
 #include "tenure/cuda.hpp"

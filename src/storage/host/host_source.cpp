@@ -3,6 +3,7 @@
 #include "base/undo.hpp"
 #include "core/charge.hpp"
 #include "os/mapping.hpp"
+#include "os/memory.hpp"
 #include "storage/host/paged_source.hpp"
 
 namespace tenure {
@@ -58,7 +59,8 @@ class HostMemory final : public VirtualMemory {
 class HostSource final : public PagedSource {
  public:
   explicit HostSource(const HostOptions& options)
-      : PagedSource({.place = {Kind::host}, .page_size = huge_page_size}, options) {}
+      : PagedSource({.place = {Kind::host}, .page_size = huge_page_size}, options),
+        huge_pages_(options.huge_pages) {}
 
  private:
   std::unique_ptr<VirtualMemory> try_reserve_bytes(std::size_t size, std::size_t page_size,
@@ -70,10 +72,12 @@ class HostSource final : public PagedSource {
     }
     bind_to_node(mapping->address(), size, numa_node());
     if (size >= huge_page_size) {
-      mapping->prefer_huge_pages();
+      mapping->prefer_huge_pages(huge_pages_);
     }
     return std::make_unique<HostMemory>(std::move(*mapping), page_size, shared_meter());
   }
+
+  bool huge_pages_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.hpp"
 #include "os/mapping.hpp"
+#include "os/memory.hpp"
 #include "os/numa.hpp"
 
 namespace tenure {

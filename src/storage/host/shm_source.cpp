@@ -12,6 +12,7 @@
 #include "core/charge.hpp"
 #include "os/lock.hpp"
 #include "os/mapping.hpp"
+#include "os/memory.hpp"
 #include "storage/host/paged_source.hpp"
 
 namespace tenure {

@@ -1,0 +1,27 @@
+// How much memory this process may use, and how much it uses. Thread-safe.
+#pragma once
+
+#include <cstddef>
+
+#include "tenure/size.hpp"
+
+namespace tenure {
+
+struct MemoryLimits {
+  std::size_t physical = unlimited;
+  std::size_t swap = unlimited;
+  std::size_t both = unlimited;
+};
+
+// The lowest limits of the cgroups that the file `membership` lists, as /proc/self/cgroup does, and
+// of their ancestors. `root` is where they are mounted. Versions 1 and 2 both count.
+MemoryLimits cgroup_limits(const char* membership, const char* root) noexcept;
+
+// Physical memory plus swap, within the limits of the process's container. A limit that changes is
+// noticed within a second.
+std::size_t machine_memory() noexcept;
+
+// The resident set size, or 0 where /proc is hidden.
+std::size_t resident_bytes() noexcept;
+
+}  // namespace tenure
