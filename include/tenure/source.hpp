@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <iosfwd>
 #include <memory>
 #include <optional>
@@ -67,8 +68,9 @@ class TENURE_API Source {
 TENURE_API std::shared_ptr<Source> view_source(const View& memory);
 
 // Lets one allocator stand on another. Its storages are ready for any stream, and wait for the
-// device before they go back.
-TENURE_API std::shared_ptr<Source> allocator_source(std::shared_ptr<Allocator> allocator);
+// device before they go back. `on_lend` is called before each, which keeps what that returns.
+TENURE_API std::shared_ptr<Source> allocator_source(
+    std::shared_ptr<Allocator> allocator, std::function<std::shared_ptr<void>()> on_lend = {});
 
 TENURE_API std::ostream& operator<<(std::ostream& out, const Source& source);
 

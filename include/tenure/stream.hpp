@@ -52,6 +52,9 @@ class TENURE_API Fence {
 TENURE_API void synchronize(Place place, Stream stream);
 TENURE_API void synchronize(Place place);
 
+// Whether the stream's work goes into a graph. No other stream can then be ordered with it.
+TENURE_API bool is_capturing(Place place, Stream stream);
+
 TENURE_API std::ostream& operator<<(std::ostream& out, Stream stream);
 
 }  // namespace tenure

@@ -14,7 +14,9 @@ class BlockMemory final : public BufferMemory {
   BlockMemory(std::shared_ptr<Core> core, View bytes, const OwnedStream& stream)
       : BufferMemory(std::move(bytes), stream),
         core_(std::move(core)),
-        stamp_(core_->pauses.stamp()) {}
+        stamp_(core_->pauses.stamp(place(), stream.stream)) {
+    tag_term = core_->pauses.term_of(stamp_.tag);
+  }
 
   ~BlockMemory() override {
     const Unlocked guard(may_take_long(place(), size()));
@@ -132,17 +134,6 @@ void bind_buffer(nb::module_& module) {
 }
 
 }  // namespace
-
-bool Pauses::paused(const Stamp& stamp) const {
-  const auto pause = paused_.find(stamp.tag);
-  return pause != paused_.end() && stamp.serial < pause->second;
-}
-
-void Pauses::refuse_if_paused(const Stamp& stamp) const {
-  if (paused(stamp)) {
-    throw Error(ErrorCode::not_accessible, "the tag '" + std::string(stamp.tag) + "' is paused");
-  }
-}
 
 std::shared_ptr<BufferMemory> Core::take(std::size_t size, const OwnedStream& stream,
                                          OnNoRoom on_no_room) {

@@ -14,6 +14,7 @@
 
 #include "bindings.hpp"
 #include "memory.hpp"
+#include "pauses.hpp"
 #include "tenure/allocator.hpp"
 #include "tenure/tag.hpp"
 
@@ -22,28 +23,6 @@ namespace tenure::python {
 class BufferMemory;
 
 enum class OnNoRoom { raise, give_nothing };
-
-// Which of a pool's buffers are paused, so that using one raises an error and does not crash.
-class Pauses {
- public:
-  struct Stamp {
-    std::string_view tag;
-    std::uint64_t serial = 0;
-  };
-
-  // For a buffer that this thread has just allocated.
-  Stamp stamp() noexcept { return {current_tag(), stamps_++}; }
-
-  void pause(const std::string& tag) { paused_[tag] = stamps_; }
-  void resume(const std::string& tag) { paused_.erase(tag); }
-
-  bool paused(const Stamp& stamp) const;
-  void refuse_if_paused(const Stamp& stamp) const;  // with `not_accessible`
-
- private:
-  std::uint64_t stamps_ = 0;
-  std::map<std::string, std::uint64_t, std::less<>> paused_;  // later stamps are not paused
-};
 
 class Core : public std::enable_shared_from_this<Core> {
  public:
@@ -75,6 +54,7 @@ class BufferMemory : public Memory {
 
   void mark_used(const OwnedStream& stream);
   bool follows(Stream stream) const override { return followed_.contains(stream); }
+  bool follows_any() const override { return !followed_.empty(); }
 
  protected:
   virtual void follow(const OwnedStream& stream) = 0;

@@ -8,14 +8,19 @@ namespace {
 
 class ArenaCore final : public Core {
  public:
-  explicit ArenaCore(const Arena& owned) : Core(owned.allocator()), arena(owned) {}
+  ArenaCore(const Arena& owned, Lenders lenders)
+      : Core(owned.allocator()), arena(owned), lenders_(std::move(lenders)) {}
 
   std::shared_ptr<BufferMemory> take(std::size_t size, const OwnedStream& stream,
                                      OnNoRoom on_no_room) override {
     if (size == 0) {
       refuse_argument("an arena cannot allocate 0 bytes");
     }
-    return Core::take(size, stream, on_no_room);
+    std::shared_ptr<BufferMemory> memory = Core::take(size, stream, on_no_room);
+    if (memory) {
+      memory->lenders = lenders_;
+    }
+    return memory;
   }
 
   const Arena arena;
@@ -26,6 +31,8 @@ class ArenaCore final : public Core {
     const Storage& all = arena.storage();
     return Storage(all.view(region.address - all.address(), region.size), nullptr);
   }
+
+  Lenders lenders_;  // of the storage, if that is borrowed
 };
 
 struct ArenaObject : AllocatorObject {
@@ -36,7 +43,7 @@ struct ArenaObject : AllocatorObject {
 
 std::size_t offset_in_arena(const ArenaObject& self, const ViewObject& view) {
   const Region all = self.arena().storage().region();
-  const Region part = view.access().bytes.region();
+  const Region part = view.bytes().region();
   const std::size_t offset = part.address - all.address;
   if (part.place != all.place || offset > all.size || part.size > all.size - offset) {
     throw Error(ErrorCode::not_found, to_string(part) + " do not lie in the arena");
@@ -53,7 +60,7 @@ void bind_arena(nb::module_& module) {
           "__init__",
           [](ArenaObject* self, const ViewObject& storage, const SizeArgument& page_size) {
             const Arena arena(lend(storage), {.page_size = to_size(page_size)});
-            new (self) ArenaObject(make_slow<ArenaCore>(arena));
+            new (self) ArenaObject(make_slow<ArenaCore>(arena, storage.memory()->lenders));
           },
           "storage"_a, nb::kw_only(), "page_size"_a = ArenaOptions().page_size,
           "Its buffers have descriptors if the storage is registered.")

@@ -8,9 +8,25 @@
 namespace tenure::python {
 namespace {
 
-Foreign import_view(const ViewObject& view, Stream stream) {
-  const auto access = std::make_shared<Access>(view.access());
-  unlocked([&] { order_streams(view.place(), access->memory->stream(), stream); });
+// A tensor, with those who go on working on it and the stream that Tenure's own work goes to.
+struct Borrowing {
+  void lent_by(Lenders found) {
+    lenders = std::move(found);
+    if (!chosen) {
+      stream = lenders.first_stream();
+    }
+  }
+
+  OwnedStream stream;
+  bool chosen = false;
+  Lenders lenders{};
+};
+
+Foreign import_view(const ViewObject& view, Borrowing& borrowing) {
+  const auto access = std::make_shared<Access>(Access{MemoryLease(view.memory()), view.bytes()});
+  if (view.place().device_accessible()) {
+    borrowing.lent_by(Lenders(view.memory()));
+  }
   return {.tensor = {.data = reinterpret_cast<void*>(access->bytes.address()),
                      .place = view.place(),
                      .element_size = view.layout().type->size,
@@ -21,12 +37,12 @@ Foreign import_view(const ViewObject& view, Stream stream) {
 }
 
 // The buffer protocol comes first, since it has more types and stops its exporter from resizing.
-Foreign import_any(nb::handle tensor, std::optional<Place> place, Stream stream) {
+Foreign import_any(nb::handle tensor, std::optional<Place> place, Borrowing& borrowing) {
   if (nb::isinstance<ViewObject>(tensor)) {
-    return import_view(nb::cast<const ViewObject&>(tensor), stream);
+    return import_view(nb::cast<const ViewObject&>(tensor), borrowing);
   }
-  const bool has_dlpack =
-      nb::isinstance<nb::capsule>(tensor) || has_attribute(tensor, "__dlpack__");
+  const bool is_capsule = nb::isinstance<nb::capsule>(tensor);
+  const bool has_dlpack = is_capsule || has_attribute(tensor, "__dlpack__");
   const auto has_cuda_array = [&] { return has_attribute(tensor, "__cuda_array_interface__"); };
   if (PyObject_CheckBuffer(tensor.ptr()) != 0 && !has_cuda_array()) {
     try {
@@ -38,7 +54,15 @@ Foreign import_any(nb::handle tensor, std::optional<Place> place, Stream stream)
     }
   }
   if (has_dlpack) {
-    return import_dlpack(tensor, stream);
+    if (const std::optional<int> device = is_capsule ? std::nullopt : cuda_device_of(tensor)) {
+      borrowing.lent_by({tensor, *device});
+    }
+    Foreign foreign = import_dlpack(tensor, borrowing.stream.stream);
+    if (const Place found = foreign.tensor.place;
+        borrowing.lenders.empty() && found.device_accessible()) {
+      borrowing.lent_by({nb::none(), found.index});  // whose stream is unknown
+    }
+    return foreign;
   }
   if (!has_cuda_array()) {
     throw nb::type_error(("a " + type_name_of(tensor) + " offers no memory: it has neither the " +
@@ -46,7 +70,9 @@ Foreign import_any(nb::handle tensor, std::optional<Place> place, Stream stream)
                              .c_str());
   }
   try {
-    return import_cuda_array(tensor, place, stream);
+    Foreign foreign = import_cuda_array(tensor, place);
+    borrowing.lent_by({tensor, foreign.tensor.place.index});
+    return foreign;
   } catch (const std::bad_cast&) {
     refuse_argument("cannot borrow the tensor: its __cuda_array_interface__ is malformed");
   }
@@ -62,20 +88,29 @@ void Foreign::set_byte_strides(const std::vector<std::int64_t>& strides) {
 }
 
 StorageObject borrow_object(nb::handle tensor, std::optional<Place> place,
-                            const OwnedStream& stream) {
-  Foreign foreign = import_any(tensor, place, stream.stream);
+                            const std::optional<OwnedStream>& stream) {
+  Borrowing borrowing{stream.value_or(OwnedStream{}), stream.has_value()};
+  Foreign foreign = import_any(tensor, place, borrowing);
   ArrayLayout layout{foreign.type, foreign.tensor.shape};
   const Place expected = place.value_or(foreign.tensor.place);
   Storage storage = borrow(std::move(foreign.tensor), expected);
   if (layout.type == nullptr) {
     layout = ArrayLayout::of_bytes(storage.size());
   }
-  return {std::move(storage), std::move(layout), stream, foreign.read_only};
+  StorageObject borrowed(std::move(storage), std::move(layout), borrowing.stream,
+                         foreign.read_only);
+  borrowed.memory()->lenders = std::move(borrowing.lenders);
+  borrowed.memory()->stream_chosen = borrowing.chosen;
+  return borrowed;
 }
 
 Access reach(nb::handle object, const OwnedStream& stream) {
-  return nb::isinstance<ViewObject>(object) ? nb::cast<const ViewObject&>(object).access()
-                                            : borrow_object(object, std::nullopt, stream).access();
+  if (nb::isinstance<ViewObject>(object)) {
+    return nb::cast<const ViewObject&>(object).access();
+  }
+  const bool chosen = stream.stream != Stream{};
+  return borrow_object(object, std::nullopt, chosen ? std::optional(stream) : std::nullopt)
+      .access();
 }
 
 }  // namespace tenure::python

@@ -53,7 +53,7 @@ void describe_buffer(ViewObject& view, Py_buffer& buffer, int flags) {
     view.pin();
   }
   if (view.place().device_accessible()) {
-    unlocked([&] { synchronize(view.place(), access.memory->stream()); });
+    unlocked([&] { synchronize(view.place(), access.stream); });
   }
   buffer.obj = exporter.release().ptr();
 }

@@ -63,7 +63,7 @@ nb::dict export_cuda_array(ViewObject& view) {
         ("the CUDA array interface has no " + std::string(type.name) + "; use DLPack").c_str());
   }
   const Access access = view.access();
-  view.pin();
+  view.pin_for_device();
   nb::dict interface;
   interface["version"] = 3;
   interface["shape"] = to_tuple(view.layout().shape);
@@ -71,11 +71,11 @@ nb::dict export_cuda_array(ViewObject& view) {
   interface["typestr"] = type.typestr;
   interface["data"] =
       nb::make_tuple(view.size() != 0 ? access.bytes.address() : 0, access.memory->read_only);
-  interface["stream"] = std::max(access.memory->stream(), legacy_stream).handle;
+  interface["stream"] = std::max(access.stream, legacy_stream).handle;
   return interface;
 }
 
-Foreign import_cuda_array(nb::handle tensor, std::optional<Place> place, Stream stream) {
+Foreign import_cuda_array(nb::handle tensor, std::optional<Place> place) {
   const nb::object interface = attribute_of(tensor, "__cuda_array_interface__");
   const nb::object optional = interface.attr("get");
   if (!optional("mask").is_none()) {
@@ -94,10 +94,6 @@ Foreign import_cuda_array(nb::handle tensor, std::optional<Place> place, Stream 
   foreign.read_only = static_cast<bool>(nb::bool_(interface["data"][1]));
   if (const nb::object strides = optional("strides"); !strides.is_none()) {
     foreign.set_byte_strides(to_numbers(strides));
-  }
-  if (const nb::object producer = optional("stream"); !producer.is_none()) {
-    const Stream leading{to_whole_number(producer, "a stream")};
-    unlocked([&] { order_streams(foreign.tensor.place, leading, stream); });
   }
   return foreign;
 }

@@ -11,26 +11,30 @@ namespace {
 
 // What a consumer holds. Its deleter may run on any thread, and touches no Python object itself.
 struct DlpackExport {
-  DlpackExport(const MemoryLease& lease, const ArrayLayout& layout)
-      : memory(lease), shape(layout.shape), strides(layout.strides(1)) {}
+  DlpackExport(const Access& access, const ArrayLayout& layout)
+      : memory(access.memory), lent(access.lent), shape(layout.shape), strides(layout.strides(1)) {}
 
   // The consumer's work may still be queued, and its stream may be gone unless it is the default.
   ~DlpackExport() {
-    if (!consumer || same_stream(*consumer, memory->stream())) {
+    const bool joined = !consumer || same_stream(*consumer, memory->stream());
+    if (joined && lent.known.empty() && !lent.unknown) {
       return;
     }
     const Unlocked guard;
     try {
-      if (*consumer == legacy_stream) {
+      if (!joined && *consumer == legacy_stream) {
         order_streams(memory->place(), *consumer, memory->stream());
-      } else {
+      } else if (!joined) {
         synchronize(memory->place());
       }
+      lent.keep_orderable(memory->place(), memory->stream());
+      lent.follow(memory->place(), memory->stream());
     } catch (const std::exception&) {  // the process is exiting or forked, or the device is lost
     }
   }
 
   MemoryLease memory;
+  LentStreams lent;
   std::vector<std::int64_t> shape;
   std::vector<std::int64_t> strides;
   std::optional<Stream> consumer;  // none if nothing has to wait for it
@@ -60,9 +64,9 @@ nb::capsule wrap_export(std::unique_ptr<DlpackExport> owner, Managed& managed) {
 }
 
 // Makes the memory ready for the consumer, and returns the stream that it will use.
-std::optional<Stream> hand_over(const MemoryLease& memory, int device_type,
+std::optional<Stream> hand_over(const Access& access, int device_type,
                                 std::optional<std::int64_t> wanted) {
-  const Place place = memory->place();
+  const Place place = access.bytes.place();
   if (wanted == dlpack::no_stream) {
     if (device_type != dlpack::cpu) {
       return std::nullopt;
@@ -79,12 +83,12 @@ std::optional<Stream> hand_over(const MemoryLease& memory, int device_type,
     return std::nullopt;
   }
   const Stream consumer = wanted ? Stream{static_cast<std::uint64_t>(*wanted)} : legacy_stream;
-  const bool followed = memory->follows(consumer);
+  const bool followed = access.memory->follows(consumer);
   const Unlocked guard;
   if (!wanted && place.host_accessible()) {
-    synchronize(place, memory->stream());  // the consumer may be the host
+    synchronize(place, access.stream);  // the consumer may be the host
   } else {
-    order_streams(place, memory->stream(), consumer);
+    order_streams(place, access.stream, consumer);
   }
   return followed || device_type == dlpack::cpu ? std::nullopt : std::optional(consumer);
 }
@@ -92,7 +96,7 @@ std::optional<Stream> hand_over(const MemoryLease& memory, int device_type,
 Access copy_for_export(const Access& original, Place place) {
   const auto memory = unlocked([&] {
     Storage storage = open_source(to_string(place))->allocate(original.bytes.size());
-    const Stream stream = original.memory->stream();
+    const Stream stream = original.stream;
     copy(storage, original.bytes, stream);
     synchronize(place, stream);
     return make_slow<StorageMemory>(std::move(storage), OwnedStream{});
@@ -134,8 +138,8 @@ nb::capsule export_dlpack(const ViewObject& view, const DlpackRequest& request) 
     refuse_export("the view is read-only, which DLPack can say only from version 1.0");
   }
 
-  auto owner = std::make_unique<DlpackExport>(access.memory, view.layout());
-  owner->consumer = hand_over(access.memory, device.first, request.stream);
+  auto owner = std::make_unique<DlpackExport>(access, view.layout());
+  owner->consumer = hand_over(access, device.first, request.stream);
   const DataType& type = *view.layout().type;
   const Address address = access.bytes.size() != 0 ? access.bytes.address() : 0;
   const dlpack::Tensor tensor{.data = reinterpret_cast<void*>(address),

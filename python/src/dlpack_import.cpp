@@ -27,10 +27,8 @@ Place place_of_device(int type, int index) {
 }
 
 nb::object ask_for_capsule(nb::handle tensor, Stream stream) {
-  const nb::object device = call_back(attribute_of(tensor, "__dlpack_device__"));
-  const Kind kind = place_of_device(nb::cast<int>(nb::int_(device[0])), 0).kind;
   nb::dict options;
-  if (kind == Kind::cuda || kind == Kind::unified) {
+  if (cuda_device_of(tensor)) {
     options["stream"] = std::max(stream, legacy_stream).handle;
   }
   nb::dict versioned;
@@ -90,6 +88,15 @@ Managed* contents_of(nb::handle capsule) {
 }
 
 }  // namespace
+
+std::optional<int> cuda_device_of(nb::handle producer) {
+  const nb::object device = call_back(attribute_of(producer, "__dlpack_device__"));
+  const Kind kind = place_of_device(nb::cast<int>(nb::int_(device[0])), 0).kind;
+  if (kind != Kind::cuda && kind != Kind::unified) {
+    return std::nullopt;
+  }
+  return nb::cast<int>(nb::int_(device[1]));
+}
 
 Foreign import_dlpack(nb::handle tensor, Stream stream) {
   const nb::object capsule =

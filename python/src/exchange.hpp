@@ -10,7 +10,7 @@
 
 namespace tenure::python {
 
-// A framework's tensor, ready for work on the stream that it was asked for.
+// A framework's tensor, as one of the protocols describes it.
 struct Foreign {
   Tensor tensor;
   const DataType* type = nullptr;  // null: it is taken as plain bytes
@@ -21,10 +21,11 @@ struct Foreign {
 };
 
 // Throws `invalid_argument` unless the tensor is contiguous, and on the place if one is given.
+// With no stream, it takes the one that the tensor names, or else the default one.
 StorageObject borrow_object(nb::handle tensor, std::optional<Place> place,
-                            const OwnedStream& stream);
+                            const std::optional<OwnedStream>& stream);
 
-// The bytes of a view, or of a tensor that is borrowed for that stream.
+// The bytes of a view, or of a tensor that is borrowed for that stream. Here 0 counts as none.
 Access reach(nb::handle object, const OwnedStream& stream);
 
 // The buffer protocol.
@@ -43,10 +44,11 @@ struct DlpackRequest {
 
 IntPair dlpack_device(Place place);
 nb::capsule export_dlpack(const ViewObject& view, const DlpackRequest& request);
-Foreign import_dlpack(nb::handle tensor, Stream stream);  // or a capsule
+Foreign import_dlpack(nb::handle tensor, Stream stream);  // or a capsule; ready for the stream
+std::optional<int> cuda_device_of(nb::handle producer);   // none if it says that it is on the host
 
 // `__cuda_array_interface__`.
 nb::dict export_cuda_array(ViewObject& view);
-Foreign import_cuda_array(nb::handle tensor, std::optional<Place> place, Stream stream);
+Foreign import_cuda_array(nb::handle tensor, std::optional<Place> place);
 
 }  // namespace tenure::python

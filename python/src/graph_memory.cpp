@@ -7,15 +7,17 @@ namespace tenure::python {
 namespace {
 
 struct Graphs {
-  explicit Graphs(std::shared_ptr<Pool> pool) : memory(std::move(pool)) {}
+  explicit Graphs(const PoolObject& pool) : core(pool.core()), memory(pool.pool()) {}
 
+  std::shared_ptr<Core> core;
+  std::string_view tag = current_tag();
   StreamOwners streams;
   GraphMemory memory;
 };
 
 struct GraphMemoryObject : Closable<Graphs> {
   explicit GraphMemoryObject(const PoolObject& pool)
-      : Closable(make_slow<Graphs>(pool.pool()), "the graph memory is closed") {}
+      : Closable(make_slow<Graphs>(pool), "the graph memory is closed") {}
 };
 
 class GraphCaptureObject {
@@ -23,6 +25,7 @@ class GraphCaptureObject {
   GraphCaptureObject(const GraphMemoryObject& memory, const StreamArgument& stream)
       : graphs_(memory.state()),
         capture_(unlocked([&] { return make_slow<GraphCapture>(graphs_->memory); })) {
+    graphs_->core->pauses.note_capture(tagging_);
     if (!stream.is_none()) {
       add_stream(stream);
     }
@@ -35,6 +38,7 @@ class GraphCaptureObject {
     }
     remember(graphs_->streams, given);
     capture_->add_stream(given.stream);
+    tagging_->streams.insert(given.stream);
   }
 
   void end() { finish(&GraphCapture::end); }
@@ -43,6 +47,7 @@ class GraphCaptureObject {
  private:
   void finish(void (GraphCapture::*way)() noexcept) {
     const std::shared_ptr<Graphs> graphs = std::exchange(graphs_, nullptr);
+    tagging_.reset();
     if (const std::shared_ptr<GraphCapture> capture = std::exchange(capture_, nullptr)) {
       unlocked([&] { ((*capture).*way)(); });
     }
@@ -50,6 +55,8 @@ class GraphCaptureObject {
 
   std::shared_ptr<Graphs> graphs_;
   std::shared_ptr<GraphCapture> capture_;
+  std::shared_ptr<Pauses::Capture> tagging_ =
+      std::make_shared<Pauses::Capture>(Pauses::Capture{graphs_->tag});
 };
 
 void release_graphs(const GraphMemoryObject& self, const StreamArgument& stream) {

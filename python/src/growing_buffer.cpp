@@ -30,7 +30,9 @@ struct Growth {
 class GrowthMemory final : public Memory {
  public:
   GrowthMemory(std::shared_ptr<Growth> growth, const Region& region)
-      : Memory(region, growth->stream), growth_(std::move(growth)) {}
+      : Memory(region, growth->stream), growth_(std::move(growth)) {
+    tag_term = growth_->core->pauses.term_of(growth_->stamp.tag);
+  }
 
   View bytes() const override {
     growth_->core->pauses.refuse_if_paused(growth_->stamp);

@@ -3,6 +3,43 @@
 #include <utility>
 
 namespace tenure::python {
+namespace {
+
+void join_lenders(Access& access) {
+  const Place place = access.bytes.place();
+  const bool chosen = access.memory->stream_chosen;
+  const Lenders& lenders = access.memory->lenders;
+  access.lent = chosen ? lenders.named() : lenders.ask(access.stream);
+  for (const OwnedStream& lent : access.lent.known) {
+    if (!chosen && !same_stream(lent.stream, access.stream) && is_capturing(place, lent.stream)) {
+      access.stream = lent.stream;
+    }
+  }
+  access.lent.keep_orderable(place, access.stream);
+  access.lent.lead(place, access.stream);
+}
+
+// Nothing says on which stream the consumer worked, so the memory goes only once all are done.
+struct DevicePin {
+  explicit DevicePin(const std::shared_ptr<Memory>& pinned) : memory(pinned) {}
+
+  ~DevicePin() {
+    if (memory->follows_any()) {
+      return;
+    }
+    const Unlocked guard;
+    try {
+      if (!is_capturing(memory->place(), memory->stream())) {
+        synchronize(memory->place());
+      }
+    } catch (const std::exception&) {  // the process is exiting or forked, or the device is lost
+    }
+  }
+
+  MemoryLease memory;
+};
+
+}  // namespace
 
 void remember(StreamOwners& owners, const OwnedStream& stream) {
   if (stream.owner) {
@@ -24,6 +61,7 @@ void Memory::set_stream(const OwnedStream& stream) {
   remember(streams_, stream);
   unlocked([&] { order_streams(place(), this->stream(), stream.stream); });
   stream_ = stream.stream.handle;
+  stream_chosen = true;
 }
 
 TermLease::TermLease(std::shared_ptr<Term> term) noexcept : term_(std::move(term)) {
@@ -68,7 +106,16 @@ const std::shared_ptr<Memory>& ViewObject::memory() const {
 
 Access ViewObject::access() const {
   const MemoryLease lease(memory());
-  return {lease, lease->bytes().subview(offset_, size_)};
+  Access access{lease, lease->bytes().subview(offset_, size_)};
+  if (!lease->lenders.empty()) {
+    join_lenders(access);
+  }
+  return access;
+}
+
+View ViewObject::bytes() const {
+  const MemoryLease lease(memory());
+  return lease->bytes().subview(offset_, size_);
 }
 
 ViewObject ViewObject::part(std::size_t offset, ArrayLayout layout) const {
@@ -78,6 +125,12 @@ ViewObject ViewObject::part(std::size_t offset, ArrayLayout layout) const {
 void ViewObject::pin() {
   if (!pin_) {
     pin_.emplace(memory());
+  }
+}
+
+void ViewObject::pin_for_device() {
+  if (!device_pin_) {
+    device_pin_ = std::make_shared<DevicePin>(memory());
   }
 }
 
@@ -107,22 +160,20 @@ Storage lend(const ViewObject& view) {
     throw Error(ErrorCode::read_only,
                 to_string(access->bytes.region()) + " are read-only, so cannot be handed out");
   }
-  unlocked([&] { synchronize(view.place(), access->memory->stream()); });
+  unlocked([&] { synchronize(view.place(), access->stream); });
   return {access->bytes, access};
+}
+
+Lenders lenders_of(const ViewObject& view) {
+  const std::shared_ptr<Memory>& memory = view.memory();
+  if (!view.place().device_accessible()) {
+    return {};
+  }
+  return memory->stream_chosen ? Lenders(memory) : memory->lenders;
 }
 
 bool may_take_long(Place place, std::size_t size) noexcept {
   return size > MiB || (place.has_bytes() && place.kind != Kind::host && place.kind != Kind::shm);
-}
-
-bool same_stream(Stream a, Stream b) noexcept {
-  return a == b || (a <= legacy_stream && b <= legacy_stream);
-}
-
-void order_streams(Place place, Stream leading, Stream waiting) {
-  if (!same_stream(leading, waiting)) {
-    Fence::record(place, leading).hold(place, waiting);
-  }
 }
 
 }  // namespace tenure::python

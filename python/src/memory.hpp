@@ -3,6 +3,7 @@
 //
 // Each memory has a stream, after whose work it is ready and on which it is freed. Any thread may
 // read that, and drop a `Memory` or a `MemoryLease`. All else needs the interpreter's lock.
+// Borrowed memory also has lenders, whose streams are joined with that one around each use.
 #pragma once
 
 #include <atomic>
@@ -14,6 +15,7 @@
 
 #include "arguments.hpp"
 #include "layout.hpp"
+#include "lenders.hpp"
 #include "tenure/storage.hpp"
 
 namespace tenure::python {
@@ -65,8 +67,15 @@ class Memory {
   // Whether its allocator will wait for that stream too, before it reuses the memory.
   virtual bool follows(Stream /*stream*/) const { return false; }
 
+  // Whether the caller has named any such stream, and so has taken it on to name them all.
+  virtual bool follows_any() const { return false; }
+
   bool read_only;
-  std::shared_ptr<Term> term;  // null if it is never taken back
+  std::shared_ptr<Term> term;      // null if it is never taken back
+  std::shared_ptr<Term> tag_term;  // its leases keep its tag from being paused
+
+  Lenders lenders;
+  bool stream_chosen = true;  // by the caller, who then answers for lenders that name none
 
  protected:
   // For a destructor that frees the bytes: their descriptors must end first.
@@ -83,18 +92,22 @@ class Memory {
 class MemoryLease {
  public:
   explicit MemoryLease(std::shared_ptr<Memory> memory) noexcept
-      : memory_(std::move(memory)), term_(memory_->term) {}
+      : memory_(std::move(memory)), term_(memory_->term), tag_term_(memory_->tag_term) {}
 
   Memory* operator->() const noexcept { return memory_.get(); }
 
  private:
   std::shared_ptr<Memory> memory_;
   TermLease term_;
+  TermLease tag_term_;
 };
 
+// Bytes that are ready for work on `stream`. The lenders must `follow` whatever is left queued.
 struct Access {
   MemoryLease memory;
   View bytes;
+  Stream stream = memory->stream();  // a lender's instead, while that is capturing
+  LentStreams lent{};
 };
 
 void require_writable(const Access& target);
@@ -108,11 +121,15 @@ class ViewObject {
   // These throw `invalid_argument` once it is closed.
   const std::shared_ptr<Memory>& memory() const;
   Access access() const;
+  View bytes() const;  // only to describe them
   ViewObject part(std::size_t offset, ArrayLayout layout) const;
 
   // For a consumer that holds this object and never says when it is done: the memory stays until
   // the object goes, closed or not.
   void pin();
+
+  // The same, where the consumer may queue work on any stream.
+  void pin_for_device();
 
   void close() noexcept { const auto dropped = std::exchange(memory_, nullptr); }
   bool closed() const noexcept { return !memory_ || (memory_->term && memory_->term->over); }
@@ -128,6 +145,7 @@ class ViewObject {
  private:
   std::shared_ptr<Memory> memory_;
   std::optional<MemoryLease> pin_;
+  std::shared_ptr<void> device_pin_;
   Place place_;
   std::size_t offset_;
   std::size_t size_;
@@ -156,17 +174,12 @@ class StorageObject : public ViewObject {
 // The view's bytes, idle, for an allocator to divide. Throws `read_only`.
 Storage lend(const ViewObject& view);
 
+// Whoever works on the view's bytes after they were lent. Empty where no device can reach them.
+Lenders lenders_of(const ViewObject& view);
+
 // Whether a call on so many bytes is worth giving up the interpreter's lock for. Taking that back
 // from a busy thread costs milliseconds.
 bool may_take_long(Place place, std::size_t size) noexcept;
-
-// CUDA has two names for the legacy default stream, and DLPack uses the second.
-inline constexpr Stream legacy_stream{1};
-
-bool same_stream(Stream a, Stream b) noexcept;
-
-// Later work on `waiting` comes after the work now on `leading`. The host does not wait.
-void order_streams(Place place, Stream leading, Stream waiting);
 
 // Work on another stream joins each memory's own at both ends, so that stays the one to wait for.
 template <typename Work>
@@ -177,11 +190,12 @@ void run_on(Stream stream, std::initializer_list<const Access*> accesses, Work w
   }
   const Unlocked guard(slow);
   for (const Access* access : accesses) {
-    order_streams(access->bytes.place(), access->memory->stream(), stream);
+    order_streams(access->bytes.place(), access->stream, stream);
   }
   work();
   for (const Access* access : accesses) {
-    order_streams(access->bytes.place(), stream, access->memory->stream());
+    order_streams(access->bytes.place(), stream, access->stream);
+    access->lent.follow(access->bytes.place(), access->stream);
   }
 }
 

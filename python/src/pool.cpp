@@ -89,13 +89,12 @@ int clear_pool(PyObject* self) {
   return 0;
 }
 
-std::size_t pause_tag(const PoolObject& self, const std::string& tag, bool save) {
+std::size_t pause_tag(const PoolObject& self, const std::string& tag, bool save, bool force) {
   const std::shared_ptr<Core> core = self.core();
   const std::shared_ptr<Pool> pool = self.pool();
-  const std::size_t bytes =
-      unlocked([&] { return pool->pause(tag, save ? PauseMode::save : PauseMode::discard); });
-  core->pauses.pause(tag);
-  return bytes;
+  return core->pauses.pause(tag, force, [&] {
+    return unlocked([&] { return pool->pause(tag, save ? PauseMode::save : PauseMode::discard); });
+  });
 }
 
 std::size_t resume_tag(const PoolObject& self, const std::string& tag) {
@@ -109,7 +108,7 @@ std::size_t resume_tag(const PoolObject& self, const std::string& tag) {
 DictOf<nb::any> backing_in_pool(const PoolObject& self, nb::handle where) {
   const std::shared_ptr<Pool> pool = self.pool();
   const Address address = nb::isinstance<ViewObject>(where)
-                              ? nb::cast<const ViewObject&>(where).access().bytes.address()
+                              ? nb::cast<const ViewObject&>(where).bytes().address()
                               : to_whole_number(where, "an address");
   const BlockBacking backing =
       unlocked([&] { return pool->backing_of(reinterpret_cast<const void*>(address)); });
@@ -146,8 +145,8 @@ void bind_pool(nb::module_& module) {
       .def("reset_peaks", act_on_pool<&Pool::reset_peaks>)
       .def("on_pressure", set_pressure_callback, "callback"_a.none(),
            "It gets the size of a request that is about to fail, and returns true to retry.")
-      .def("pause", pause_tag, "tag"_a, nb::kw_only(), "save"_a = false,
-           "Gives back the memory of a tag's buffers, and keeps their addresses.")
+      .def("pause", pause_tag, "tag"_a, nb::kw_only(), "save"_a = false, "force"_a = false,
+           "Gives back the memory of a tag's buffers. Raises InUseError while one is exported.")
       .def("resume", resume_tag, "tag"_a, "Both return the bytes of the buffers that they changed.")
       .def("backing_of", backing_in_pool, "view"_a,
            nb::sig("def backing_of(self, view: View | int) -> dict[str, typing.Any]"),

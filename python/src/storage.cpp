@@ -20,7 +20,9 @@ void construct_source(SourceObject* self, nb::handle origin) {
     source = view_source(lend(nb::cast<const ViewObject&>(origin)));
   } else if (nb::isinstance<AllocatorObject>(origin)) {
     const std::shared_ptr<Core> core = nb::cast<const AllocatorObject&>(origin).core();
-    source = allocator_source({core, core->allocator.get()});
+    source = allocator_source({core, core->allocator.get()}, [core] {
+      return std::make_shared<TermLease>(core->pauses.term_of(current_tag()));
+    });
   } else {
     source = to_source(origin);
   }
@@ -53,8 +55,13 @@ StorageObject open_disk_path(const PathArgument& path, const SizeArgument& size,
 
 StorageObject borrow_tensor(nb::handle tensor, const std::optional<std::string>& place,
                             const StreamArgument& stream) {
-  return borrow_object(tensor, place ? std::optional(Place::parse(*place)) : std::nullopt,
-                       to_stream(stream));
+  StorageObject borrowed =
+      borrow_object(tensor, place ? std::optional(Place::parse(*place)) : std::nullopt,
+                    stream.is_none() ? std::nullopt : std::optional(to_stream(stream)));
+  if (!stream.is_none()) {
+    borrowed.access();  // the caller may queue its own work on that stream next
+  }
+  return borrowed;
 }
 
 void synchronize_place(std::string_view name, const StreamArgument& stream) {
@@ -118,7 +125,8 @@ void bind_storage(nb::module_& module) {
       .def("open_disk", open_disk_path, "path"_a, "size"_a = nb::none(), nb::kw_only(),
            "io_uring"_a = true, "A disk storage that persists. With a size, it makes the file.")
       .def("borrow", borrow_tensor, "tensor"_a, nb::kw_only(), "place"_a = nb::none(),
-           "stream"_a = 0, "A storage on a contiguous tensor's memory. It keeps the tensor alive.")
+           "stream"_a = nb::none(),
+           "A storage on a contiguous tensor's memory. It keeps the tensor alive.")
       .def("synchronize", synchronize_place, "place"_a, "stream"_a = nb::none(),
            "Waits for the work on one stream, or else on the whole device.")
       .def("cuda_devices", list_cuda_devices, "By index. Raises DriverError if there is none.");

@@ -16,7 +16,7 @@ void fill_view(const ViewObject& view, const IndexArgument& value, const StreamA
   }
   const Access target = view.access();
   require_writable(target);
-  const Stream chosen = stream.is_none() ? target.memory->stream() : to_stream(stream).stream;
+  const Stream chosen = stream.is_none() ? target.stream : to_stream(stream).stream;
   run_on(chosen, {&target}, [&] { fill(target.bytes, static_cast<std::uint8_t>(byte), chosen); });
 }
 
@@ -26,7 +26,7 @@ void copy_objects(nb::handle to, nb::handle from, const StreamArgument& stream) 
   const Access source = reach(from, given);
   require_writable(target);
   const Access& leader = target.bytes.place().device_accessible() ? target : source;
-  const Stream chosen = stream.is_none() ? leader.memory->stream() : given.stream;
+  const Stream chosen = stream.is_none() ? leader.stream : given.stream;
   run_on(chosen, {&target, &source}, [&] { copy(target.bytes, source.bytes, chosen); });
 }
 
@@ -41,8 +41,7 @@ nb::bytes bytes_of_view(const ViewObject& view) {
   }
   auto bytes = nb::steal<nb::bytes>(made);
   const Region target{{}, reinterpret_cast<Address>(bytes.c_str()), view.size()};
-  const Stream stream = source.memory->stream();
-  run_on(stream, {&source}, [&] { copy(target, source.bytes, stream); });
+  run_on(source.stream, {&source}, [&] { copy(target, source.bytes, source.stream); });
   return bytes;
 }
 
@@ -97,7 +96,7 @@ void bind_view_facts(nb::class_<ViewObject>& type) {
   using Self = const ViewObject&;
   using Shape = nb::typed<nb::tuple, int, nb::ellipsis>;
   type.def_prop_ro("place", [](Self self) { return to_string(self.place()); })
-      .def_prop_ro("address", [](Self self) { return self.access().bytes.address(); })
+      .def_prop_ro("address", [](Self self) { return self.bytes().address(); })
       .def_prop_ro("size", &ViewObject::size, "In bytes.")
       .def_prop_ro("dtype", [](Self self) { return self.layout().type->name; })
       .def_prop_ro("shape", [](Self self) -> Shape { return to_tuple(self.layout().shape); })
@@ -137,13 +136,15 @@ void bind_views(nb::module_& module) {
           "synchronize",
           [](const ViewObject& self) {
             const MemoryLease memory(self.memory());
+            const LentStreams lent = memory->lenders.named();
+            lent.lead(memory->place(), memory->stream());
             unlocked([&] { synchronize(memory->place(), memory->stream()); });
           },
           "Waits for the work on its stream.")
       .def(
           "descriptor",
           [](const ViewObject& self, std::string_view agent) {
-            return self.access().bytes.descriptor(agent);
+            return self.bytes().descriptor(agent);
           },
           "agent"_a = "", "Of these bytes, for the named agent or else the first.")
       .def("__array__", array_of_view, "dtype"_a = nb::none(), "copy"_a = nb::none(),

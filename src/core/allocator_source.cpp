@@ -21,14 +21,17 @@ struct LentBlock {
 
   std::shared_ptr<Allocator> allocator;
   Charge charge;
+  std::shared_ptr<void> kept;
   Block block;
 };
 
 class AllocatorSource final : public Source {
  public:
-  explicit AllocatorSource(std::shared_ptr<Allocator> allocator)
+  AllocatorSource(std::shared_ptr<Allocator> allocator,
+                  std::function<std::shared_ptr<void>()> on_lend)
       : Source({.place = allocator->place()}, allocator->capacity()),
-        allocator_(std::move(allocator)) {}
+        allocator_(std::move(allocator)),
+        on_lend_(std::move(on_lend)) {}
 
   std::string name() const override { return allocator_->name(); }
   std::uint64_t driver_calls() const override { return allocator_->stats().driver_calls; }
@@ -38,6 +41,7 @@ class AllocatorSource final : public Source {
   std::optional<Storage> try_allocate(std::size_t size) override {
     auto lent = std::make_shared<LentBlock>(allocator_, shared_meter());
     if (size != 0) {
+      lent->kept = on_lend_ ? on_lend_() : nullptr;
       if (lent->charge.try_add(size)) {
         lent->block = allocator_->try_allocate(size);
       }
@@ -51,15 +55,17 @@ class AllocatorSource final : public Source {
 
  private:
   std::shared_ptr<Allocator> allocator_;
+  std::function<std::shared_ptr<void>()> on_lend_;
 };
 
 }  // namespace
 
-std::shared_ptr<Source> allocator_source(std::shared_ptr<Allocator> allocator) {
+std::shared_ptr<Source> allocator_source(std::shared_ptr<Allocator> allocator,
+                                         std::function<std::shared_ptr<void>()> on_lend) {
   if (!allocator) {
     throw Error(ErrorCode::invalid_argument, "a source cannot stand on no allocator");
   }
-  return std::make_shared<AllocatorSource>(std::move(allocator));
+  return std::make_shared<AllocatorSource>(std::move(allocator), std::move(on_lend));
 }
 
 }  // namespace tenure

@@ -75,6 +75,11 @@ void synchronize(Place place) {
   }
 }
 
+bool is_capturing(Place place, Stream stream) {
+  Device* device = device_of(place);
+  return device != nullptr && !device->is_default(stream) && device->is_capturing(stream);
+}
+
 std::ostream& operator<<(std::ostream& out, Stream stream) {
   return out << "stream " << to_hex(stream.handle);
 }

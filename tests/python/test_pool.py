@@ -125,9 +125,72 @@ def test_an_array_comes_back_with_its_tag():
     with tenure.tag("kv_cache"):
         array = np.asarray(pool.empty(MiB, "int32"))
     array[:] = 5
-    pool.pause("kv_cache", save=True)
+    pool.pause("kv_cache", save=True, force=True)
     pool.resume("kv_cache")
     assert (array == 5).all()
+
+
+@pytest.mark.usefixtures("cuda")
+@pytest.mark.parametrize(
+    ("source", "export"),
+    [
+        ("shm", np.asarray),
+        ("shm", memoryview),
+        ("shm", np.from_dlpack),
+        ("shm", lambda view: np.asarray(view.view(8, 8).cast("int32"))),
+        ("shm", tenure.borrow),
+        ("shm", tenure.Arena),
+        ("shm", tenure.Source),
+        ("shm", lambda view: tenure.Layout.contiguous(view, layers=1, part_size=4096)),
+        ("cuda:0", lambda view: view.__dlpack__()),
+        ("cuda:0", lambda view: (view, view.__cuda_array_interface__)),
+    ],
+)
+@pytest.mark.parametrize("holder", ["block", "growing buffer", "graph"])
+def test_a_tag_is_not_paused_under_an_export(cuda, source, export, holder):
+    pool = tenure.Pool(source)
+    with tenure.tag("kv"):
+        owner = pool.allocate("2MiB") if holder == "block" else None
+        growing, graphs = tenure.GrowingBuffer(pool, "2MiB"), tenure.GraphMemory(pool)
+    if holder == "growing buffer":
+        growing.resize("2MiB")
+        owner = growing.view()
+    elif holder == "graph":
+        with graphs.capture(stream := cuda.stream()):
+            owner = pool.allocate("2MiB", stream=stream)
+    untagged = np.asarray(pool.allocate(8)) if source == "shm" else None
+    owner.fill(7)
+    exported = export(owner.view())
+    with pytest.raises(tenure.InUseError, match="cannot pause 'kv'"):
+        pool.pause("kv")
+    assert owner.view(MiB, 1).tobytes() == b"\7"
+    del exported
+    assert pool.pause("kv") == 2 * MiB
+    with pytest.raises(BufferError, match="'kv' is paused"):
+        export(owner.view())
+    del untagged
+
+
+def test_a_tag_is_not_paused_under_another_allocator():
+    pool = tenure.Pool()
+    cache = tenure.Cache(tenure.Source(pool))
+    with tenure.tag("kv"):
+        cache.allocate("4MiB").close()
+    with pytest.raises(tenure.InUseError):
+        pool.pause("kv")
+    cache.trim()
+    assert pool.pause("kv") == 0
+
+
+def test_a_pause_that_fails_leaves_its_views_usable():
+    pool = tenure.Pool()
+    with tenure.tag("kv"):
+        buffer = pool.allocate(8)
+    pool.freeze()
+    with pytest.raises(tenure.Error, match="frozen"):
+        pool.pause("kv")
+    buffer.fill(1)
+    assert buffer.tobytes() == b"\1" * 8
 
 
 @pytest.mark.usefixtures("cuda")

@@ -16,7 +16,7 @@ bool Timelines::is_per_thread(Stream stream) const noexcept {
 }
 
 bool Timelines::is_capturing(Stream stream) const {
-  return queued() && !device_->is_default(stream) && device_->is_capturing(stream);
+  return tenure::is_capturing(place_, stream);
 }
 
 void Timelines::retire_stream(Stream stream) {
