@@ -21,7 +21,8 @@ using Views = nb::typed<nb::iterable, ViewObject>;
 
 // The library keeps a code and a message, so the exception itself does not survive.
 Error error_of(nb::handle exception) {
-  const std::string message = to_path(nb::str(exception));
+  const std::string message =
+      nb::cast<nb::bytes>(nb::str(exception).attr("encode")("utf-8", "surrogateescape")).c_str();
   if (nb::isinstance(exception, nb::module_::import_("tenure._errors").attr("Error"))) {
     return {static_cast<ErrorCode>(nb::cast<int>(nb::int_(exception.attr("code")))), message};
   }

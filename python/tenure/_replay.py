@@ -144,7 +144,7 @@ def replay(
     An allocator is a spec or a model; by default they are torch, torch-expandable and pool. One
     that runs out of room is no error: its result says so. `html` is where to write the page.
     """
-    file = os.path.join(os.curdir, os.fsdecode(path))  # so that it is never an option
+    file = os.path.join(os.curdir, os.path.expanduser(os.fsdecode(path)))  # never an option
     if not os.path.exists(file):
         raise NotFoundError(f"there is no file {os.fsdecode(path)!r}")
     command = [get_command(), "replay", file, "--json", "--passes", str(operator.index(passes))]
@@ -156,7 +156,7 @@ def replay(
         size = capacity if isinstance(capacity, str) else str(operator.index(capacity))
         command += ["--capacity", size]
     if html is not None:
-        command += ["--html", os.path.join(os.curdir, os.fsdecode(html))]
+        command += ["--html", os.path.join(os.curdir, os.path.expanduser(os.fsdecode(html)))]
 
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     reason = done.stderr.decode(errors="replace").strip().removeprefix("tenure: ")

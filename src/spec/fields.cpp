@@ -1,7 +1,9 @@
 #include "spec/fields.hpp"
 
 #include <algorithm>
+#include <array>
 
+#include "base/home.hpp"
 #include "base/text.hpp"
 #include "spec/spec_error.hpp"
 
@@ -16,6 +18,12 @@ std::optional<bool> parse_flag(std::string_view text) {
     return false;
   }
   return std::nullopt;
+}
+
+std::string text_of(const Spec::Option& option) {
+  constexpr std::array<std::string_view, 5> paths{"dir", "path", "plan", "record", "ca_file"};
+  const bool is_path = std::find(paths.begin(), paths.end(), option.key) != paths.end();
+  return is_path ? expand_home(option.value) : option.value;
 }
 
 Fields::Fields(const Spec& spec, const Shape& shape) : spec_(spec) {
@@ -74,7 +82,7 @@ std::string Fields::text(std::string_view key) const {
   if (option == nullptr) {
     refuse_spec(spec_.column, quote(spec_.name) + " needs the key " + quote(key));
   }
-  return option->value;
+  return text_of(*option);
 }
 
 std::string Fields::text_or(std::string_view key, const std::string& usual) const {

@@ -14,6 +14,9 @@ namespace tenure {
 // "on", "true", "yes" or "1", and their opposites, in any letter case.
 std::optional<bool> parse_flag(std::string_view text);
 
+// Its value, with the home folder in place of a leading `~` if the key is that of a path.
+std::string text_of(const Spec::Option& option);
+
 class Fields {
  public:
   struct Shape {

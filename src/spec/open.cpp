@@ -4,9 +4,11 @@
 #include <optional>
 #include <utility>
 
+#include "base/home.hpp"
 #include "base/text.hpp"
 #include "record/recorder.hpp"
 #include "spec/catalogue.hpp"
+#include "spec/fields.hpp"
 #include "spec/spec_error.hpp"
 
 namespace tenure {
@@ -54,7 +56,7 @@ std::optional<std::string> take_record_key(Spec& spec) {
   std::optional<std::string> path;
   for (const Spec::Option& option : spec.options) {
     if (option.key == "record") {
-      path = option.value;
+      path = text_of(option);
     } else if (edit_distance(option.key, "record") <= 2 || option.key.starts_with("record")) {
       refuse_spec(option.column, quote(spec.name) + " has no key " + quote(option.key) + "; " +
                                      suggest(option.key, {"record"}));
@@ -75,7 +77,7 @@ std::shared_ptr<Allocator> open_layer(Spec spec, std::shared_ptr<Source> source,
   std::shared_ptr<Allocator> allocator = policy.open(spec, std::move(source));
 
   const char* variable = layer == Layer::outermost ? ::secure_getenv("TENURE_RECORD") : nullptr;
-  std::string path = key.value_or(variable != nullptr ? variable : "");
+  std::string path = key ? *key : expand_home(variable != nullptr ? variable : "");
   if (path.empty() || equals_ignoring_case(path, "off")) {
     return allocator;
   }

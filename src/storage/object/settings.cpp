@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "base/home.hpp"
 #include "base/text.hpp"
 #include "base/whole_file.hpp"
 #include "os/file.hpp"
@@ -26,7 +27,7 @@ std::string first_given(std::initializer_list<std::string> choices) {
 
 std::string path_from(const char* name, const char* usual) {
   const std::string path = first_given({variable(name), usual});
-  return path.starts_with("~/") ? variable("HOME") + path.substr(1) : path;
+  return home_of("").empty() ? path : expand_home(path);  // credentials need no home folder
 }
 
 // Empty if there is no such file.
@@ -175,7 +176,8 @@ Settings resolve_settings(const S3Options& options) {
       settings.region.size() > 63) {
     refuse_configuration(quote(settings.region) + " is not a region");
   }
-  settings.ca_file = first_given({options.ca_file, variable("AWS_CA_BUNDLE"), values["ca_bundle"]});
+  settings.ca_file =
+      expand_home(first_given({options.ca_file, variable("AWS_CA_BUNDLE"), values["ca_bundle"]}));
   if (options.anonymous) {
     return settings;
   }

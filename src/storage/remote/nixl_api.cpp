@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "base/home.hpp"
 #include "base/text.hpp"
 #include "os/library.hpp"
 #include "tenure/error.hpp"
@@ -51,6 +52,7 @@ Library open_library(std::string path) {
   if (const char* named = std::getenv("TENURE_NIXL"); path.empty() && named != nullptr) {
     path = named;
   }
+  path = expand_home(path);
   std::vector<fs::path> candidates;
   if (std::error_code ignored; fs::is_directory(path, ignored)) {
     look_in_packages(path, candidates);
