@@ -84,9 +84,10 @@ if(NOT TENURE_URING_INCLUDE_DIR OR NOT TENURE_URING_LIBRARY)
                  "On Debian or Ubuntu: apt-get install liburing-dev")
 endif()
 find_package(CURL 7.87 QUIET)
-if(NOT CURL_FOUND)
-  message(STATUS "libcurl 7.87 or later is not installed, so there will be no S3 storage. "
-                 "On Debian or Ubuntu: apt-get install libcurl4-openssl-dev")
+find_package(OpenSSL 1.1 QUIET COMPONENTS Crypto)
+if(NOT CURL_FOUND OR NOT OpenSSL_FOUND)
+  message(STATUS "libcurl 7.87 or later, or OpenSSL, is not installed, so there will be no S3 "
+                 "storage. On Debian or Ubuntu: apt-get install libcurl4-openssl-dev libssl-dev")
 endif()
 
 find_path(TENURE_UCX_INCLUDE_DIR ucp/api/ucp.h)

@@ -63,17 +63,22 @@ need_torch() {
   touch "$prefix/complete"
 }
 
-# SeaweedFS, a real S3 server, and a libcurl later than Debian's. Debian has neither, so without a
-# conda client their tests use `weed` from PATH, or are skipped and say where to get it.
+# SeaweedFS, a real S3 server; the latest libcurl; and 8.18, one of those that mishandle a '+'. Without
+# a conda client their tests use `weed` from PATH, or are skipped and say where to get it.
 need_s3() {
-  local prefix=$PWD/build/s3 conda
-  [[ ! -e $prefix/complete ]] || return 0
+  local prefix=$PWD/build/s3 conda create
+  [[ ! -e $prefix/libcurl-8.18/complete ]] || return 0
   conda=$(command -v micromamba || command -v mamba || command -v conda) || return 0
+  create=("$conda" create -q -y --override-channels -c conda-forge)
   echo "dev: installing into build/s3 with ${conda##*/}: seaweedfs and libcurl" >&2
-  rm -rf "$prefix"
-  "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge 'seaweedfs=4.18' \
-    'libcurl=8' >/dev/null
-  touch "$prefix/complete"
+  if [[ ! -e $prefix/complete ]]; then
+    rm -rf "$prefix"
+    "${create[@]}" -p "$prefix" 'seaweedfs=4.18' 'libcurl=8' >/dev/null
+    touch "$prefix/complete"
+  fi
+  rm -rf "$prefix/libcurl-8.18"
+  "${create[@]}" -p "$prefix/libcurl-8.18" 'libcurl=8.18' >/dev/null
+  touch "$prefix/libcurl-8.18/complete"
 }
 
 # NIXL's wheel, without the PyTorch that it asks for and does not need. Call `need_python` first.

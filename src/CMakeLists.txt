@@ -50,10 +50,10 @@ if(TENURE_URING_INCLUDE_DIR AND TENURE_URING_LIBRARY)
   add_dependencies(tenure tenure_uring)
 endif()
 
-if(TARGET CURL::libcurl)
+if(TARGET CURL::libcurl AND TARGET OpenSSL::Crypto)
   add_library(tenure_curl MODULE storage/object/curl_module.c)
   target_include_directories(tenure_curl PRIVATE .)
-  target_link_libraries(tenure_curl PRIVATE CURL::libcurl)
+  target_link_libraries(tenure_curl PRIVATE CURL::libcurl OpenSSL::Crypto)
   set_target_properties(tenure_curl PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON) # as from conda
   tenure_warnings(tenure_curl)
   add_dependencies(tenure tenure_curl)

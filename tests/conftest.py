@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -66,3 +67,29 @@ def write(tmp_path):
         return path
 
     return write_file
+
+
+@pytest.fixture
+def ctrl_c():
+    """Makes a call that would wait for minutes, and checks that a signal's exception ends it."""
+
+    def interrupt(call, when=lambda: True):
+        raised = KeyboardInterrupt()
+
+        def handler(*_):
+            if when():
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                raise raised
+
+        earlier = signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+        try:
+            with pytest.raises(KeyboardInterrupt) as caught:
+                call()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, earlier)
+        assert caught.value is raised
+        assert raised.__context__ is None, "the wait ran on until it failed"
+
+    return interrupt

@@ -13,14 +13,14 @@ namespace {
 
 using s3::StoredObject;
 
-constexpr std::size_t largest_object = 5 * 1024 * GiB;
+constexpr std::size_t largest_object = 50'000 * GiB;  // 10,000 parts of 5 GiB
 
 Storage object_storage(const std::shared_ptr<s3::Client>& client, std::string_view key,
                        std::size_t size, StoredObject::Role role) {
   if (size > largest_object) {
     throw Error(
         role == StoredObject::Role::range ? ErrorCode::out_of_bounds : ErrorCode::invalid_argument,
-        "no object has " + std::to_string(size) + " bytes: the most is 5 TiB");
+        "no object has " + std::to_string(size) + " bytes: the most is 50,000 GiB");
   }
   std::optional<Storage> storage = try_make_storage(
       {Kind::object}, size, nullptr, std::make_shared<StoredObject>(client, key, size, role));

@@ -79,25 +79,24 @@ void Client::put(std::string_view key, const Pieces& bytes) {
     service_.send({.method = "PUT", .verb = "put", .key = name, .body = bytes});
     return;
   }
-  Upload upload(service_, name, bytes.size());
-  upload.send(bytes);
-  upload.complete();
+  Upload::run(service_, name, bytes.size(), [&](Upload& upload) { upload.send(bytes); });
 }
 
 void Client::put_in_steps(std::string_view key, std::size_t size, const ObjectMedium::Step& give) {
-  const S3Options& options = service_.options();
-  std::optional<Upload> upload;
-  if (size > options.part_size) {
-    upload.emplace(service_, key_to_write(key, size), size);
+  const auto pass = [&](std::size_t part_size, const auto& send) {
+    const Window window(size, part_size, service_.options());
+    window.for_each_step([&](std::size_t done, std::span<std::byte> bytes) {
+      give(done, bytes);
+      send(Pieces(bytes));
+    });
+  };
+  if (size <= service_.options().part_size) {
+    pass(size, [&](const Pieces& bytes) { put(key, bytes); });
+    return;
   }
-  const Window window(size, upload ? upload->part_size() : size, options);
-  window.for_each_step([&](std::size_t done, std::span<std::byte> bytes) {
-    give(done, bytes);
-    upload ? upload->send(Pieces(bytes)) : put(key, Pieces(bytes));
+  Upload::run(service_, key_to_write(key, size), size, [&](Upload& upload) {
+    pass(upload.part_size(), [&](const Pieces& bytes) { upload.send(bytes); });
   });
-  if (upload) {
-    upload->complete();
-  }
 }
 
 Version Client::get(std::string_view key, std::uint64_t offset, const Pieces& to) {

@@ -1,6 +1,13 @@
 #include "storage/object/curl_module.h"
 
+// The digests of OpenSSL 1.1 have no global state. Later ones stop working at exit, when static
+// objects still delete their temporary objects, and have no MD5 in FIPS mode.
+#define OPENSSL_API_COMPAT 0x10100000L
+
 #include <curl/curl.h>
+#include <openssl/evp.h>
+#include <openssl/md5.h>
+#include <openssl/sha.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +22,7 @@ struct tenure_curl_session {
 };
 
 static const char* start(void) {
-  // Earlier versions sign the wrong hash for a body that comes from a callback.
+  // Earlier versions cannot stop while a name server is silent.
   if (curl_version_info(CURLVERSION_NOW)->version_num < 0x075700) {
     return "libcurl is older than 7.87";
   }
@@ -125,18 +132,12 @@ static CURLcode set_request(struct tenure_curl_session* session, struct curl_sli
   SET(CURLOPT_WRITEDATA, session);
   if (request->body_size >= 0) {
     SET(CURLOPT_UPLOAD, 1L);
-    // Saves a round trip. An empty Expect header would too, but 7.88 signs it and does not send it.
-    SET(CURLOPT_EXPECT_100_TIMEOUT_MS, 0L);
+    SET(CURLOPT_EXPECT_100_TIMEOUT_MS, 0L);  // saves a round trip
     SET(CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->body_size);
     SET(CURLOPT_READFUNCTION, on_read);
     SET(CURLOPT_READDATA, session);
     SET(CURLOPT_SEEKFUNCTION, on_seek);
     SET(CURLOPT_SEEKDATA, session);
-  }
-  if (request->signing != NULL) {
-    SET(CURLOPT_AWS_SIGV4, request->signing);
-    SET(CURLOPT_USERNAME, request->key_id);
-    SET(CURLOPT_PASSWORD, request->secret);
   }
   return code;
 }
@@ -209,8 +210,34 @@ static int perform(struct tenure_curl_session* session, const struct tenure_curl
   return is_hopeless(code) ? TENURE_CURL_HOPELESS : TENURE_CURL_BROKEN;
 }
 
+static void sha256(const char* bytes, size_t size, char* digest) {
+  SHA256_CTX state;
+  SHA256_Init(&state);
+  SHA256_Update(&state, bytes, size);
+  SHA256_Final((unsigned char*)digest, &state);
+}
+
+static bool md5(const struct tenure_curl_request* request, char* text) {
+  MD5_CTX state;
+  MD5_Init(&state);
+  char bytes[16384];
+  for (uint64_t done = 0; done < (uint64_t)request->body_size;) {
+    const size_t size = request->give_body(request->context, done, bytes, sizeof bytes);
+    MD5_Update(&state, bytes, size);
+    done += size;
+    if (!request->go_on(request->context, done)) {
+      return false;
+    }
+  }
+  unsigned char digest[MD5_DIGEST_LENGTH];
+  MD5_Final(digest, &state);
+  EVP_EncodeBlock((unsigned char*)text, digest, sizeof digest);
+  return true;
+}
+
 #if CURL_ERROR_SIZE > TENURE_CURL_MESSAGE_SIZE
 #error "libcurl's messages do not fit"
 #endif
 
-const struct tenure_curl_calls tenure_curl_1 = {start, open_session, close_session, perform};
+const struct tenure_curl_calls tenure_curl_2 = {start,   open_session, close_session,
+                                                perform, sha256,       md5};

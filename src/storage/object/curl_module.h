@@ -1,5 +1,6 @@
-// The interface of libtenure_curl.so, which holds libcurl so that libtenure need not link it.
-// A session keeps its connection between requests, and one thread at a time uses it.
+// The interface of libtenure_curl.so, which holds libcurl and OpenSSL's digests so that libtenure
+// need not link them. A session keeps its connection between requests, and one thread at a time
+// uses it.
 #pragma once
 
 #include <stdbool.h>
@@ -7,8 +8,10 @@
 #include <stdint.h>
 
 // The module's one symbol, a `tenure_curl_calls`. Its number changes whenever this file does.
-#define TENURE_CURL_SYMBOL "tenure_curl_1"
+#define TENURE_CURL_SYMBOL "tenure_curl_2"
 #define TENURE_CURL_MESSAGE_SIZE 256
+#define TENURE_CURL_SHA256_SIZE 32
+#define TENURE_CURL_MD5_TEXT_SIZE 25
 
 #define TENURE_CURL_DONE 0
 #define TENURE_CURL_BROKEN 1    // another attempt may work
@@ -22,10 +25,7 @@ struct tenure_curl_request {
   const char* method;
   const char* url;
   const char* const* headers;  // up to a null
-  const char* signing;         // as CURLOPT_AWS_SIGV4 takes it, or null to sign nothing
-  const char* key_id;
-  const char* secret;
-  const char* ca_file;  // or null for the system's authorities
+  const char* ca_file;         // or null for the system's authorities
   bool no_proxy;
   int64_t body_size;  // negative if there is no body
 
@@ -48,4 +48,9 @@ struct tenure_curl_calls {
   // Returns one of the results above, and writes what went wrong to `message`.
   int (*perform)(struct tenure_curl_session* session, const struct tenure_curl_request* request,
                  char* message);
+
+  void (*sha256)(const char* bytes, size_t size, char* digest);
+
+  // Writes the MD5 of the request's body in base 64, unless `go_on` stops it. It uses no URL.
+  bool (*md5)(const struct tenure_curl_request* request, char* text);
 };

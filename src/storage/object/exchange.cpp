@@ -1,10 +1,13 @@
 #include "storage/object/exchange.hpp"
 
+#include <array>
 #include <exception>
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
+#include "storage/object/signature.hpp"
 #include "storage/object/xml.hpp"
+#include "tenure/interrupt.hpp"
 
 namespace tenure::s3 {
 namespace {
@@ -30,17 +33,11 @@ std::string url_of(const Request& request, const Endpoint& endpoint) {
   return url;
 }
 
-std::vector<std::string> headers_of(const Request& request, const Credentials& credentials) {
+std::vector<std::string> headers_of(const Request& request) {
   std::vector<std::string> headers = request.headers;
   if (request.into) {
     headers.push_back("Range: bytes=" + std::to_string(request.offset) + "-" +
                       std::to_string(request.offset + request.into->size() - 1));
-  }
-  if (!credentials.key_id.empty()) {
-    headers.emplace_back("x-amz-content-sha256: UNSIGNED-PAYLOAD");
-  }
-  if (!credentials.token.empty()) {
-    headers.push_back("x-amz-security-token: " + credentials.token);
   }
   return headers;
 }
@@ -79,18 +76,10 @@ class Exchange {
   Response run(Sessions& sessions) {
     const Settings& settings = attempt_.settings;
     const std::string url = url_of(request_, settings.endpoint);
-    const std::string signing = "aws:amz:" + settings.region + ":s3";
-    const std::vector<std::string> headers = headers_of(request_, attempt_.credentials);
-    std::vector<const char*> lines(headers.size() + 1);
-    std::transform(headers.begin(), headers.end(), lines.begin(),
-                   [](const std::string& line) { return line.c_str(); });
-    const tenure_curl_request request{
+    tenure_curl_request request{
         .method = request_.method,
         .url = url.c_str(),
-        .headers = lines.data(),
-        .signing = attempt_.credentials.key_id.empty() ? nullptr : signing.c_str(),
-        .key_id = attempt_.credentials.key_id.c_str(),
-        .secret = attempt_.credentials.secret.c_str(),
+        .headers = nullptr,
         .ca_file = settings.ca_file.empty() ? nullptr : settings.ca_file.c_str(),
         .no_proxy = settings.endpoint.loopback,
         .body_size = request_.body ? static_cast<std::int64_t>(request_.body->size()) : -1,
@@ -100,8 +89,21 @@ class Exchange {
         .take_header = call<&Exchange::take_header>,
         .take_body = call<&Exchange::take_body>,
         .go_on = call<&Exchange::go_on>};
+    std::vector<std::string> headers = headers_of(request_);
     std::string message;
-    const int result = sessions.perform(request, message);
+    int result = TENURE_CURL_STOPPED;
+    if (add_checksum(sessions.calls(), request, headers)) {
+      if (!attempt_.credentials.key_id.empty()) {
+        headers =
+            sign({request_.method, url, std::move(headers), settings.region, std::time(nullptr)},
+                 attempt_.credentials, sessions.calls());
+      }
+      std::vector<const char*> lines(headers.size() + 1);
+      std::transform(headers.begin(), headers.end(), lines.begin(),
+                     [](const std::string& line) { return line.c_str(); });
+      request.headers = lines.data();
+      result = sessions.perform(request, message);
+    }
     if (thrown_) {
       std::rethrow_exception(thrown_);
     }
@@ -129,6 +131,20 @@ class Exchange {
       self.thrown_ = std::current_exception();
       return {};
     }
+  }
+
+  // The server then refuses bytes that were damaged on their way. Object Lock takes no put without.
+  bool add_checksum(const tenure_curl_calls& calls, const tenure_curl_request& request,
+                    std::vector<std::string>& headers) {
+    if (request_.body && std::string_view(request_.method) == "PUT") {
+      std::array<char, TENURE_CURL_MD5_TEXT_SIZE> text{};
+      if (!calls.md5(&request, text.data())) {
+        return false;
+      }
+      headers.push_back(std::string("Content-MD5: ") + text.data());
+      marked_bytes_ = 0;
+    }
+    return true;
   }
 
   bool stop(Ending ending, const std::string& failure) {
@@ -203,6 +219,7 @@ class Exchange {
   }
 
   bool go_on(std::uint64_t bytes_moved) {
+    check_interrupt();
     if (attempt_.cancelled && !request_.cleans_up) {
       return stop(Ending::hopeless, "it was cancelled");
     }

@@ -34,6 +34,7 @@ struct Request {
   std::string_view document{};  // the element that a complete answer has, if it is XML
   int slowness = 1;             // multiplies the timeout
   bool cleans_up = false;       // it outlasts a cancellation, and is tried at most twice
+  bool hurried = false;         // it is tried once, and briefly
 };
 
 struct Response {

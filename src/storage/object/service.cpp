@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <mutex>
 #include <random>
-#include <thread>
 
 #include "base/text.hpp"
+#include "os/wait.hpp"
 #include "storage/object/xml.hpp"
 
 namespace tenure::s3 {
@@ -31,7 +31,8 @@ bool may_pass(const Response& response) {
   const std::string code = code_of(response);
   return (status >= 500 && status != 501 && status != 505) || status == 408 || status == 429 ||
          code == "RequestTimeout" || code == "IncompleteBody" || code == "OperationAborted" ||
-         code == "SlowDown" || code.starts_with("Throttl") || code == "RequestLimitExceeded";
+         code == "BadDigest" || code == "SlowDown" || code.starts_with("Throttl") ||
+         code == "RequestLimitExceeded";
 }
 
 // Amazon's status for an expired token is 400, and the answer to a HEAD has no body to say more.
@@ -116,11 +117,19 @@ std::string Service::url(std::string_view key) const {
 
 Response Service::try_send(const Request& request) {
   int retries = std::min(options_.retries, request.cleans_up ? 1 : options_.retries);
+  milliseconds timeout = options_.timeout;
+  if (request.hurried) {
+    retries = 0;
+    timeout = std::min(timeout, milliseconds(300));
+  }
+  std::optional<InterruptScope> uninterrupted;
+  if (request.cleans_up) {
+    uninterrupted.emplace();
+  }
   bool renewed = false;
   for (int attempts = 1;; ++attempts) {
     const Credentials used = credentials();
-    Response response =
-        exchange(sessions_, {request, settings_, used, options_.timeout, cancelled_});
+    Response response = exchange(sessions_, {request, settings_, used, timeout, cancelled_});
     if (response.succeeded()) {
       return response;
     }
@@ -185,7 +194,7 @@ void Service::back_off(int failures, const Response& response) const {
                                      std::min<milliseconds>(asked, options_.timeout));
   const auto end = std::chrono::steady_clock::now() + wait;
   for (auto now = end - wait; now < end && !cancelled_; now = std::chrono::steady_clock::now()) {
-    std::this_thread::sleep_until(std::min(end, now + milliseconds(50)));
+    interruptibly::sleep_for(std::min<interruptibly::Clock::duration>(end - now, milliseconds(50)));
   }
 }
 

@@ -23,7 +23,8 @@ struct CurlModule {
         try_load_module("libtenure_curl.so", TENURE_CURL_SYMBOL, reason));
     if (found == nullptr) {
       problem = "S3 needs libtenure_curl.so, which did not load (" + reason +
-                "). On Debian or Ubuntu: apt-get install libcurl4-openssl-dev, and build again";
+                "). On Debian or Ubuntu: apt-get install libcurl4-openssl-dev libssl-dev, "
+                "and build again";
     } else if (const char* failure = found->start()) {
       problem = std::string("S3 cannot start: ") + failure;
     } else {

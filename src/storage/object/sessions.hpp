@@ -19,6 +19,8 @@ class Sessions {
   Sessions& operator=(const Sessions&) = delete;
   ~Sessions();
 
+  const tenure_curl_calls& calls() const noexcept { return calls_; }
+
   // Returns the module's result.
   int perform(const tenure_curl_request& request, std::string& message);
 

@@ -13,6 +13,18 @@ constexpr const char* mark_header = "x-amz-meta-tenure-upload";
 
 }  // namespace
 
+void Upload::run(Service& service, std::string key, std::size_t size,
+                 const std::function<void(Upload&)>& send_all) {
+  Upload upload(service, std::move(key), size);
+  try {
+    send_all(upload);
+    upload.complete();
+  } catch (const Interrupted&) {
+    upload.interrupted_ = true;
+    throw;
+  }
+}
+
 Upload::Upload(Service& service, std::string key, std::size_t size)
     : service_(service),
       key_(std::move(key)),
@@ -36,6 +48,7 @@ Upload::~Upload() {
     succeeds([&] {
       Request abort = request("DELETE");
       abort.cleans_up = true;
+      abort.hurried = interrupted_;
       service_.try_send(abort);
     });
   }

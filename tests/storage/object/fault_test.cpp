@@ -56,7 +56,7 @@ TEST_F(S3Faults, ARefusalIsNotRetriedAndHoldsNoSecret) {
   EXPECT_EQ(headers["x-amz-security-token"], token);
   EXPECT_THAT(headers["authorization"],
               testing::HasSubstr(
-                  "SignedHeaders=host;x-amz-content-sha256;x-amz-date;x-amz-security-token,"));
+                  "=content-md5;host;x-amz-content-sha256;x-amz-date;x-amz-security-token,"));
 }
 
 TEST_F(S3Faults, FollowsNoRedirectAndUsesNoProxyForLoopback) {
