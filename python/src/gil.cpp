@@ -65,6 +65,23 @@ bool SignalCheck::handler_raised() {
   return raised_ != nullptr;
 }
 
+void wait_in_destructor(const std::function<void()>& wait) noexcept {
+  const auto raise = [](void* error) {
+    std::unique_ptr<nb::python_error>(static_cast<nb::python_error*>(error))->restore();
+    return -1;
+  };
+  const nb::error_scope earlier;  // the object may be going because of an exception
+  try {
+    unlocked(wait);
+  } catch (nb::python_error& error) {
+    auto* const kept = new (std::nothrow) nb::python_error(std::move(error));
+    if (kept != nullptr && Py_AddPendingCall(raise, kept) != 0) {
+      delete kept;
+    }
+  } catch (const std::exception&) {  // a destructor has nobody to tell
+  }
+}
+
 Locked::Locked() noexcept : entered_(Py_IsInitialized() != 0 || holds_lock()) {
   if (entered_) {
     state_ = outlasting_exit(PyGILState_Ensure);

@@ -111,6 +111,9 @@ auto unlocked(Call call, bool wanted = true) {
   }
 }
 
+// The same for a destructor that holds the lock. What a handler raises is raised a moment later.
+void wait_in_destructor(const std::function<void()>& wait) noexcept;
+
 // False if Python can no longer be entered, and then no Python object may be touched.
 class Locked {
  public:

@@ -1,7 +1,6 @@
 // `tenure.TransferAgent` and `tenure.Transfer`.
 #include "transfer_agent.hpp"
 
-#include <algorithm>
 #include <chrono>
 #include <cmath>
 
@@ -11,46 +10,50 @@
 namespace tenure::python {
 namespace {
 
-using std::chrono::milliseconds;
-
-// Calls `poll` with a short wait until it is true or the time is up, so that Ctrl-C is seen.
-template <typename Poll>
-bool wait_in_slices(milliseconds wait, Poll poll) {
-  const auto end = std::chrono::steady_clock::now() + wait;
-  for (;;) {
-    const auto left = std::chrono::ceil<milliseconds>(end - std::chrono::steady_clock::now());
-    const milliseconds slice = std::clamp(left, milliseconds(0), milliseconds(50));
-    const bool happened = unlocked([&] { return poll(slice); });
-    if (happened || slice >= left) {
-      return happened;
-    }
-    if (outlasting_exit(PyErr_CheckSignals) != 0) {
-      throw nb::python_error();
-    }
-  }
-}
-
 struct Flight {
   std::vector<Access> memory;  // let go of once the transfer is seen to have ended
   Transfer transfer;
+  bool interrupted = false;
 };
 
-struct TransferObject {
-  bool done(double timeout) const {
-    if (!wait_in_slices(to_timeout(timeout),
-                        [&](auto wait) { return flight->transfer.done(wait); })) {
-      return false;
+class TransferObject {
+ public:
+  explicit TransferObject(std::shared_ptr<Flight> flight) noexcept : flight_(std::move(flight)) {}
+  TransferObject(TransferObject&&) noexcept = default;
+  TransferObject& operator=(TransferObject&&) = delete;
+
+  // The library's destructor would wait too, but nothing could interrupt it.
+  ~TransferObject() {
+    if (flight_ && !flight_->interrupted) {
+      wait_in_destructor([&] { flight_->transfer.done(to_timeout(HUGE_VAL)); });
     }
-    const std::vector<Access> dropped = std::exchange(flight->memory, {});
-    return true;
+  }
+
+  const Transfer& transfer() const noexcept { return flight_->transfer; }
+
+  bool done(double timeout) const {
+    const std::chrono::milliseconds patience = to_timeout(timeout);
+    const bool ended = unlocked([&] {
+      try {
+        return transfer().done(patience);
+      } catch (const Interrupted&) {
+        flight_->interrupted = true;
+        throw;
+      }
+    });
+    if (ended) {
+      const std::vector<Access> dropped = std::exchange(flight_->memory, {});
+    }
+    return ended;
   }
 
   void wait() const {
     done(HUGE_VAL);
-    flight->transfer.wait();
+    transfer().wait();
   }
 
-  std::shared_ptr<Flight> flight;
+ private:
+  std::shared_ptr<Flight> flight_;
 };
 
 template <bool reads>
@@ -78,12 +81,13 @@ TransferObject start_batch(const AgentObject& self, const nb::iterable& batch,
   if (notification) {
     options.notification.emplace(notification->c_str(), notification->size());
   }
-  const Unlocked guard;
-  for (const Access& local : flight->memory) {
-    order_streams(local.bytes.place(), local.memory->stream(), options.stream);
-  }
-  flight->transfer = reads ? self.agent->read(pairs, options) : self.agent->write(pairs, options);
-  return {flight};
+  unlocked([&] {
+    for (const Access& local : flight->memory) {
+      order_streams(local.bytes.place(), local.memory->stream(), options.stream);
+    }
+    flight->transfer = reads ? self.agent->read(pairs, options) : self.agent->write(pairs, options);
+  });
+  return TransferObject(flight);
 }
 
 template <bool reads>
@@ -112,11 +116,8 @@ void construct_agent(AgentObject* self, const std::string& name, std::string_vie
 
 std::optional<std::pair<nb::str, nb::bytes>> next_notification_of(const AgentObject& self,
                                                                   double timeout) {
-  std::optional<Notification> next;
-  wait_in_slices(to_timeout(timeout), [&](milliseconds wait) {
-    next = self.agent->next_notification(wait);
-    return next || self.closed();
-  });
+  const std::chrono::milliseconds patience = to_timeout(timeout);
+  const auto next = unlocked([&] { return self.agent->next_notification(patience); });
   if (!next) {
     return std::nullopt;
   }
@@ -147,7 +148,7 @@ void bind_transfer_agent(nb::module_& module) {
            "Whether it has ended, well or badly, after waiting up to so many seconds.")
       .def("wait", &TransferObject::wait, "Returns by its deadline, and raises if it failed.")
       .def("__repr__", [](const TransferObject& self) {
-        return nb::str("<{}>").format(printed(self.flight->transfer));
+        return nb::str("<{}>").format(printed(self.transfer()));
       });
 
   nb::class_<AgentObject> type(module, "TransferAgent",

@@ -9,7 +9,8 @@
 
 namespace tenure {
 
-struct __attribute__((visibility("hidden"))) TransferAgent::State {
+struct __attribute__((visibility("hidden"))) TransferAgent::State
+    : std::enable_shared_from_this<State> {
   // It is closed when the program exits, if not before, and never destroyed in a forked child.
   static std::shared_ptr<State> start(const std::string& name, const AgentOptions& options);
 
@@ -29,6 +30,9 @@ struct __attribute__((visibility("hidden"))) TransferAgent::State {
 
   // Returns the peer's name when it has answered.
   std::string add_peer(std::string_view metadata);
+
+  // Brings the job's deadline forward to now, if it has not ended.
+  void cancel(const std::weak_ptr<remote::Job>& job) noexcept;
 
   const ForkGuard fork_guard{false};
   remote::Self self;

@@ -38,9 +38,6 @@ class Engine {
  public:
   virtual ~Engine() = default;
 
-  // Whether the owner checks each access against the grants, so that parts can have their own.
-  virtual bool checks_grants() const noexcept = 0;
-
   virtual void expose(std::uint64_t generation, const Region& region) = 0;
 
   // Afterwards no peer reaches that grant, even if it takes disconnecting some.
@@ -56,6 +53,9 @@ class Engine {
 
   // The peer is known.
   virtual void start(std::shared_ptr<Job> job) = 0;
+
+  // The deadline of a job that it has was brought forward.
+  virtual void review_deadlines() noexcept = 0;
 
   // Does what can be done now, and says whether that was anything.
   virtual bool step() = 0;

@@ -56,9 +56,12 @@ Grants::Pin::~Pin() {
   }
 }
 
+std::uint64_t Grants::Pin::whole_generation() const noexcept {
+  return (grant_->whole ? grant_->whole : grant_)->generation;
+}
+
 bool Grants::Pin::holds(std::uint64_t generation) const noexcept {
-  return grant_->generation == generation ||
-         (grant_->whole && grant_->whole->generation == generation);
+  return grant_->generation == generation || whole_generation() == generation;
 }
 
 std::uint64_t Grants::add(const Region& region, Address address) {

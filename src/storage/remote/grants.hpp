@@ -33,6 +33,7 @@ class Grants {
     ~Pin();
 
     const Region& region() const noexcept { return region_; }
+    std::uint64_t whole_generation() const noexcept;
     bool holds(std::uint64_t generation) const noexcept;
 
    private:

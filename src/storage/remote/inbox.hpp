@@ -5,6 +5,7 @@
 #include <deque>
 #include <mutex>
 
+#include "os/wait.hpp"
 #include "storage/remote/job.hpp"
 #include "tenure/transfer_agent.hpp"
 
@@ -29,7 +30,7 @@ class Inbox {
   void put(Notification notification) {
     const std::lock_guard guard(mutex_);
     waiting_.push_back(std::move(notification));
-    changed_.notify_one();
+    changed_.notify_all();
   }
 
   // No more will come, so nobody need wait.
@@ -41,7 +42,8 @@ class Inbox {
 
   std::optional<Notification> take(Clock::time_point until) {
     std::unique_lock guard(mutex_);
-    changed_.wait_until(guard, until, [&] { return closed_ || !waiting_.empty(); });
+    interruptibly::wait(
+        changed_, guard, [&] { return closed_ || !waiting_.empty(); }, until);
     if (waiting_.empty()) {
       return std::nullopt;
     }

@@ -76,8 +76,8 @@ std::string ucx_settings(const AgentOptions& options) {
   return "TLS=^sm,TCP_CONN_NB=y,NET_DEVICES=" + options.interfaces.front();
 }
 
-// The same memory is known to NIXL under two device ids: 0, as NIXL's users expect, and its
-// generation. NIXL compares ids, so a stale descriptor of Tenure's matches nothing.
+// One of Tenure's descriptors needs its owner's consent. With metadata that does not say how to ask
+// for that, it gets an id that matches nothing.
 std::uint64_t device_id_of(const Leg& leg) noexcept {
   return leg.generation != 0 ? leg.generation : leg.device_id;
 }
@@ -142,7 +142,7 @@ void Agent::notify(const std::string& peer, const std::string& message) const {
       "send the notification");
 }
 
-bool Agent::take_notifications(Inbox& inbox) const {
+bool Agent::take_notifications(const std::function<void(Notification)>& take) const {
   const Owned map = create(api_.create_notif_map, api_.destroy_notif_map);
   std::size_t senders = 0;
   api_.get_notifs(handle_.get(), map.get(), nullptr);
@@ -157,7 +157,7 @@ bool Agent::take_notifications(Inbox& inbox) const {
       std::size_t size = 0;
       require_success(api_.notif_map_get_notif(map.get(), sender, j, &bytes, &size),
                       "read notifications");
-      inbox.put({sender, {static_cast<const char*>(bytes), size}});
+      take({sender, {static_cast<const char*>(bytes), size}});
     }
   }
   return senders != 0;

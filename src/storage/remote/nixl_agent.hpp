@@ -3,6 +3,7 @@
 // NIXL's C interface only says that a call failed, and logs the cause to standard error.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -33,7 +34,7 @@ class Agent {
   void notify(const std::string& peer, const std::string& message) const;
 
   // Whether there were any.
-  bool take_notifications(Inbox& inbox) const;
+  bool take_notifications(const std::function<void(Notification)>& take) const;
 
  private:
   friend class Request;

@@ -1,9 +1,11 @@
 // From a caller's batch to a job, and the handle that waits for it.
 #include "tenure/transfer.hpp"
 
+#include <atomic>
 #include <ostream>
 #include <thread>
 
+#include "os/wait.hpp"
 #include "storage/remote/agent_state.hpp"
 #include "storage/remote/passage.hpp"
 
@@ -16,8 +18,18 @@ struct __attribute__((visibility("hidden"))) Transfer::State {
 
   ~State() {
     if (outcome.valid() && !fork_guard.inherited()) {
+      if (const auto owner = interrupted ? agent.lock() : nullptr) {
+        owner->cancel(job);
+      }
       outcome.wait();
     }
+  }
+
+  bool wait_until(remote::Clock::time_point time) {
+    Undo note([&] { interrupted = true; });
+    const bool ended = interruptibly::wait(end(), time);
+    note.dismiss();
+    return ended;
   }
 
   const std::shared_future<remote::Outcome>& end() const {
@@ -30,6 +42,9 @@ struct __attribute__((visibility("hidden"))) Transfer::State {
   const ForkGuard fork_guard{false};
   std::vector<View> views;
   std::shared_future<remote::Outcome> outcome;
+  std::weak_ptr<TransferAgent::State> agent;
+  std::weak_ptr<remote::Job> job;
+  std::atomic<bool> interrupted{false};
 };
 
 namespace {
@@ -137,6 +152,8 @@ Transfer TransferAgent::State::transfer(Direction direction, std::span<const Tra
     }
   }
   state->outcome = job->promise.future();
+  state->agent = weak_from_this();
+  state->job = job;
   post(std::move(job));
   return Transfer(std::move(state));
 }
@@ -144,10 +161,25 @@ Transfer TransferAgent::State::transfer(Direction direction, std::span<const Tra
 std::string TransferAgent::State::add_peer(std::string_view metadata) {
   std::shared_ptr<Job> greeting = make_job("", self.options.timeout);
   const std::shared_future<remote::Outcome> outcome = greeting->promise.future();
+  const std::weak_ptr<Job> posted = greeting;
   std::string peer;
   thread().call([&](auto& engine) { peer = engine.add_peer(metadata, std::move(greeting)); });
+  Undo undo([&] { cancel(posted); });
+  interruptibly::wait(outcome);
+  undo.dismiss();
   remote::throw_if_failed(outcome.get());
   return peer;
+}
+
+void TransferAgent::State::cancel(const std::weak_ptr<Job>& job) noexcept {
+  succeeds([&] {  // or else it ends with the agent, or by its own deadline
+    thread().post([job](remote::Engine& engine) {
+      if (const std::shared_ptr<Job> running = job.lock()) {
+        running->deadline = remote::Clock::now();
+        engine.review_deadlines();
+      }
+    });
+  });
 }
 
 void TransferAgent::State::post(std::shared_ptr<Job> job) {
@@ -171,13 +203,13 @@ Transfer& Transfer::operator=(Transfer&& other) noexcept = default;
 Transfer::~Transfer() = default;
 
 bool Transfer::done(std::chrono::milliseconds patience) const {
-  return !state_ ||
-         state_->end().wait_until(remote::time_after(patience)) == std::future_status::ready;
+  return !state_ || state_->wait_until(remote::time_after(patience));
 }
 
 void Transfer::wait() const {
   if (state_) {
     poll_briefly(state_->end());
+    state_->wait_until(interruptibly::never);
     remote::throw_if_failed(state_->end().get());
   }
 }

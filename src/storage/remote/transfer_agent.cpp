@@ -106,13 +106,8 @@ Export TransferAgent::export_memory(const Region& region, const Descriptor& memo
   auto handle = std::make_unique<GrantHandle>(state_, false);
   const std::uint64_t generation = handle->generation =
       state_->self.grants.add(region, memory.address);
-  bool has_parts = false;
-  thread.call([&](remote::Engine& engine) {
-    engine.expose(generation, region);
-    has_parts = engine.checks_grants();
-  });
-  return {std::move(handle), generation,
-          has_parts ? std::make_shared<GrantParts>(state_, generation) : nullptr};
+  thread.call([&](remote::Engine& engine) { engine.expose(generation, region); });
+  return {std::move(handle), generation, std::make_shared<GrantParts>(state_, generation)};
 }
 
 std::string TransferAgent::metadata() const {

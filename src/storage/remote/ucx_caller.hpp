@@ -27,6 +27,7 @@ class Caller {
 
   void start(std::shared_ptr<Job> job);
   void fail_all(const Fault& fault);
+  void review_deadlines() noexcept { next_deadline_ = {}; }
   void reset() noexcept;
 
   bool step();

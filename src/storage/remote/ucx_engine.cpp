@@ -51,8 +51,6 @@ class UcxEngine final : public Engine {
     }
   }
 
-  bool checks_grants() const noexcept override { return true; }
-
   void expose(std::uint64_t generation, const Region& region) override {
     if (network_.network && is_plain(region.place) && !region.place.read_only() &&
         region.size != 0) {
@@ -92,6 +90,10 @@ class UcxEngine final : public Engine {
   void start(std::shared_ptr<Job> job) override {
     Caller& caller = *callers_.at(job->peer);
     caller.start(std::move(job));
+  }
+
+  void review_deadlines() noexcept override {
+    for_each_caller([](Caller& caller) { caller.review_deadlines(); });
   }
 
   bool step() override {

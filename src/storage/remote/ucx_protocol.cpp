@@ -6,21 +6,13 @@
 #include <fstream>
 
 #include "base/binary.hpp"
+#include "storage/remote/checksum.hpp"
 
 namespace tenure::remote::ucx {
 namespace {
 
 constexpr std::string_view card_magic = "TNRA";
 constexpr std::uint64_t card_version = 1;  // of the protocol too
-
-// FNV-1a. UCX believes whatever it finds in an address.
-std::uint64_t card_checksum(std::string_view bytes) noexcept {
-  std::uint64_t sum = 0xcbf29ce484222325;
-  for (const char byte : bytes) {
-    sum = (sum ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
-  }
-  return sum;
-}
 
 }  // namespace
 
@@ -31,7 +23,7 @@ std::string Card::serialize() const {
   for (const auto* text : {&name, &ucx_version, &machine, &shared_address, &network_address}) {
     append_field(bytes, *text);
   }
-  append_field(bytes, card_checksum(bytes), 8);
+  append_field(bytes, fnv1a(bytes), 8);
   return bytes;
 }
 
@@ -49,7 +41,7 @@ Card Card::deserialize(std::string_view bytes) {
   }
   const std::uint64_t sum = reader.number(8);
   reader.require(reader.at_end(), "there are bytes after its end");
-  reader.require(sum == card_checksum(bytes.substr(0, bytes.size() - 8)), "it is damaged");
+  reader.require(sum == fnv1a(bytes.substr(0, bytes.size() - 8)), "it is damaged");
   return card;
 }
 

@@ -112,11 +112,14 @@ def test_two_tenures_exchange_and_refuse_stale_descriptors(spawn, options):
     assert bool(owner.listening() | peer.listening()) == bool(options)
 
     beyond = "tenure.Descriptor('owner', remote.address, 4 << 20, generation=remote.generation)"
-    assert "past the end" in peer.error(f"agent.write({beyond}, bytes(4 << 20)).wait()")
+    assert "OUT_OF_BOUNDS" in peer.error(f"agent.write({beyond}, bytes(4 << 20)).wait()")
 
     owner.run("storage.remove_registration('owner'); storage.register_with(agent)")
-    stale_write = "agent.write(remote, bytes(size), timeout=0.3).wait()"
-    assert peer.error(stale_write).startswith("TRANSPORT")
+    stale_write = "agent.write(remote, bytes(size)).wait()"
+    assert "stale" in peer.error(stale_write)
+    fresh = "agent.write(tenure.Descriptor.deserialize(fresh), bytes(size)).wait()"
+    descriptor = owner.get("block.descriptor().serialize()")
+    assert "after the metadata" in peer.error(fresh, fresh=descriptor)
     peer.run("agent.add_peer(metadata)", metadata=owner.get("agent.metadata()"))
     assert "stale" in peer.error(stale_write)
     assert owner.get("block.tobytes() == pattern(size, 1)")
@@ -127,6 +130,47 @@ def test_two_tenures_exchange_and_refuse_stale_descriptors(spawn, options):
     assert owner.get("block.tobytes() == pattern(size, 4)")
     peer.leave()
     assert owner.leave() == ""
+
+
+@pytest.mark.parametrize("options", [{}, LOOPBACK], ids=["shm", "tcp"])
+def test_memory_that_goes_is_refused_and_the_rest_needs_no_new_metadata(spawn, options):
+    owner, peer = start(spawn(), "owner", options), start(spawn(), "peer", options)
+    owner.run("other = tenure.Source('host').allocate(size); other.register_with(agent)")
+    reach(owner, peer)
+    peer.run("agent.write(remote, pattern(size, 2), notification=b'done').wait()")
+    assert owner.get("agent.next_notification(LONG_ENOUGH)") == ("peer", b"done")
+
+    owner.run("at = block.address; block.close(); block = arena.allocate(size); block.fill(9)")
+    assert owner.get("block.address == at")
+    for stale in ("agent.write(remote, bytes(size))", "agent.read(local, remote)"):
+        assert peer.error(f"{stale}.wait()").startswith("NOT_REGISTERED")
+    assert peer.get("local == bytes(size)")
+
+    bare = "agent.read(local, tenure.Descriptor('owner', at, size)).wait()"
+    peer.run(bare, at=owner.get("other.address"))
+    owner.run("other.remove_registration('owner')")
+    assert peer.error(bare).startswith("NOT_REGISTERED")
+
+    peer.run(
+        "remote = tenure.Descriptor.deserialize(fresh)\n"
+        "for transfer in [agent.read(local, remote) for _ in range(20)]: transfer.wait()",
+        fresh=owner.get("block.descriptor().serialize()"),
+    )
+    assert peer.get("local == b'\\x09' * size")
+
+
+def test_a_peer_that_stops_in_a_write_never_reaches_the_next_owner(spawn):
+    owner, peer = start(spawn(), "owner"), start(spawn(), "peer")
+    reach(owner, peer)
+    peer.run("transfers = [agent.write(remote, pattern(size, 2), timeout=2) for _ in range(200)]")
+    peer.stop()
+    owner.run("block.close(); block = arena.allocate(size); block.fill(9)")
+    peer.resume()
+    peer.run("del transfers")
+    assert owner.get("block.tobytes() == b'\\x09' * size")
+    reach(owner, peer)
+    peer.run("agent.read(local, remote).wait()")
+    assert peer.get("local == b'\\x09' * size")
 
 
 def test_a_stalled_and_then_killed_peer_is_an_error_and_its_replacement_connects(spawn):
@@ -158,6 +202,8 @@ def test_what_it_cannot_do_safely_is_refused(spawn):
     metadata = owner.get("agent.metadata()")
     for size in (1, 20, len(metadata) // 2, len(metadata) - 2):
         assert "damaged" in peer.error("agent.add_peer(cut)", cut=metadata[:size])
+    changed = metadata[:40] + bytes([metadata[40] ^ 1]) + metadata[41:]
+    assert "damaged" in peer.error("agent.add_peer(changed)", changed=changed)
     assert "same engine" in peer.error("agent.add_peer(b'TNRA')")
     for memory in ("Source('disk(dir=/var/tmp)').allocate(1)", "map_file(sys.executable)"):
         assert "use the engine ucx" in peer.error(f"tenure.{memory}.register_with(agent)")

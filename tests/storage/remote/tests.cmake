@@ -15,3 +15,7 @@ set_tests_properties(remote.ucx PROPERTIES LABELS ucx)
 tenure_pytest(remote.nixl storage/remote/test_nixl.py)
 set_tests_properties(remote.nixl PROPERTIES LABELS nixl)
 set_property(TEST remote.nixl APPEND PROPERTY ENVIRONMENT TENURE_TEST_NIXL=${TENURE_NIXL})
+
+tenure_pytest(remote.interrupts storage/remote/test_interrupts.py)
+set_tests_properties(remote.interrupts PROPERTIES LABELS ucx)
+set_property(TEST remote.interrupts APPEND PROPERTY ENVIRONMENT TENURE_TEST_NIXL=${TENURE_NIXL})
