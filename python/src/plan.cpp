@@ -19,17 +19,16 @@ void construct_lifetime(Lifetime* self, std::int64_t lower, std::int64_t upper,
   new (self) Lifetime{lower, upper, to_size(size), to_size(alignment), to_optional_size(offset)};
 }
 
-// Ctrl-C raises `KeyboardInterrupt`, as everywhere in Python.
 Plan plan_buffers(const Lifetimes& buffers, const SizeArgument& capacity, double time,
                   unsigned threads, const std::optional<OnPlanProgress>& progress) {
   const auto report = [&](const PlanProgress& now) {
-    const Locked guard;
-    if (guard && outlasting_exit(PyErr_CheckSignals) != 0) {
-      throw nb::python_error();
+    check_interrupt();
+    if (!progress) {
+      return true;
     }
-    return guard && (!progress ||
-                     !call_back(*progress, nb::make_tuple(now.height_bytes, now.lower_bound_bytes))
-                          .is(nb::bool_(false)));
+    const Locked guard;
+    return guard && !call_back(*progress, nb::make_tuple(now.height_bytes, now.lower_bound_bytes))
+                         .is(nb::bool_(false));
   };
   const PlanOptions options{to_optional_size(capacity), std::chrono::duration<double>(time),
                             threads, report};

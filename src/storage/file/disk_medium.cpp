@@ -12,11 +12,13 @@
 #include "storage/file/bounce.hpp"
 #include "storage/file/per_process.hpp"
 #include "storage/file/rings.hpp"
+#include "tenure/interrupt.hpp"
 
 namespace tenure {
 namespace {
 
 constexpr std::size_t largest_bounce = 8 * MiB;
+constexpr std::size_t between_interrupts = 32 * MiB;  // the kernel cannot give up a transfer
 
 // Mutexes, since they are held for as long as the disk takes, and a fork should not wait for that.
 struct BlockLocks {
@@ -65,7 +67,11 @@ void DiskMedium::move(FileTransfer all) const {
   const std::size_t head = std::min(all.size, align_up(all.offset, block) - all.offset);
   const std::size_t middle = align_down(all.size - head, block);
   move_within_block(all.part(0, head));
-  move_blocks(all.part(head, middle));
+  const std::size_t step = interruptible() ? std::max(between_interrupts, block) : middle;
+  for (std::size_t done = 0; done < middle; done += step) {
+    check_interrupt();
+    move_blocks(all.part(head + done, std::min(step, middle - done)));
+  }
   move_within_block(all.part(head + middle, all.size - head - middle));
 }
 

@@ -9,6 +9,7 @@
 #include "storage/file/io_fault.hpp"
 #include "support/child.hpp"
 #include "support/errors.hpp"
+#include "support/interrupt.hpp"
 #include "support/sanitizers.hpp"
 #include "tenure/host.hpp"
 
@@ -25,6 +26,24 @@ class DiskIo : public InFolder, public testing::WithParamInterface<bool> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Rings, DiskIo, testing::Bool(), testing::PrintToStringParamName());
+
+TEST_P(DiskIo, ALongTransferCanBeInterrupted) {
+  const Storage disk = temporary(33 * MiB);
+  const Storage memory = host_source()->allocate(disk.size());
+  {
+    const InterruptScope scope([] { return false; });
+    fill(memory, 7);
+    copy(disk, memory);
+  }
+  fill(memory, 0);
+  EXPECT_TRUE(is_interrupted([&] {
+    for (int round = 0; round < 10'000; ++round) {
+      copy(memory, disk);
+    }
+  }));
+  copy(memory, disk);
+  EXPECT_EQ(static_cast<const char*>(memory.host_pointer())[disk.size() - 1], 7);
+}
 
 void compare_with_model(const Storage& disk, std::string& model) {
   Random random(7);
