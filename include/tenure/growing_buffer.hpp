@@ -26,7 +26,8 @@ class TENURE_API GrowingBuffer {
 
   // The bytes below both sizes stay. Work on `stream` may use the new ones from now on, and must be
   // the last to use those that go. False, with nothing changed, if there is no room. Throws
-  // `out_of_bounds` above `max_size`, and `operation_failed` for shrinking during a capture.
+  // `out_of_bounds` above `max_size`, `operation_failed` for shrinking during a capture, and
+  // `already_registered` if a storage has registered bytes that would go.
   [[nodiscard]] bool try_resize(std::size_t size, Stream stream = {});
 
   // As `try_resize`, but throws `OutOfMemory` if there is no room.

@@ -14,18 +14,25 @@ class Meter {
  public:
   explicit Meter(std::size_t capacity) noexcept : capacity_(capacity) {}
 
-  std::size_t capacity() const noexcept { return capacity_; }
+  std::size_t capacity() const noexcept { return capacity_.load(std::memory_order_relaxed); }
   std::size_t used() const noexcept { return used_.load(std::memory_order_relaxed); }
 
   // False, with nothing charged, if that would pass the capacity.
   bool try_charge(std::size_t bytes) noexcept {
     std::size_t before = used();
-    while (bytes <= capacity_ - before) {
+    while (bytes <= capacity() - before) {
       if (used_.compare_exchange_weak(before, before + bytes, std::memory_order_relaxed)) {
         return true;
       }
     }
     return false;
+  }
+
+  // For a source whose own supply has grown. The capacity never falls.
+  void raise_capacity(std::size_t bytes) noexcept {
+    std::size_t before = capacity();
+    while (before < bytes && !capacity_.compare_exchange_weak(before, bytes)) {
+    }
   }
 
   void refund(std::size_t bytes) noexcept { used_.fetch_sub(bytes, std::memory_order_relaxed); }
@@ -44,7 +51,7 @@ class Meter {
   }
 
  private:
-  const std::size_t capacity_;
+  std::atomic<std::size_t> capacity_;
   std::atomic<std::size_t> used_{0};
   std::atomic<std::uint64_t> calls_{0};
   std::atomic<std::int64_t> nanoseconds_{0};

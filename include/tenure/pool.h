@@ -14,6 +14,7 @@ TENURE_API int tenure_reserve(tenure_allocator* pool, size_t size);
 TENURE_API int tenure_freeze(tenure_allocator* pool);
 TENURE_API int tenure_thaw(tenure_allocator* pool);
 TENURE_API int tenure_reset_peaks(tenure_allocator* pool);
+TENURE_API int tenure_confine_to_streams(tenure_allocator* pool);
 
 /* Returns non-zero to have the request for `size` bytes tried again. NULL removes the callback. */
 typedef int (*tenure_pressure_callback)(void* context, size_t size);

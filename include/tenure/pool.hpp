@@ -32,6 +32,8 @@ struct PoolOptions {
   // Whether each thread or stream gets memory of its own to allocate from, which scales and wastes
   // more. By default only while threads keep running into one another.
   std::optional<bool> lanes{};
+
+  bool confine = false;  // as after `Pool::confine_to_streams`
 };
 
 struct PoolStats : Stats {
@@ -79,6 +81,10 @@ class TENURE_API Pool final : public Allocator {
   std::size_t trim(std::size_t keep = 0) override;
   void register_stream(Stream stream) override;
   void retire_stream(Stream stream) override;
+
+  // From now on, freed bytes go only to the stream that they were freed on, as with PyTorch's and
+  // CuPy's allocators, until the pool has waited for the whole device: at its limit, or to trim.
+  void confine_to_streams();
 
   // Gives back what it can of any excess. Live blocks stay, and nothing grows until the rest fits.
   void set_limit(std::size_t limit);

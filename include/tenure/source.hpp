@@ -20,8 +20,9 @@ class Allocator;
 
 struct SourceTraits {
   Place place;
-  std::size_t page_size = 0;  // of its virtual memory; 0 if it offers none
-  bool can_stitch = false;    // a page can be mapped twice
+  std::size_t page_size = 0;   // of its virtual memory; 0 if it offers none
+  bool can_stitch = false;     // a page can be mapped twice
+  bool may_make_room = false;  // asked for more than is `available`, as by a pressure callback
 };
 
 class TENURE_API Source {

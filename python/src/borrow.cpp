@@ -20,6 +20,7 @@ struct Borrowing {
   OwnedStream stream;
   bool chosen = false;
   Lenders lenders{};
+  Kept has_moved{};
 };
 
 Foreign import_view(const ViewObject& view, Borrowing& borrowing) {
@@ -27,6 +28,7 @@ Foreign import_view(const ViewObject& view, Borrowing& borrowing) {
   if (view.place().device_accessible()) {
     borrowing.lent_by(Lenders(view.memory()));
   }
+  borrowing.has_moved = view.memory()->has_moved;
   return {.tensor = {.data = reinterpret_cast<void*>(access->bytes.address()),
                      .place = view.place(),
                      .element_size = view.layout().type->size,
@@ -62,6 +64,9 @@ Foreign import_any(nb::handle tensor, std::optional<Place> place, Borrowing& bor
         borrowing.lenders.empty() && found.device_accessible()) {
       borrowing.lent_by({nb::none(), found.index});  // whose stream is unknown
     }
+    const nb::object watcher = call_back(
+        attribute_of(nb::module_::import_("tenure._lenders"), "watcher"), nb::make_tuple(tensor));
+    borrowing.has_moved = watcher.is_none() ? nullptr : keep(watcher);
     return foreign;
   }
   if (!has_cuda_array()) {
@@ -100,6 +105,7 @@ StorageObject borrow_object(nb::handle tensor, std::optional<Place> place,
   StorageObject borrowed(std::move(storage), std::move(layout), borrowing.stream,
                          foreign.read_only);
   borrowed.memory()->lenders = std::move(borrowing.lenders);
+  borrowed.memory()->has_moved = std::move(borrowing.has_moved);
   borrowed.memory()->stream_chosen = borrowing.chosen;
   return borrowed;
 }

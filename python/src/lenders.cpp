@@ -61,7 +61,7 @@ void LentStreams::follow(Place place, Stream stream) const {
 }
 
 Lenders::Lenders(nb::handle tensor, int device)
-    : finders_{keep(call_back(attribute_of(nb::module_::import_("tenure._streams"), "finder"),
+    : finders_{keep(call_back(attribute_of(nb::module_::import_("tenure._lenders"), "finder"),
                               nb::make_tuple(tensor, device)))} {}
 
 Lenders::Lenders(const std::shared_ptr<const Memory>& memory) : memories_{memory} {

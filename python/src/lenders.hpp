@@ -59,7 +59,7 @@ class Lenders {
   void synchronize(Place place) const;
 
  private:
-  std::vector<Kept> finders_;  // from `tenure._streams`
+  std::vector<Kept> finders_;  // from `tenure._lenders`
   std::vector<std::shared_ptr<const Memory>> memories_;
 };
 

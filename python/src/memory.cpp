@@ -107,6 +107,10 @@ const std::shared_ptr<Memory>& ViewObject::memory() const {
 Access ViewObject::access() const {
   const MemoryLease lease(memory());
   Access access{lease, lease->bytes().subview(offset_, size_)};
+  if (lease->has_moved && static_cast<bool>(nb::bool_(call_back(lease->has_moved.get())))) {
+    throw Error(ErrorCode::not_accessible,
+                "the tensor was resized after it was borrowed; borrow it again");
+  }
   if (!lease->lenders.empty()) {
     join_lenders(access);
   }

@@ -75,6 +75,7 @@ class Memory {
   std::shared_ptr<Term> tag_term;  // its leases keep its tag from being paused
 
   Lenders lenders;
+  Kept has_moved;             // for a borrowed tensor that can be resized: a function that tells
   bool stream_chosen = true;  // by the caller, who then answers for lenders that name none
 
  protected:

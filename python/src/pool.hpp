@@ -11,8 +11,7 @@ namespace tenure::python {
 
 // Behind `tenure.Pool`.
 struct PoolObject : AllocatorObject {
-  explicit PoolObject(std::shared_ptr<Allocator> pool)
-      : AllocatorObject(make_slow<Core>(std::move(pool))) {}
+  explicit PoolObject(std::shared_ptr<Allocator> pool);
 
   // It keeps the core alive.
   std::shared_ptr<Pool> pool() const {

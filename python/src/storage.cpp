@@ -12,11 +12,20 @@ namespace {
 
 struct SourceObject {
   std::shared_ptr<Source> source;
+  Lenders lenders;  // of the view that it divides
+
+  StorageObject wrap(Storage storage) const {
+    StorageObject made(std::move(storage));
+    made.memory()->lenders = lenders;
+    return made;
+  }
 };
 
 void construct_source(SourceObject* self, nb::handle origin) {
   std::shared_ptr<Source> source;
+  Lenders lenders;
   if (nb::isinstance<ViewObject>(origin)) {
+    lenders = nb::cast<const ViewObject&>(origin).memory()->lenders;
     source = view_source(lend(nb::cast<const ViewObject&>(origin)));
   } else if (nb::isinstance<AllocatorObject>(origin)) {
     const std::shared_ptr<Core> core = nb::cast<const AllocatorObject&>(origin).core();
@@ -26,19 +35,19 @@ void construct_source(SourceObject* self, nb::handle origin) {
   } else {
     source = to_source(origin);
   }
-  new (self) SourceObject{std::move(source)};
+  new (self) SourceObject{std::move(source), std::move(lenders)};
 }
 
 StorageObject allocate_storage(const SourceObject& self, const SizeArgument& size) {
   const std::size_t bytes = to_size(size);
-  return StorageObject(unlocked([&] { return self.source->allocate(bytes); }));
+  return self.wrap(unlocked([&] { return self.source->allocate(bytes); }));
 }
 
 std::optional<StorageObject> try_allocate_storage(const SourceObject& self,
                                                   const SizeArgument& size) {
   const std::size_t bytes = to_size(size);
   std::optional<Storage> storage = unlocked([&] { return self.source->try_allocate(bytes); });
-  return storage ? std::optional(StorageObject(std::move(*storage))) : std::nullopt;
+  return storage ? std::optional(self.wrap(std::move(*storage))) : std::nullopt;
 }
 
 StorageObject map_path(const PathArgument& path, const SizeArgument& offset,

@@ -58,6 +58,10 @@ int tenure_reset_peaks(tenure_allocator* pool) {
   return guarded([&] { pool_of(pool)->reset_peaks(); });
 }
 
+int tenure_confine_to_streams(tenure_allocator* pool) {
+  return guarded([&] { pool_of(pool)->confine_to_streams(); });
+}
+
 int tenure_on_pressure(tenure_allocator* pool, tenure_pressure_callback callback, void* context) {
   return guarded([&] {
     const auto call = [=](std::size_t size) { return callback(context, size) != 0; };

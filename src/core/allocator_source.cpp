@@ -29,7 +29,7 @@ class AllocatorSource final : public Source {
  public:
   AllocatorSource(std::shared_ptr<Allocator> allocator,
                   std::function<std::shared_ptr<void>()> on_lend)
-      : Source({.place = allocator->place()}, allocator->capacity()),
+      : Source({.place = allocator->place(), .may_make_room = true}, allocator->capacity()),
         allocator_(std::move(allocator)),
         on_lend_(std::move(on_lend)) {}
 
@@ -42,10 +42,9 @@ class AllocatorSource final : public Source {
     auto lent = std::make_shared<LentBlock>(allocator_, shared_meter());
     if (size != 0) {
       lent->kept = on_lend_ ? on_lend_() : nullptr;
-      if (lent->charge.try_add(size)) {
-        lent->block = allocator_->try_allocate(size);
-      }
-      if (!lent->block) {
+      lent->block = allocator_->try_allocate(size);
+      shared_meter()->raise_capacity(allocator_->capacity());
+      if (!lent->block || !lent->charge.try_add(size)) {
         return std::nullopt;
       }
       synchronize(place(), {});

@@ -16,9 +16,9 @@ namespace tenure {
 namespace {
 
 std::shared_ptr<Allocator> open_pool(const Spec& spec, std::shared_ptr<Source> source) {
-  const Fields fields(
-      spec, {.keys = {"limit", "reserve", "freeze", "slack", "stitching", "wait", "lanes"},
-             .max_arguments = 1});
+  const Fields fields(spec, {.keys = {"limit", "reserve", "freeze", "slack", "stitching", "wait",
+                                      "lanes", "confine"},
+                             .max_arguments = 1});
   return std::make_shared<Pool>(std::move(source),
                                 PoolOptions{.limit = fields.size("limit").value_or(unlimited),
                                             .reserve = fields.size("reserve").value_or(0),
@@ -26,7 +26,8 @@ std::shared_ptr<Allocator> open_pool(const Spec& spec, std::shared_ptr<Source> s
                                             .slack = fields.size("slack"),
                                             .stitching = fields.flag("stitching").value_or(true),
                                             .wait = fields.flag("wait").value_or(true),
-                                            .lanes = fields.flag("lanes")});
+                                            .lanes = fields.flag("lanes"),
+                                            .confine = fields.flag("confine").value_or(false)});
 }
 
 std::shared_ptr<Allocator> open_arena(const Spec& spec, std::shared_ptr<Source> source) {

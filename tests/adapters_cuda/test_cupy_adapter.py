@@ -51,6 +51,30 @@ def test_another_stream_gets_a_block_only_after_its_work():
     assert gpu.first_byte(full(cupy, 9).ptr) == 9
 
 
+def test_no_other_stream_takes_what_queued_work_still_reads():
+    cupy = start()
+    result = cupy.cuda.alloc(SIZE)
+    with cupy.cuda.Stream(non_blocking=True) as own:
+        memory = full(cupy, 1)
+    assert gpu.first_byte(memory.ptr, own.ptr) == 1
+    gpu.copy(result.ptr, memory.ptr, SIZE)
+    del memory
+    with cupy.cuda.Stream(non_blocking=True) as third:
+        assert gpu.first_byte(full(cupy, 2).ptr, third.ptr) == 2
+    assert gpu.first_byte(result.ptr) == 1
+
+
+def test_a_capture_gets_the_memory_that_a_full_pool_has_free():
+    cupy = start("pool(limit=4MiB)")
+    full(cupy, 1)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        memory = full(cupy, 2)
+        graph = stream.end_capture()
+    graph.launch()
+    assert gpu.first_byte(memory.ptr) == 2
+
+
 def test_its_own_streams_give_blocks_back_at_once():
     cupy = start()
     with cupy.cuda.Stream():
@@ -131,6 +155,20 @@ def test_a_graph_keeps_its_memory_while_it_lives(non_blocking):
     graph.launch()
     assert gpu.first_byte(bystander.ptr) == 3
     del graph, bystander
+    cupy.get_default_memory_pool().free_all_blocks()
+    assert gpu.physical_bytes() == 0
+
+
+def test_an_older_cupys_graph_keeps_its_memory_no_longer_either():
+    cupy = start()
+    doubles.Graph.host_funcargs = property(lambda _: None, lambda *_: None)
+    with cupy.cuda.Stream() as stream:
+        stream.begin_capture()
+        full(cupy, 2)
+        graph = stream.end_capture()
+    cupy.get_default_memory_pool().free_all_blocks()
+    assert gpu.physical_bytes() == SIZE
+    del graph
     cupy.get_default_memory_pool().free_all_blocks()
     assert gpu.physical_bytes() == 0
 

@@ -24,8 +24,8 @@ def test_tenure_run_installs_it_without_starting_cuda():
     resource = rmm.mr.get_current_device_resource()
     resource.deallocate(resource.allocate(0), 0)
     assert cuda.stand_in_calls() == 0
-    assert resource.allocate(1) % 256 == 0
-    assert pool_stat("live_bytes") == 1
+    assert resource.allocate(1) % 512 == resource.allocate(1) % 512 == 0
+    assert pool_stat("live_bytes") == 1024
 
 
 def test_a_block_is_freed_on_the_stream_that_rmm_names():

@@ -57,6 +57,25 @@ TEST(Stacking, APressureCallbackMayUseWhatStandsOnItsPool) {
   }
 }
 
+TEST(Stacking, APressureCallbackIsAskedWhenWhatStandsOnItsPoolFillsIt) {
+  for (const char* spec : {"pool", "pool(pool)", "pool(cache)", "cache", "persistent", "streams"}) {
+    for (const bool raises : {false, true}) {
+      const auto pool = std::make_shared<Pool>(sim_source(), PoolOptions{.limit = 64 * MiB});
+      const auto above = open_allocator(Spec::parse(spec), allocator_source(pool));
+      Buffer held(*above, 48 * MiB);
+      pool->on_pressure([&](std::size_t /*size*/) {
+        raises ? pool->set_limit(128 * MiB) : void(held = {});
+        above->trim();
+        return true;
+      });
+      const Block block = above->try_allocate(32 * MiB);
+      EXPECT_TRUE(block) << spec;
+      above->free(block);
+      above->check();
+    }
+  }
+}
+
 TEST(Stacking, APressureCallbackMayUseTheHandlesOfWhatStandsOnItsPool) {
   const auto pool = std::make_shared<Pool>(sim_source(), PoolOptions{.limit = 64 * MiB});
   PersistentPool slices(allocator_source(pool));

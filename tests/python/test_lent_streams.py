@@ -70,8 +70,9 @@ def test_an_export_lies_between_them(lent, cuda, on_default):
     assert lent.read() == 3
 
 
-def test_an_arena_on_a_tensor_keeps_its_order(named, cuda):
-    buffer = tenure.Arena(tenure.borrow(named.tensor)).allocate(SIZE, stream=cuda.stream())
+@pytest.mark.parametrize("divider", [tenure.Arena, tenure.Source])
+def test_the_parts_of_a_tensor_keep_its_order(named, divider):
+    buffer = divider(tenure.borrow(named.tensor)).allocate(SIZE)
     named.write(2)
     buffer.fill(3)
     assert named.read() == 3

@@ -132,3 +132,13 @@ def test_a_real_model_gives_the_same_tokens_from_the_disk_after_a_restart(root, 
     assert (first["loaded_tokens"], second["loaded_tokens"], second["disk_hits"]) == (0, 192, 6)
     assert first["tokens"] == second["tokens"]
     assert len(set(first["tokens"])) > 5
+
+
+def test_a_borrowed_tensor_s_bytes_are_never_written_once_torch_has_freed_them():
+    replaced, resized = torch.ones(2**24, dtype=torch.uint8), torch.ones(8, dtype=torch.uint8)
+    kept, stale = tenure.borrow(replaced), tenure.borrow(resized)
+    replaced.data = torch.zeros(1, dtype=torch.uint8)
+    resized.resize_(2**20)
+    assert kept.view(2**23, 1).tobytes() == b"\1"
+    with pytest.raises(tenure.AccessError, match="resized"):
+        stale.view(0, 4).fill(2)

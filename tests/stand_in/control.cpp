@@ -47,6 +47,13 @@ uint64_t stand_in_physical_bytes(int device) {
   return control(__func__, [&] { return device_at(device).physical_bytes; });
 }
 
+int stand_in_handle_types(uint64_t address) {
+  return control(__func__, [&] {
+    const Region* region = region_at(address);
+    return region != nullptr && region->kind == Kind::mapping ? region->memory->handle_types : -1;
+  });
+}
+
 uint64_t stand_in_peak_physical_bytes(int device) {
   return control(__func__, [&] { return device_at(device).peak_physical_bytes; });
 }

@@ -53,6 +53,9 @@ uint64_t stand_in_calls_to(const char* function);
 // Calls that reserve, create, map, grant access to, allocate or register memory, or undo that.
 uint64_t stand_in_memory_calls(void);
 
+// The requestedHandleTypes of the handle that is mapped at the address, or -1 if none is.
+int stand_in_handle_types(uint64_t address);
+
 // Zeroes the counts of calls, and lowers the peaks to what is in use now.
 void stand_in_reset_counts(void);
 

@@ -43,38 +43,39 @@
   X(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, 908)    \
   X(CUDA_ERROR_UNKNOWN, 999)
 
-#define STAND_IN_CONSTANTS(X)                                        \
-  X(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, 19)                     \
-  X(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 41)                      \
-  X(CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 83)                          \
-  X(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 89)               \
-  X(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 91) \
-  X(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED, 99)                 \
-  X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102)    \
-  X(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, 113)      \
-  X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134)                           \
-  X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                             \
-  X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                              \
-  X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                          \
-  X(CU_MEMORYTYPE_HOST, 1)                                           \
-  X(CU_MEMORYTYPE_DEVICE, 2)                                         \
-  X(CU_MEM_ATTACH_GLOBAL, 1)                                         \
-  X(CU_MEM_ATTACH_HOST, 2)                                           \
-  X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                \
-  X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                  \
-  X(CU_MEM_ACCESS_FLAGS_PROT_NONE, 0)                                \
-  X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                                \
-  X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                           \
-  X(CU_MEM_ALLOC_GRANULARITY_MINIMUM, 0)                             \
-  X(CU_MEM_ALLOC_GRANULARITY_RECOMMENDED, 1)                         \
-  X(CU_STREAM_NON_BLOCKING, 1)                                       \
-  X(CU_EVENT_DISABLE_TIMING, 2)                                      \
-  X(CU_EVENT_INTERPROCESS, 4)                                        \
-  X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                \
-  X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                              \
-  X(CU_STREAM_CAPTURE_STATUS_INVALIDATED, 2)                         \
-  X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0)                                \
-  X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                          \
+#define STAND_IN_CONSTANTS(X)                                             \
+  X(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, 19)                          \
+  X(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 41)                           \
+  X(CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 83)                               \
+  X(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 89)                    \
+  X(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 91)      \
+  X(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED, 99)                      \
+  X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102)         \
+  X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 103) \
+  X(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, 113)           \
+  X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134)                                \
+  X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                  \
+  X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                                   \
+  X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                               \
+  X(CU_MEMORYTYPE_HOST, 1)                                                \
+  X(CU_MEMORYTYPE_DEVICE, 2)                                              \
+  X(CU_MEM_ATTACH_GLOBAL, 1)                                              \
+  X(CU_MEM_ATTACH_HOST, 2)                                                \
+  X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                     \
+  X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                       \
+  X(CU_MEM_ACCESS_FLAGS_PROT_NONE, 0)                                     \
+  X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                                     \
+  X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                                \
+  X(CU_MEM_ALLOC_GRANULARITY_MINIMUM, 0)                                  \
+  X(CU_MEM_ALLOC_GRANULARITY_RECOMMENDED, 1)                              \
+  X(CU_STREAM_NON_BLOCKING, 1)                                            \
+  X(CU_EVENT_DISABLE_TIMING, 2)                                           \
+  X(CU_EVENT_INTERPROCESS, 4)                                             \
+  X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                     \
+  X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                                   \
+  X(CU_STREAM_CAPTURE_STATUS_INVALIDATED, 2)                              \
+  X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0)                                     \
+  X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                               \
   X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)
 
 namespace stand_in {

@@ -37,6 +37,7 @@ DeviceSettings default_settings(size_t device) {
                          {CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 1},
                          {CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED, 1},
                          {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 1},
+                         {CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 1},
                          {CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, 1},
                          {CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, -1}};
   return settings;

@@ -32,6 +32,7 @@ struct Memory {
   bool gone = false;   // work that a wrong client left queued must not touch it
   int references = 1;  // of device memory: its handle or allocation, and its mappings
   std::vector<Access> accesses{};
+  int handle_types = 0;  // as which it could be exported
 };
 
 enum class Kind { device, managed, pinned, registered, mapping };

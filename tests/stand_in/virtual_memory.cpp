@@ -111,6 +111,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
     require(flags == 0 && size > 0, "argument", "the flags must be 0, and the size must not");
     require(size % granularity == 0, "granularity", "the size is not a multiple of 2 MiB");
     auto memory = create_device_memory(device, size);
+    memory->handle_types = properties->requestedHandleTypes;
     result = next_serial();
     driver().handles[result] = std::move(memory);
   });

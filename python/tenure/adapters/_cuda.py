@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 from ctypes import byref, c_char_p, c_int, c_size_t, c_ssize_t, c_ulonglong, c_void_p
 from typing import Any
 
 from . import AdapterError, _memory, _report, _specs
 from ._library import function
 
-# How long the stream of an allocation is known to exist.
-UNTIL_FREE, UNKNOWN = 0, 1
+# How long the stream of an allocation is known to exist. ORDERED is UNTIL_FREE, with the
+# promise that the free comes after all of the block's uses.
+UNTIL_FREE, UNKNOWN, ORDERED = 0, 1, 3
 UNLIMITED = c_size_t(-1).value
 
 _SIGNATURES: dict[str, list[Any]] = {
@@ -115,6 +117,8 @@ def check_spec(framework: str, spec: str | None) -> None:
 
 def serve(framework: str, spec: str | None) -> None:
     """From now on, devices are opened for this framework too. `check_spec` comes first."""
+    # Before 2.29.2, NCCL hangs in a graph capture if a buffer spans two handles on one rank only.
+    os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
     given = [] if spec is None else [spec]
     for memory in _memory.opened():
         kind, _, device = memory.place.partition(":")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import itertools
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +20,7 @@ _PER_THREAD_STREAM = 2  # the same handle is another stream on another thread
 
 _installed = False
 _graph_numbers = itertools.count(1)
-_lasting_graphs: list[object] = []
+_older_graphs: list[tuple[object, object]] = []  # each with its memory
 
 
 def wanted() -> bool:
@@ -96,6 +98,7 @@ class _Pool:
         if not isinstance(error := _cuda.failure(status), MemoryError):
             raise error
         gc.collect()
+        _release_dropped_graphs()
         if (pointer := int(self._allocate(*request))) > 0:
             return pointer
         if not isinstance(error := _cuda.failure(-pointer), MemoryError):
@@ -126,6 +129,7 @@ class _Pool:
         return self.total_bytes() - self.used_bytes()
 
     def free_all_blocks(self, stream: object = None) -> None:
+        _release_dropped_graphs()
         _cuda.call("trim", self._cuda.runtime.getDevice())
 
     def free_all_free(self) -> None:
@@ -164,6 +168,23 @@ class _GraphMemory:
         self._release(*self.key)
 
 
+def _release_dropped_graphs() -> None:
+    """Only the count of its references tells that the program has let go of an older graph."""
+    unused = (object(), None)
+    for entry in list(_older_graphs):
+        if sys.getrefcount(entry[0]) <= sys.getrefcount(unused[0]):
+            with contextlib.suppress(ValueError):  # another thread was first
+                _older_graphs.remove(entry)
+
+
+def _make_room_for_capture(device: int) -> None:
+    """A capture can neither take what streams have freed, nor wait for the device to get it."""
+    if memory := _cuda.memory_of(device):
+        reserved = memory.stat("reserved_bytes")
+        if reserved - memory.stat("live_bytes") > memory.stat("limit_bytes") - reserved:
+            _cuda.call("trim", device)
+
+
 def _watch_captures(cuda: Any) -> None:
     streams = cuda.stream._BaseStream
     begin: Callable[..., None] = streams.begin_capture
@@ -174,6 +195,8 @@ def _watch_captures(cuda: Any) -> None:
         if stream.ptr in (0, 1) or stream.is_capturing():  # CuPy refuses these
             return begin(stream, *arguments, **options)
         device = stream.device_id if stream.device_id >= 0 else cuda.runtime.getDevice()
+        _release_dropped_graphs()
+        _make_room_for_capture(device)
         memory = _GraphMemory(device, stream.ptr)
         try:
             begin(stream, *arguments, **options)
@@ -193,8 +216,10 @@ def _watch_captures(cuda: Any) -> None:
         if memory := vars(stream).pop("_tenure_memory", None):
             _cuda.call("graph_end", *memory.key)
             # A graph takes no attribute and no weak reference, but newer ones have a list to keep.
-            kept = getattr(graph, "host_funcargs", None)
-            (kept if isinstance(kept, list) else _lasting_graphs).append(memory)
+            if isinstance(kept := getattr(graph, "host_funcargs", None), list):
+                kept.append(memory)
+            else:
+                _older_graphs.append((graph, memory))
         return graph
 
     streams.begin_capture, streams.end_capture = begin_capture, end_capture

@@ -45,7 +45,7 @@ def _resource(rmm: Any, device: int) -> object:
 
     # RMM turns a MemoryError into rmm::out_of_memory, and promises a live stream at the free.
     def allocate(size: int, stream: Any) -> int:
-        pointer: int = native_allocate(device, size, stream.__cuda_stream__()[1], _cuda.UNTIL_FREE)
+        pointer: int = native_allocate(device, size, stream.__cuda_stream__()[1], _cuda.ORDERED)
         if pointer < 0:
             raise _cuda.failure(-pointer)
         return pointer

@@ -42,7 +42,7 @@ Slot* State::try_make(std::size_t padded, bool mapped) {
 
 std::optional<Storage> State::try_get_memory(std::size_t padded) {
   const Meter& meter = source_->meter();
-  if (padded > meter.capacity() - meter.used()) {
+  if (padded > meter.capacity() - meter.used() && !source_->traits().may_make_room) {
     return std::nullopt;
   }
   std::optional<Storage> storage = source_->try_allocate(padded);

@@ -6,6 +6,7 @@
 #include "allocators/pool/tenant.hpp"
 #include "base/invariant.hpp"
 #include "base/text.hpp"
+#include "core/registered_regions.hpp"
 
 namespace tenure::pool {
 
@@ -41,6 +42,18 @@ class Grower final : public Tenant {
     blocks = size != 0 ? 1 : 0;
     has_surplus = surplus_bytes() != 0;
     return true;
+  }
+
+  // A registration would go on using the pages, which the pool hands to others.
+  void refuse_registered_from(std::size_t size) const {
+    for (const Region& region : RegisteredRegion::all()) {
+      if (region.address < annex->base() + live() &&
+          annex->base() + size < region.address + region.size) {
+        throw Error(ErrorCode::already_registered, "a buffer cannot shrink to " +
+                                                       format_size(size) + ": " +
+                                                       to_string(region) + " are registered");
+      }
+    }
   }
 
   bool needs_pages_for(std::size_t size) const noexcept { return !paused() && size > held_bytes(); }

@@ -151,7 +151,7 @@ bool Lanes::try_lease(Lane& lane, std::size_t size, const Taker& taker) {
 }
 
 Marks Lanes::marks_of(const Lane& lane) noexcept {
-  return lane.owner != 0 ? Marks(space_.timelines.mark({~lane.owner})) : Marks();
+  return lane.owner != 0 ? space_.timelines.mark_free({~lane.owner}) : Marks();
 }
 
 void Lanes::return_empty_leases() noexcept {

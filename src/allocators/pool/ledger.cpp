@@ -110,12 +110,24 @@ void Ledger::mark_used(const LiveBlock& block, Stream stream) {
   }
 }
 
-void Ledger::add_user(Note& note, Stream stream) noexcept {
+void Ledger::add_user(Note& note, Stream stream, bool frees) noexcept {
   Timelines& timelines = space_.timelines;
   const auto as_it_is = [&] {
     Graph* graph = tenants_.capture_of(stream);
-    graph != nullptr ? add_need(note, *graph, stream)
-                     : timelines.join(note.marks, timelines.mark(stream));
+    Graph* const owner = note.block.lot.graph;
+    const bool confines = frees && timelines.confined();
+    if (graph != nullptr) {
+      add_need(note, *graph, stream);
+    } else if (confines && owner == nullptr) {
+      timelines.join(note.marks, timelines.mark_free(stream));
+      return;
+    } else {
+      timelines.join(note.marks, timelines.mark(stream));
+    }
+    // Work on any stream may use the bytes until they leave the graph that has or needs them.
+    if (confines && (owner == nullptr || !owner->capturing())) {
+      timelines.join(owner != nullptr ? owner->marks : note.marks, timelines.mark_device());
+    }
   };
   const auto at_worst = [&] {
     timelines.join(note.marks, timelines.mark_device());
@@ -134,7 +146,7 @@ void Ledger::free(const LiveBlock& block, Stream stream) noexcept {
   space_.heap.index.remove(address, space_.heap.ranges);
   if (!tenants_.any_capture() && !notes_.contains(address)) {
     count(block, false, false, false);
-    space_.release(block.lot, Marks(space_.timelines.mark(stream)));
+    space_.release(block.lot, space_.timelines.mark_free(stream));
     return;
   }
   Note* note = nullptr;
@@ -147,7 +159,7 @@ void Ledger::free(const LiveBlock& block, Stream stream) noexcept {
     return;
   }
   note->freed = true;
-  add_user(*note, stream);
+  add_user(*note, stream, true);
   const bool alone = !note->shared && note->users.empty();
   for (const Note::User& user : std::exchange(note->users, {})) {
     if (user == user_of(user.stream)) {

@@ -81,7 +81,7 @@ class Ledger {
   void add_need(Note& note, Graph& graph, Stream stream);
   void add_need(Note& note, Graph& graph);
   Note::User user_of(Stream stream) const noexcept;
-  void add_user(Note& note, Stream stream) noexcept;
+  void add_user(Note& note, Stream stream, bool frees = false) noexcept;
   void count(const LiveBlock& block, bool freed, bool paused, bool adding) noexcept;
   void release(Note& note, std::optional<Stream> sole_user) noexcept;
 

@@ -96,6 +96,7 @@ Mask::Mask(RangeAllocator& ranges, Pending& pending, const Taker& taker) : range
   taken_.reserve(pieces.size());
   for (const Piece& piece : pieces) {
     taken_.push_back(ranges.take(piece.hole, piece.range, piece_tag));
+    bytes_ += piece.range.size;
   }
 }
 

@@ -65,9 +65,12 @@ class Mask {
   Mask& operator=(const Mask&) = delete;
   ~Mask();
 
+  std::size_t bytes() const noexcept { return bytes_; }
+
  private:
   RangeAllocator& ranges_;
   std::vector<RangeId> taken_;
+  std::size_t bytes_ = 0;
 };
 
 }  // namespace tenure::pool

@@ -29,6 +29,9 @@ std::shared_ptr<Source> checked(std::shared_ptr<Source> source) {
 
 Pool::Pool(std::shared_ptr<Source> source, PoolOptions options)
     : state_(std::make_unique<State>(*this, checked(std::move(source)), options)) {
+  if (options.confine) {
+    confine_to_streams();
+  }
   state_->reserve(options.reserve);
   state_->set_frozen(options.freeze);
 }
@@ -57,6 +60,10 @@ void Pool::register_stream(Stream stream) {
 
 void Pool::retire_stream(Stream stream) {
   state_->retire_stream(stream);
+}
+
+void Pool::confine_to_streams() {
+  state_->confine_to_streams();
 }
 
 void Pool::set_limit(std::size_t limit) {

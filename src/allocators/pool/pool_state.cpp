@@ -103,6 +103,9 @@ Block Pool::State::allocate_after_collision(std::size_t size, Stream stream, Key
 Block Pool::State::allocate_locked(std::size_t size, Stream stream, Key key, std::string_view tag) {
   Guard guard(*this, std::adopt_lock);
   late_frees_.finish(space_.heap.ranges);
+  if (space_.timelines.confined()) {
+    wait_for_stale_views(guard);
+  }
   Block block;
   const bool served = persist(guard, size, [&] {
     block = try_once(size, stream, key, tag);
@@ -194,7 +197,7 @@ std::size_t Pool::State::free_on_device(Block block, Stream stream, Key key) noe
     return free_locked(block, stream, key);
   }
   const std::size_t size = heap.uncount(id);
-  space_.release({id, heap.ranges.range(id)}, Marks(space_.timelines.mark(stream)));
+  space_.release({id, heap.ranges.range(id)}, space_.timelines.mark_free(stream));
   heap.lock.unlock();
   return size;
 }
@@ -263,6 +266,11 @@ void Pool::State::mark_used(Block block, Stream stream, Key key) {
 void Pool::State::register_stream(Stream stream) {
   const Guard guard(*this);
   space_.timelines.register_stream(stream);
+}
+
+void Pool::State::confine_to_streams() {
+  const Guard guard(*this);
+  space_.timelines.confine();
 }
 
 void Pool::State::retire_stream(Stream stream) {

@@ -53,6 +53,7 @@ class __attribute__((visibility("hidden"))) Pool::State final : public PointerAl
   void mark_used(Block block, Stream stream, Key key);
   void register_stream(Stream stream);
   void retire_stream(Stream stream);
+  void confine_to_streams();
 
   // In state_control.cpp.
   std::size_t trim(std::size_t keep);
@@ -180,6 +181,7 @@ class __attribute__((visibility("hidden"))) Pool::State final : public PointerAl
   std::optional<pool::LiveBlock> find(Block block, Key key) const noexcept;
   bool in_a_lane(Block block, Key key) const noexcept;
   bool try_meet_limit();
+  void wait_for_stale_views(Guard& guard);
   void note_live() noexcept;
 
   // Repeats an attempt for as long as anything can be done about its failure.

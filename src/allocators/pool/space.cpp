@@ -28,10 +28,9 @@ Space::Space(Source& from, const PoolOptions& options)
           {from, heap.ranges, timelines, pending, rules})) {}
 
 Request Space::request(std::size_t size, std::uint32_t tag) const noexcept {
-  const std::size_t in_use = heap.live - live_aside + set_aside + size;
   return {.size = align_up(size, Pool::alignment),
           .tag = tag,
-          .peak = std::max({peak_live, peak_in_use_, in_use}),
+          .peak = std::max({peak_live, peak_in_use_, in_use() + size}),
           .serial = heap.allocations};
 }
 
@@ -82,7 +81,8 @@ std::optional<Lot> Space::place_without_waiting(const Request& request, const Ta
 }
 
 bool Space::waits_before_growing() noexcept {
-  const std::optional<HostWait> obstacle = rules.wait ? timelines.obstacle() : std::nullopt;
+  const std::optional<HostWait> obstacle =
+      rules.wait && !timelines.confined() ? timelines.obstacle() : std::nullopt;
   return obstacle && !obstacle->fence.recorded();
 }
 
@@ -106,6 +106,13 @@ std::optional<Lot> Space::try_place(const Request& request, const Taker& taker) 
   }
   if (const std::optional<Lot> lot = place_without_waiting(request, taker)) {
     return lot;
+  }
+  if (timelines.confined()) {
+    // What other streams keep is as good as live, and so raises the ceiling.
+    const Mask mask(heap.ranges, pending, taker);
+    Request beside = request;
+    beside.peak = std::max(request.peak, in_use() + mask.bytes() + request.size);
+    return place(beside);
   }
   return with_mask_if_needed(taker, [&](bool& ordered) -> std::optional<Lot> {
     const std::optional<Lot> lot = place(request);

@@ -99,6 +99,7 @@ class Space {
  private:
   static_assert(held_tag == piece_tag);
 
+  std::size_t in_use() const noexcept { return heap.live - live_aside + set_aside; }
   void collect_held_back();
   std::optional<Lot> place(const Request& request);
   std::optional<Lot> place_for_host(const Request& request);

@@ -33,6 +33,15 @@ bool Pool::State::try_wait(Guard& guard, std::uint64_t latest_time) {
   return obstacle.has_value();
 }
 
+// No poll tells when a confined block's work is over, so its view would be kept for good.
+void Pool::State::wait_for_stale_views(Guard& guard) {
+  PageSupply* const supply = space_.backing().supply();
+  if (supply != nullptr && space_.rules.wait && supply->views().take_overflow() &&
+      space_.timelines.may_wait_for_device()) {
+    wait(guard, space_.timelines.whole_device());
+  }
+}
+
 bool Pool::State::try_relieve(Guard& guard, Pressure& below) {
   if (!below.pending()) {
     return false;
@@ -74,8 +83,8 @@ std::size_t Pool::State::trim(std::size_t keep) {
   }
   Guard guard(*this);
   Timelines& timelines = space_.timelines;
-  if (timelines.owes_device_wait() && timelines.can_wait_for_device() && !space_.rules.freeze &&
-      space_.backing().reserved() > keep) {
+  if (timelines.owes_device_wait() && !space_.rules.freeze && space_.backing().reserved() > keep &&
+      timelines.may_wait_for_device()) {
     wait(guard, timelines.whole_device());  // in any mode, or that memory would never come back
   }
   const std::size_t given_back = trim(guard, keep);

@@ -49,7 +49,7 @@ void Pool::State::close_graph(std::uint64_t id) noexcept {
 
 // Whatever is left undone here is done when the memory is needed.
 void Pool::State::wait_for_device_if_possible(Guard& guard) noexcept {
-  if (space_.timelines.queued() && !tenants_.any_capture()) {
+  if (space_.timelines.queued() && space_.timelines.may_wait_for_device()) {
     succeeds([&] { wait(guard, space_.timelines.whole_device()); });
   }
 }
@@ -131,6 +131,9 @@ bool Pool::State::try_resize(std::uint64_t id, std::size_t size, Stream stream) 
   refuse_child();
   Guard guard(*this);
   Grower& grower = tenants_.grower(id);
+  if (size < grower.live()) {
+    grower.refuse_registered_from(size);
+  }
   const std::size_t more = saturating_subtract(size, grower.live());
   const bool resized = persist(guard, more, [&] {
     if (grower.needs_pages_for(size)) {

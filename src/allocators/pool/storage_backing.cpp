@@ -120,7 +120,14 @@ class StorageBacking final : public Backing {
 
  private:
   std::size_t room() const {
-    return std::min(saturating_subtract(rules_.limit, reserved_), source_.available());
+    const std::size_t allowed = saturating_subtract(rules_.limit, reserved_);
+    return std::min(allowed, source_.available());
+  }
+
+  // The last resort: an allocator below may have a callback that frees what this one holds.
+  bool try_press(std::size_t size) {
+    return source_.traits().may_make_room && size > room() &&
+           size <= saturating_subtract(rules_.limit, reserved_) && try_add_exactly(size);
   }
 
   std::vector<RangeId> free_spans() const {
@@ -148,6 +155,7 @@ class StorageBacking final : public Backing {
     };
     if (size > room()) {
       if (request.size > saturating_add(room(), releasable())) {
+        try_press(request.size);
         return;
       }
       make_room(0);
@@ -160,6 +168,8 @@ class StorageBacking final : public Backing {
     make_room(0);
     if (request.size <= room()) {
       try_add(request.size);
+    } else {
+      try_press(request.size);
     }
   }
 

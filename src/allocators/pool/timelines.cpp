@@ -29,7 +29,24 @@ void Timelines::retire_stream(Stream stream) {
     line.lazy = false;
     line.id.reset();
     by_id_.erase(entry);
+    by_id_.erase(home_id(stream, 0));  // whose marks say nothing of this stream's own work
   }
+}
+
+void Timelines::confine() noexcept {
+  confined_ = queued();
+  last_lazy_ = device_line;  // so that each line gets its home before it is used again
+}
+
+// By handle, so that streams which come and go do not each keep memory. Their own marks tell them
+// apart.
+std::uint64_t Timelines::home_id(Stream stream, std::uint64_t id) const noexcept {
+  constexpr std::uint64_t home_bit = std::uint64_t{1} << 62;
+  constexpr std::uint64_t per_thread_bit = std::uint64_t{1} << 61;
+  if (device_->is_per_thread(stream)) {
+    return home_bit | per_thread_bit | id;
+  }
+  return home_bit | (device_->is_default(stream) ? 0 : stream.handle);
 }
 
 void Timelines::open_capture() noexcept {
@@ -51,10 +68,20 @@ std::optional<LineId> Timelines::try_identify(Stream stream) {
     return std::nullopt;
   }
   suspects_.erase(stream);
-  const auto known = by_id_.find(*id);
-  const LineId line = known != by_id_.end() ? known->second : add_line(*id, stream, lazy);
+  LineId home = device_line;
+  if (confined_) {
+    home = find_line(home_id(stream, *id), stream, false);
+    lines_[home].is_home = true;
+  }
+  const LineId line = find_line(*id, stream, lazy);
+  lines_[line].home = home;
   last_lazy_ = lazy ? line : last_lazy_;
   return line;
+}
+
+LineId Timelines::find_line(std::uint64_t id, Stream stream, bool lazy) {
+  const auto known = by_id_.find(id);
+  return known != by_id_.end() ? known->second : add_line(id, stream, lazy);
 }
 
 LineId Timelines::add_line(std::uint64_t id, Stream stream, bool lazy) {
@@ -76,7 +103,7 @@ LineId Timelines::add_line(std::uint64_t id, Stream stream, bool lazy) {
 void Timelines::sweep() {
   for (LineId slot = device_line + 1; slot < lines_.size(); ++slot) {
     Line& line = lines_[slot];
-    if (!line.lazy && !line.spare) {
+    if (!line.lazy && !line.spare && !line.is_home) {
       poll(line);
       if (!line.busy()) {
         spares_.push_back(slot);
@@ -105,7 +132,7 @@ Taker Timelines::taker(Stream stream) {
 // Marks that would share their fence share their time too, so that their ranges merge.
 Mark Timelines::advance(LineId id) noexcept {
   Line& line = lines_[id];
-  if (!line.lazy || !line.uncovered() || line.latest <= barrier_) {
+  if (!(line.lazy || line.is_home) || !line.uncovered() || line.latest <= barrier_) {
     busy_lines_ += line.busy() ? 0 : 1;
     line.latest = ++clock_;
   }
@@ -120,20 +147,21 @@ std::optional<Mark> Timelines::try_mark(Stream stream) noexcept {
   if (!succeeds([&] { id = try_identify(stream); })) {
     return mark_device();
   }
-  if (!id) {
-    return std::nullopt;
-  }
-  const Mark mark = advance(*id);
-  if (Line& line = lines_[*id]; !line.lazy) {
+  return id ? std::optional(mark_line(*id)) : std::nullopt;
+}
+
+Mark Timelines::mark_line(LineId id) noexcept {
+  const Mark mark = advance(id);
+  if (Line& line = lines_[id]; !line.lazy) {
     succeeds([&] { record(line); });
-  } else if (any_capture() || host_writes()) {
+  } else if (any_capture() || host_writes() || confined_) {
     succeeds([&] { cover(line); });
   }
   return mark;
 }
 
 Mark Timelines::mark(Stream stream) noexcept {
-  if (is_last_lazy(stream) && !any_capture() && !host_writes()) {
+  if (is_last_lazy(stream) && !any_capture() && !host_writes() && !confined_) {
     return advance(last_lazy_);
   }
   if (const std::optional<Mark> mark = try_mark(stream)) {
@@ -141,6 +169,24 @@ Mark Timelines::mark(Stream stream) noexcept {
   }
   succeeds([&] { suspects_.insert(stream); });
   return mark_device();
+}
+
+Marks Timelines::mark_free(Stream stream) noexcept {
+  std::optional<LineId> id;
+  if (!confined_) {
+    return Marks(mark(stream));
+  }
+  if (!succeeds([&] { id = try_identify(stream); })) {
+    return Marks(mark_device());
+  }
+  if (!id) {
+    return Marks(mark(stream));  // it is capturing, so this is the device's
+  }
+  Marks marks(advance(lines_[*id].home));
+  if (!lines_[*id].lazy) {
+    join(marks, mark_line(*id));
+  }
+  return marks;
 }
 
 Mark Timelines::mark_device() noexcept {
@@ -210,13 +256,22 @@ bool Timelines::known_finished(const Marks& marks) const noexcept {
   return marks.all([&](Mark mark) { return known_finished(mark); });
 }
 
+bool Timelines::is_own(LineId line, const Taker& taker) const noexcept {
+  return line == taker.line ||
+         (confined_ && taker.line != Taker::host && line == lines_[taker.line].home);
+}
+
 bool Timelines::known_before(Mark mark, const Taker& taker) const noexcept {
-  return mark.line == taker.line || known_finished(mark) ||
-         (taker.line != Taker::host && lines_[taker.line].waited.covers(mark));
+  return is_own(mark.line, taker) || known_finished(mark) ||
+         (taker.line != Taker::host && !confined_ && lines_[taker.line].waited.covers(mark));
 }
 
 bool Timelines::all_known_before(const Taker& taker) const noexcept {
-  return busy_lines_ == (taker.line != Taker::host && lines_[taker.line].busy() ? 1 : 0);
+  if (taker.line == Taker::host) {
+    return busy_lines_ == 0;
+  }
+  const Line& own = lines_[taker.line];
+  return busy_lines_ == (own.busy() ? 1U : 0U) + (confined_ && lines_[own.home].busy() ? 1U : 0U);
 }
 
 void Timelines::begin_round() noexcept {
@@ -257,7 +312,7 @@ bool Timelines::require(Mark mark) {
   }
   // Waiting for the device would end a capture, and a lazy line has no fence only during one.
   const bool can_wait =
-      covering(mark) != nullptr || (!lines_[mark.line].lazy && can_wait_for_device());
+      covering(mark) != nullptr || (!lines_[mark.line].lazy && knows_no_capture());
   if (can_wait && (obstacle_.time == 0 || mark.time < obstacle_.time)) {
     obstacle_ = mark;
   }
@@ -270,7 +325,7 @@ bool Timelines::require(const Marks& marks) {
 
 bool Timelines::can_order(Mark mark, const Taker& taker) {
   return known_before(mark, taker) || finished(mark) ||
-         (taker.line != Taker::host && covering(mark) != nullptr) || require(mark);
+         (taker.line != Taker::host && !confined_ && covering(mark) != nullptr) || require(mark);
 }
 
 bool Timelines::try_order(Mark mark, const Taker& taker) {
@@ -290,8 +345,19 @@ std::optional<HostWait> Timelines::obstacle(std::uint64_t latest_time) noexcept 
   if (obstacle_.time == 0 || obstacle_.time > latest_time) {
     return std::nullopt;
   }
-  const Point* point = covering(obstacle_);
-  return point != nullptr ? HostWait{{obstacle_.line, point->time}, point->fence} : whole_device();
+  if (const Point* point = covering(obstacle_)) {
+    return HostWait{{obstacle_.line, point->time}, point->fence};
+  }
+  return may_wait_for_device() ? std::optional(whole_device()) : std::nullopt;
+}
+
+// Lazy streams are not asked in the usual course, so a capture on one is first seen here.
+bool Timelines::may_wait_for_device() const noexcept {
+  return knows_no_capture() && std::none_of(lines_.begin(), lines_.end(), [&](const Line& line) {
+           bool capturing = false;
+           succeeds([&] { capturing = line.lazy && is_capturing(line.stream); });
+           return capturing;
+         });
 }
 
 bool Timelines::owes_device_wait() const noexcept {

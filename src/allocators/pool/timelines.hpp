@@ -6,6 +6,10 @@
 // fence is recorded with the mark. A mark that can get no fence passes only with a wait for the
 // whole device.
 //
+// Once it is *confined*, a stream also has a *home*: a line for its frees, which gets no fences. So
+// work on any stream may go on using freed bytes, and only their own stream takes them at once. No
+// stream is then made to wait for another, since its new block may be used on a third.
+//
 // All lines share one clock, so a finished line can go to a new stream with its old marks about.
 // Not thread-safe. Where no device can reach the memory, every mark is empty.
 #pragma once
@@ -45,6 +49,9 @@ class Timelines {
   void register_stream(Stream stream) { order_.register_stream(stream); }
   void retire_stream(Stream stream);
 
+  void confine() noexcept;
+  bool confined() const noexcept { return confined_; }
+
   // While a capture is open, any lazy stream may join it, so none is called but the caller's own.
   void open_capture() noexcept;
   void close_capture() noexcept { --captures_; }
@@ -57,13 +64,16 @@ class Timelines {
   // The first gives nothing if it finds the stream capturing.
   std::optional<Mark> try_mark(Stream stream) noexcept;
   Mark mark(Stream stream) noexcept;
+  Marks mark_free(Stream stream) noexcept;
   Mark mark_device() noexcept;
   void join(Marks& marks, Mark mark) noexcept;
   void join(Marks& marks, const Marks& others) noexcept;
 
   // A hint of where a stream's own memory is.
   void set_last_free(const Marks& marks, Address address) noexcept;
-  Address last_free(LineId line) const noexcept { return lines_[line].last_free; }
+  Address last_free(LineId line) const noexcept {
+    return lines_[confined_ ? lines_[line].home : line].last_free;
+  }
 
   // These call no driver.
   bool known_finished(Mark mark) const noexcept { return mark.time <= lines_[mark.line].finished; }
@@ -92,8 +102,8 @@ class Timelines {
 
   // The oldest mark that was required in this round, and that the host could wait for.
   std::optional<HostWait> obstacle(std::uint64_t latest_time = unlimited) noexcept;
-  bool owes_device_wait() const noexcept;  // for a mark that has no fence, and will get none
-  bool can_wait_for_device() const noexcept { return !any_capture() && suspects_.empty(); }
+  bool owes_device_wait() const noexcept;     // for a mark that has no fence, and will get none
+  bool may_wait_for_device() const noexcept;  // it would end no capture that can be seen
   HostWait whole_device() noexcept;
   void note_waited(const HostWait& wait) noexcept;
   void wait_for_all() noexcept;
@@ -120,6 +130,8 @@ class Timelines {
     Stream stream{};
     bool lazy = false;
     bool spare = false;
+    bool is_home = false;
+    LineId home = device_line;  // which stands for none
     std::uint64_t latest = 0;
     std::uint64_t finished = 0;
     std::uint64_t polled_in = 0;
@@ -137,6 +149,11 @@ class Timelines {
     return lines_[last_lazy_].lazy && lines_[last_lazy_].stream == stream;
   }
 
+  bool knows_no_capture() const noexcept { return !any_capture() && suspects_.empty(); }
+  bool is_own(LineId line, const Taker& taker) const noexcept;
+  std::uint64_t home_id(Stream stream, std::uint64_t id) const noexcept;
+  LineId find_line(std::uint64_t id, Stream stream, bool lazy);
+  Mark mark_line(LineId id) noexcept;
   std::optional<LineId> try_identify(Stream stream);
   LineId add_line(std::uint64_t id, Stream stream, bool lazy);
   void sweep();
@@ -150,6 +167,7 @@ class Timelines {
   Place place_;
   Device* device_;
   bool host_writes_ = queued() && place_.host_accessible();
+  bool confined_ = false;
   StreamOrder order_;  // for its registrations
   std::vector<Line> lines_{1};
   std::unordered_map<std::uint64_t, LineId> by_id_;

@@ -51,9 +51,12 @@ KeptView* ViewCache::at(std::uint32_t slot) const noexcept {
 
 KeptView* ViewCache::try_make(std::span<const PageRun> runs) {
   const std::size_t pages = count_pages(runs);
-  while ((mapped_runs_ + runs.size() > max_runs ||
-          mapped_pages_ + pages > max_pages_per_page * pages_.committed()) &&
-         drop_coldest()) {
+  while (too_many(runs.size(), pages) && drop_coldest()) {
+  }
+  if (too_many(runs.size(), pages)) {
+    const auto idle = std::count_if(slots_.begin(), slots_.end(),
+                                    [](const auto& view) { return view && view->idle(); });
+    overflow_ = 2 * static_cast<std::size_t>(idle) > size();
   }
 
   // All that can throw comes before the mapping.
@@ -97,6 +100,11 @@ void ViewCache::drop_touching(std::span<const PageRun> sorted) noexcept {
       drop(*view);
     }
   }
+}
+
+bool ViewCache::too_many(std::size_t runs, std::size_t pages) const noexcept {
+  return mapped_runs_ + runs > max_runs ||
+         mapped_pages_ + pages > max_pages_per_page * pages_.committed();
 }
 
 bool ViewCache::can_drop(const KeptView& view) {

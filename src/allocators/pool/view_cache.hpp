@@ -10,6 +10,7 @@
 #include <memory>
 #include <span>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "allocators/pool/page_table.hpp"
@@ -59,6 +60,9 @@ class ViewCache {
   bool try_remap(KeptView& view);
   void drop(KeptView& view) noexcept;
 
+  // Whether, since the last call, it passed its bounds mostly for views that had work left.
+  bool take_overflow() noexcept { return std::exchange(overflow_, false); }
+
   std::size_t size() const noexcept { return by_hash_.size(); }
   std::size_t mapped_pages() const noexcept { return mapped_pages_; }
 
@@ -70,6 +74,7 @@ class ViewCache {
   }
 
  private:
+  bool too_many(std::size_t runs, std::size_t pages) const noexcept;
   bool can_drop(const KeptView& view);
   bool drop_coldest();
   bool drop_all();
@@ -82,6 +87,7 @@ class ViewCache {
   std::size_t mapped_pages_ = 0;
   std::size_t mapped_runs_ = 0;
   std::uint64_t clock_ = 0;
+  bool overflow_ = false;
 };
 
 }  // namespace tenure::pool

@@ -141,6 +141,9 @@ std::optional<Chunk> Lane::try_fetch(std::size_t rounded) {
       trim(0) != 0) {
     storage = ask(least);
   }
+  if (!storage && source.traits().may_make_room && least > source.available()) {
+    storage = source.try_allocate(least);
+  }
   if (!storage) {
     return std::nullopt;
   }

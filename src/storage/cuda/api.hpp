@@ -17,6 +17,7 @@ using RawStream = struct DriverStream*;
 using RawEvent = struct DriverEvent*;
 
 inline constexpr Result success = 0;
+inline constexpr Result error_invalid_value = 1;
 inline constexpr Result error_out_of_memory = 2;
 inline constexpr Result error_not_initialized = 3;
 inline constexpr Result error_deinitialized = 4;
@@ -24,6 +25,7 @@ inline constexpr Result error_stub_library = 34;
 inline constexpr Result error_not_ready = 600;
 inline constexpr Result error_peer_access_already_enabled = 704;
 inline constexpr Result error_context_is_destroyed = 709;
+inline constexpr Result error_not_permitted = 800;
 inline constexpr Result error_not_supported = 801;
 inline constexpr Result error_system_driver_mismatch = 803;
 inline constexpr Result error_capture_implicit = 906;
@@ -38,7 +40,12 @@ inline constexpr int attribute_concurrent_managed_access = 89;
 inline constexpr int attribute_host_pointer_for_registered = 91;
 inline constexpr int attribute_host_register = 99;
 inline constexpr int attribute_virtual_memory = 102;
+inline constexpr int attribute_descriptor_handles = 103;
 inline constexpr int attribute_rdma_with_virtual_memory = 110;
+inline constexpr int attribute_fabric_handles = 128;  // since CUDA 12.3
+
+inline constexpr int handle_type_descriptor = 1;
+inline constexpr int handle_type_fabric = 8;
 
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr std::uint64_t stream_legacy = 1;

@@ -1,6 +1,7 @@
 #include "storage/cuda/cuda_pages.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "core/charge.hpp"
@@ -14,6 +15,12 @@ AllocationProperties properties_of(const Gpu& gpu) {
           .rdma_capable = gpu.has(attribute_rdma_with_virtual_memory)};
 }
 
+// IPC and NCCL's buffer registration export a page's handle, and NCCL leaks one that it cannot.
+int handle_types_of(const Gpu& gpu) {
+  return (gpu.has(attribute_descriptor_handles) ? handle_type_descriptor : 0) |
+         (gpu.has(attribute_fabric_handles) ? handle_type_fabric : 0);
+}
+
 class CudaPages final : public PageDriver {
  public:
   CudaPages(const Gpu& gpu, std::size_t page_size, const std::vector<int>& peers,
@@ -22,7 +29,8 @@ class CudaPages final : public PageDriver {
         driver_(gpu.driver()),
         page_size_(page_size),
         meter_(std::move(meter)),
-        properties_(properties_of(gpu)) {
+        properties_(properties_of(gpu)),
+        handle_types_(handle_types_of(gpu)) {
     access_.push_back({.location = {.id = gpu.index()}});
     for (const int peer : peers) {
       access_.push_back({.location = {.id = peer}});
@@ -42,9 +50,24 @@ class CudaPages final : public PageDriver {
   }
 
   std::optional<Handle> try_create() override {
-    cuda::Handle handle = 0;
-    const bool made = attempt(driver_.cuMemCreate, &handle, page_size_, &properties_, 0ULL);
-    return made ? std::optional<Handle>(handle) : std::nullopt;
+    const Scope scope = gpu_.enter();
+    for (AllocationProperties properties = properties_;;) {
+      const int types = properties.handle_types = handle_types_.load(std::memory_order_relaxed);
+      cuda::Handle handle = 0;
+      const DriverCall call(*meter_);
+      const Result result =
+          driver_.result_of(driver_.cuMemCreate, &handle, page_size_, &properties, 0ULL);
+      if (result == success || result == error_out_of_memory) {
+        return result == success ? std::optional<Handle>(handle) : std::nullopt;
+      }
+      // A device offers fabric handles even where the process has no IMEX channel to make them.
+      const bool has_fabric = (types & handle_type_fabric) != 0;
+      if (!has_fabric &&
+          (types == 0 || (result != error_not_permitted && result != error_not_supported))) {
+        driver_.fail(driver_.cuMemCreate.name, result);
+      }
+      handle_types_.store(has_fabric ? types & ~handle_type_fabric : 0, std::memory_order_relaxed);
+    }
   }
 
   void release(Handle page) noexcept override { undo(driver_.cuMemRelease, page); }
@@ -78,6 +101,7 @@ class CudaPages final : public PageDriver {
   std::size_t page_size_;
   std::shared_ptr<Meter> meter_;
   AllocationProperties properties_;
+  std::atomic<int> handle_types_;
   std::vector<Access> access_;
 };
 

@@ -88,8 +88,10 @@ int Gpu::handle() const {
 
 bool Gpu::has(int attribute) const {
   int value = 0;
-  driver_->call(driver_->cuDeviceGetAttribute, &value, attribute, handle());
-  return value != 0;
+  // A driver that is older than the attribute calls it an invalid value.
+  return driver_->call_unless(error_invalid_value, driver_->cuDeviceGetAttribute, &value, attribute,
+                              handle()) &&
+         value != 0;
 }
 
 std::size_t Gpu::total_memory() const {

@@ -85,6 +85,55 @@ def test_record_stream_keeps_a_block_for_the_other_stream(recorded):
         assert b"[race]" in cuda.stand_in_take_violations()
 
 
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize(
+    "spec", ["pool", "pool(limit=4MiB)", "pool(lanes=on)", "cache", "persistent"]
+)
+def test_no_other_stream_takes_what_queued_work_still_reads(spec, external):
+    """As under FSDP2, whose optimiser reads gradients of another stream's with no record_stream."""
+    install(spec)
+    reducing, third, result = gpu.new_stream(), gpu.new_stream(), Tensor(2 * MiB)
+    with on_stream(reducing, external=external):
+        gradient = Tensor(2 * MiB, 1)
+        assert gradient.item() == 1
+    gpu.copy(result.pointer, gradient.pointer, result.size)
+    del gradient
+    with on_stream(third):
+        assert Tensor(2 * MiB, 2).item() == 2
+    assert result.item() == 1
+
+
+def test_a_recorded_block_is_not_handed_out_until_its_work_is_over():
+    """A wait on the allocating stream would not do, since another may use the new tensor first."""
+    install()
+    side, third, tensor = gpu.new_stream(), gpu.new_stream(), Tensor(64 * MiB)
+    gpu.fill(tensor.pointer, tensor.size, 1, side)
+    tensor.record_stream(side)
+    del tensor
+    tensor = Tensor(64 * MiB)
+    gpu.fill(tensor.pointer, tensor.size, 2, third)
+    assert (gpu.first_byte(tensor.pointer, third), pool_stat("host_waits")) == (2, 0)
+
+
+@pytest.mark.parametrize(
+    "spec", ["pool", "pool(cuda(virtual_memory=off))", "arena(size=1GiB, page=256)"]
+)
+def test_blocks_are_aligned_and_counted_as_torchs_own(spec):
+    install(spec)
+    sizes = [1, 256, 700, 3 * MiB + 1, 5, 70_000, 256]
+    tensors = [Tensor(size) for size in sizes]
+    assert [tensor.pointer % 512 for tensor in tensors] == [0] * len(sizes)
+    assert torch.cuda.memory_allocated() == sum(-(-size // 512) * 512 for size in sizes)
+
+
+@pytest.mark.parametrize("given", [None, "1"])
+def test_nccl_registers_no_buffer_in_a_graph_unless_asked_to(given):
+    os.environ.pop("NCCL_GRAPH_REGISTER", None)
+    os.environ.update({"NCCL_GRAPH_REGISTER": given} if given else {})
+    install()
+    assert os.environ["NCCL_GRAPH_REGISTER"] == (given or "0")
+
+
 def test_record_stream_finds_the_device_and_ignores_foreign_memory():
     install("pool(limit=2MiB)")
     first = Tensor(1)

@@ -139,5 +139,17 @@ TEST(GrowingSetUp, SaysWhatItNeeds) {
   EXPECT_THAT([] { GrowingBuffer(nullptr, 1); }, fails_with(ErrorCode::invalid_argument));
 }
 
+TEST(GrowingRegistered, BytesStayUntilTheRegistrationEnds) {
+  GrowingBuffer buffer(std::make_shared<Pool>(shm_source()), 64 * MiB);
+  buffer.resize(8 * MiB);
+  const Storage part(buffer.region().subregion(2 * MiB, 2 * MiB), nullptr);
+  part.add_registration("peer", [](const Region&) { return std::make_unique<Registration>(); });
+  buffer.resize(4 * MiB);
+  EXPECT_THAT([&] { buffer.resize(3 * MiB); }, fails_with(ErrorCode::already_registered));
+  EXPECT_EQ(buffer.size(), 4 * MiB);
+  part.remove_registration("peer");
+  buffer.resize(0);
+}
+
 }  // namespace
 }  // namespace tenure::test

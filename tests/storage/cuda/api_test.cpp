@@ -84,6 +84,15 @@ TEST(CudaDeclarations, HaveTheToolkitsValuesAndLayouts) {
         {offsetof(AllocationProperties, location), offsetof(CUmemAllocationProp, location)},
         {offsetof(AllocationProperties, rdma_capable),
          offsetof(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable)},
+        {error_invalid_value, CUDA_ERROR_INVALID_VALUE},
+        {error_not_permitted, CUDA_ERROR_NOT_PERMITTED},
+        {attribute_descriptor_handles,
+         CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED},
+        {handle_type_descriptor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR},
+#if CUDA_VERSION >= 12030
+        {attribute_fabric_handles, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED},
+        {handle_type_fabric, CU_MEM_HANDLE_TYPE_FABRIC},
+#endif
         {error_not_initialized, CUDA_ERROR_NOT_INITIALIZED},
         {attribute_concurrent_managed_access, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS},
         {attribute_rdma_with_virtual_memory,

@@ -76,7 +76,7 @@ CudaDevice& CudaDevice::at(int index) {
 
 void* CudaDevice::allocate(std::size_t size, void* stream, StreamLife life) {
   const std::optional<PoolId> scope = graphs_.route(stream);
-  void* const pointer = streams_.allocate(size, stream, life);
+  void* const pointer = streams_.allocate(rounded(size), stream, life);
   if (scope) {
     try {
       graphs_.note(pointer, *scope);

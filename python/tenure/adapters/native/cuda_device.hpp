@@ -18,6 +18,14 @@ class CudaDevice {
  public:
   static constexpr int max_count = 128;  // PyTorch's index is one signed byte
 
+  // As PyTorch and CuPy align blocks, which textures over linear memory rely on. Where every size
+  // is a multiple of it, so is every address.
+  static constexpr std::size_t alignment = 512;
+
+  static constexpr std::size_t rounded(std::size_t size) noexcept {
+    return size + alignment > size ? (size + alignment - 1) & -alignment : size;
+  }
+
   // Gives the same allocator each time, or else NULL and the reason. It runs under no lock.
   using Opener = tenure_allocator* (*)(int device, char* reason, std::size_t capacity);
   static void set_opener(Opener opener) noexcept;

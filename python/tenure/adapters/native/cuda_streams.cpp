@@ -1,11 +1,15 @@
 #include "cuda_streams.hpp"
 
 #include "cuda_status.hpp"
+#include "tenure/pool.h"
 #include "tenure/stream.hpp"
 
 namespace tenure::adapters {
 
 void* CudaStreams::allocate(std::size_t size, void* stream, StreamLife life) {
+  if (life != StreamLife::ordered && reuse_ == Reuse::stream_ordered) [[unlikely]] {
+    confine();
+  }
   if (!is_default_stream(stream)) {
     if (life == StreamLife::unknown) {
       return allocate_borrowed(size, stream);
@@ -17,9 +21,34 @@ void* CudaStreams::allocate(std::size_t size, void* stream, StreamLife life) {
   return allocate_or_release(size, stream);
 }
 
+void CudaStreams::confine() {
+  reuse_ = tenure_confine_to_streams(pool_) == TENURE_OK ? Reuse::confined : Reuse::after_device;
+}
+
+void CudaStreams::wait_for_other_streams(void* stream) {
+  const std::lock_guard guard(mutex_);
+  if (freers_.size() > freers_.count(stream) && !context_.is_capturing(stream)) {
+    synchronize(Place{Kind::cuda, device_});
+    freers_.clear();
+  }
+}
+
+void CudaStreams::give_back(void* pointer, void* stream) {
+  if (reuse_ == Reuse::after_device) {
+    freers_.insert(stream);
+  }
+  tenure_free(pool_, pointer, stream);
+}
+
 void* CudaStreams::allocate_or_release(std::size_t size, void* stream) {
   for (bool retried = false;; retried = true) {
     if (void* const pointer = tenure_allocate(pool_, size, stream)) [[likely]] {
+      // Afterwards, since another thread may have freed these bytes a moment ago.
+      if (reuse_ == Reuse::after_device &&
+          status_of([&] { wait_for_other_streams(stream); }) != TENURE_OK) [[unlikely]] {
+        tenure_free(pool_, pointer, stream);
+        throw Error(ErrorCode::driver, cuda_failure);
+      }
       return pointer;
     }
     const Error failure = last_failure();
@@ -35,7 +64,7 @@ void* CudaStreams::allocate_borrowed(std::size_t size, void* stream) {
     const std::lock_guard guard(mutex_);
     if (const auto held = held_.extract(id)) {
       for (void* const pointer : held.mapped()) {
-        tenure_free(pool_, pointer, stream);
+        give_back(pointer, stream);
       }
     }
   }
@@ -60,7 +89,13 @@ void CudaStreams::keep(void* stream) {
 }
 
 void CudaStreams::free(void* pointer, void* stream) {
-  if (borrowed_count_.load(std::memory_order_relaxed) == 0 || !hold(pointer)) {
+  if (borrowed_count_.load(std::memory_order_relaxed) != 0 && hold(pointer)) {
+    return;
+  }
+  if (reuse_ == Reuse::after_device) [[unlikely]] {
+    const std::lock_guard guard(mutex_);
+    give_back(pointer, stream);
+  } else {
     tenure_free(pool_, pointer, stream);
   }
 }

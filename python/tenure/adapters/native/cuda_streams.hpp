@@ -5,6 +5,10 @@
 // is held here until that stream allocates again, or until the whole device has been waited for.
 //
 // A stream that lasts as long as the process is registered, so work on it calls no driver.
+//
+// PyTorch and CuPy reuse a block only on its own stream, and programs rely on that. So their first
+// allocation confines the pool. Another policy cannot be confined, and there the host waits for the
+// device whenever a stream allocates after another has freed.
 #pragma once
 
 #include <atomic>
@@ -21,8 +25,9 @@
 
 namespace tenure::adapters {
 
-// How long a block's stream is known to exist. _cuda.py has the same values.
-enum class StreamLife { until_free = 0, unknown = 1, process = 2 };
+// How long a block's stream is known to exist. _cuda.py has the same values. RMM's, which are
+// `ordered`, last until the free, and that comes after all of the block's uses.
+enum class StreamLife { until_free = 0, unknown = 1, process = 2, ordered = 3 };
 
 class CudaStreams {
  public:
@@ -49,6 +54,11 @@ class CudaStreams {
     std::uint64_t captures_ended = 0;        // before the allocation
   };
 
+  enum class Reuse { stream_ordered, confined, after_device };
+
+  void confine();
+  void wait_for_other_streams(void* stream);
+  void give_back(void* pointer, void* stream);  // needs the lock
   void* allocate_or_release(std::size_t size, void* stream);
   void* allocate_borrowed(std::size_t size, void* stream);
   void keep(void* stream);
@@ -63,6 +73,8 @@ class CudaStreams {
   std::unordered_map<void*, Borrowed> borrowed_;
   std::atomic<std::size_t> borrowed_count_ = 0;
   std::unordered_map<std::optional<std::uint64_t>, std::vector<void*>> held_;
+  std::atomic<Reuse> reuse_ = Reuse::stream_ordered;
+  std::unordered_set<void*> freers_;  // since the device was last waited for, if that is the rule
   int open_captures_ = 0;
   std::uint64_t captures_ended_ = 0;
 };

@@ -14,7 +14,6 @@
 #include "cuda_status.hpp"
 #include "export.hpp"
 #include "tenure/cuda.hpp"
-#include "tenure/pool.hpp"
 
 namespace tenure::adapters {
 namespace {
@@ -59,7 +58,7 @@ auto with_counts(int index, Action action) {
 
 // `sign` is 1 for an allocation, -1 for a free and 0 for a refusal.
 void count(int index, const CudaDevice& device, void* pointer, std::size_t size, int sign) {
-  const auto rounded = static_cast<std::int64_t>((size + Pool::alignment - 1) & -Pool::alignment);
+  const auto rounded = static_cast<std::int64_t>(CudaDevice::rounded(size));
   const std::int64_t allocated = with_counts(index, [&](TorchCounts& counts) {
     auto& [blocks, requested_bytes, rounded_bytes] = counts.by_measure;
     counts.refusals += sign == 0 ? 1 : 0;

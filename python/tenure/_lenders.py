@@ -1,4 +1,4 @@
-"""Finds the stream on which a framework works on a tensor, each time that Tenure uses it."""
+"""What Tenure asks the framework of a borrowed tensor, each time that it uses the tensor."""
 
 import contextlib
 import functools
@@ -49,3 +49,12 @@ def finder(tensor: Any, device: int) -> Finder:
         return stream
 
     return find
+
+
+def watcher(tensor: Any) -> Callable[[], bool] | None:
+    """Keeps a PyTorch tensor's storage, and tells whether a resize has moved its bytes."""
+    if not hasattr(tensor, "untyped_storage"):
+        return None
+    storage = tensor.untyped_storage()
+    address = storage.data_ptr()
+    return lambda: bool(storage.data_ptr() != address)
