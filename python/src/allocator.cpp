@@ -140,9 +140,11 @@ std::shared_ptr<BufferMemory> Core::take(std::size_t size, const OwnedStream& st
   const Place place = allocator->place();
   const Block block = [&] {
     const SiteScope site;
-    const Unlocked guard(may_take_long(place, size));
-    return on_no_room == OnNoRoom::raise ? allocator->allocate(size, stream.stream)
-                                         : allocator->try_allocate(size, stream.stream);
+    const auto allocate = [&] {
+      return on_no_room == OnNoRoom::raise ? allocator->allocate(size, stream.stream)
+                                           : allocator->try_allocate(size, stream.stream);
+    };
+    return unlocked(allocate, may_take_long(place, size));
   }();
   return block || size == 0 ? adopt(block, {place, block.address, size}, stream) : nullptr;
 }

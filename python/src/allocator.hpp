@@ -93,8 +93,7 @@ class AllocatorObject {
   template <typename Use>
   auto with_allocator(Use use) const {
     const std::shared_ptr<Core> held = core();
-    const Unlocked guard;
-    return use(*held->allocator);
+    return unlocked([&] { return use(*held->allocator); });
   }
 
   void close();

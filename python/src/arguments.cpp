@@ -82,7 +82,12 @@ std::string to_path(nb::handle path) {
           [&] { return PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&encoded)); }) == 0) {
     throw nb::python_error();
   }
-  return nb::steal<nb::bytes>(encoded).c_str();
+  auto bytes = nb::steal<nb::bytes>(encoded);
+  if (bytes.c_str()[0] == '~') {
+    const nb::object expand = nb::module_::import_("os.path").attr("expanduser");
+    bytes = nb::cast<nb::bytes>(call_back(expand, nb::make_tuple(bytes)));
+  }
+  return bytes.c_str();
 }
 
 }  // namespace tenure::python

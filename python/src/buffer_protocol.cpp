@@ -64,6 +64,10 @@ int export_buffer(PyObject* exporter, Py_buffer* buffer, int flags) noexcept {
   try {
     describe_buffer(nb::cast<ViewObject&>(nb::handle(exporter)), *buffer, flags);
     return 0;
+  } catch (nb::python_error& error) {  // a signal handler's
+    buffer->obj = nullptr;
+    error.restore();
+    return -1;
   } catch (const std::exception& error) {
     buffer->obj = nullptr;
     PyErr_SetString(PyExc_BufferError, error.what());

@@ -84,12 +84,13 @@ std::optional<Stream> hand_over(const Access& access, int device_type,
   }
   const Stream consumer = wanted ? Stream{static_cast<std::uint64_t>(*wanted)} : legacy_stream;
   const bool followed = access.memory->follows(consumer);
-  const Unlocked guard;
-  if (!wanted && place.host_accessible()) {
-    synchronize(place, access.stream);  // the consumer may be the host
-  } else {
-    order_streams(place, access.stream, consumer);
-  }
+  unlocked([&] {
+    if (!wanted && place.host_accessible()) {
+      synchronize(place, access.stream);  // the consumer may be the host
+    } else {
+      order_streams(place, access.stream, consumer);
+    }
+  });
   return followed || device_type == dlpack::cpu ? std::nullopt : std::optional(consumer);
 }
 

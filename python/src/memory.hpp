@@ -189,15 +189,18 @@ void run_on(Stream stream, std::initializer_list<const Access*> accesses, Work w
   for (const Access* access : accesses) {
     slow = slow || may_take_long(access->bytes.place(), access->bytes.size());
   }
-  const Unlocked guard(slow);
-  for (const Access* access : accesses) {
-    order_streams(access->bytes.place(), access->stream, stream);
-  }
-  work();
-  for (const Access* access : accesses) {
-    order_streams(access->bytes.place(), stream, access->stream);
-    access->lent.follow(access->bytes.place(), access->stream);
-  }
+  unlocked(
+      [&] {
+        for (const Access* access : accesses) {
+          order_streams(access->bytes.place(), access->stream, stream);
+        }
+        work();
+        for (const Access* access : accesses) {
+          order_streams(access->bytes.place(), stream, access->stream);
+          access->lent.follow(access->bytes.place(), access->stream);
+        }
+      },
+      slow);
 }
 
 }  // namespace tenure::python

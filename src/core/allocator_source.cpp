@@ -3,6 +3,7 @@
 #include "core/charge.hpp"
 #include "core/device.hpp"
 #include "tenure/allocator.hpp"
+#include "tenure/interrupt.hpp"
 #include "tenure/source.hpp"
 
 namespace tenure {
@@ -36,9 +37,14 @@ class AllocatorSource final : public Source {
   std::string name() const override { return allocator_->name(); }
   std::uint64_t driver_calls() const override { return allocator_->stats().driver_calls; }
   std::size_t largest_request() const noexcept override { return allocator_->largest_request(); }
-  void flush() override { allocator_->trim(); }
+
+  void flush() override {
+    const InterruptScope none;
+    allocator_->trim();
+  }
 
   std::optional<Storage> try_allocate(std::size_t size) override {
+    const InterruptScope none;  // the allocator above may hold its lock
     auto lent = std::make_shared<LentBlock>(allocator_, shared_meter());
     if (size != 0) {
       lent->kept = on_lend_ ? on_lend_() : nullptr;

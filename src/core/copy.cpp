@@ -9,6 +9,7 @@
 #include "core/holding.hpp"
 #include "core/medium.hpp"
 #include "tenure/error.hpp"
+#include "tenure/interrupt.hpp"
 
 namespace tenure {
 namespace {
@@ -84,6 +85,7 @@ void copy_now(const Region& to, const Region& from, Stream stream) {
     const Place place = to.place.kind == Kind::cuda ? to.place : from.place;
     device_of(place)->copy(to, from, stream);
     Undo undo([&] { wait_out(place); });
+    const InterruptScope none;  // only this copy is left, and it uses the caller's bytes
     synchronize(place, stream);
     undo.dismiss();
   }

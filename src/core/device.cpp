@@ -4,6 +4,8 @@
 
 #include "base/text.hpp"
 #include "base/undo.hpp"
+#include "core/device_wait.hpp"
+#include "tenure/interrupt.hpp"
 
 namespace tenure {
 namespace {
@@ -21,6 +23,7 @@ Device* device_of(Place place) {
 }
 
 void wait_out(const Fence& fence, Place place) noexcept {
+  const InterruptScope none;
   if (!succeeds([&] { fence.synchronize(); })) {
     succeeds([&] { device_of(place)->synchronize_all(); });
   }
@@ -28,12 +31,13 @@ void wait_out(const Fence& fence, Place place) noexcept {
 
 void wait_for_devices(Place place) {
   if (Device* device = device_of(place)) {
-    place.host_accessible() || device->has_peers() ? device->synchronize_all()
-                                                   : device->synchronize();
+    const bool all = place.host_accessible() || device->has_peers();
+    interruptibly::run([device, all] { all ? device->synchronize_all() : device->synchronize(); });
   }
 }
 
 void wait_out(Place place) noexcept {
+  const InterruptScope none;
   const auto attempt = [&] { wait_for_devices(place); };
   if (!succeeds(attempt)) {
     succeeds(attempt);
@@ -51,7 +55,7 @@ bool Fence::passed() const {
 
 void Fence::synchronize() const {
   if (event_) {
-    event_->synchronize();
+    interruptibly::synchronize(event_);
   }
 }
 
@@ -59,19 +63,20 @@ void Fence::hold(Place place, Stream stream) const {
   if (event_ && place.device_accessible()) {
     event_->hold(place, stream);
   } else {
-    synchronize();  // work on such a place is done by the host
+    const InterruptScope none;  // allocators hold streams under their locks
+    synchronize();              // work on such a place is done by the host
   }
 }
 
 void synchronize(Place place, Stream stream) {
   if (Device* device = device_of(place)) {
-    device->synchronize(stream);
+    interruptibly::synchronize(*device, stream);
   }
 }
 
 void synchronize(Place place) {
   if (Device* device = device_of(place)) {
-    device->synchronize();
+    interruptibly::run([device] { device->synchronize(); });
   }
 }
 

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "base/undo.hpp"
 #include "tenure/error.hpp"
+#include "tenure/interrupt.hpp"
 
 namespace tenure {
 namespace {
@@ -109,6 +110,7 @@ void StreamOrder::before_use(Stream stream) {
   }
   const std::uint64_t id = identify(stream);
   if (lost_track_) {
+    const InterruptScope none;  // under the allocator's lock
     everything_.synchronize();
     lost_track_ = false;
     freers_.clear();
@@ -131,7 +133,16 @@ void StreamOrder::before_use(Stream stream) {
   }
 }
 
+std::vector<Fence> StreamOrder::unfinished_frees() const {
+  std::vector<Fence> fences(lost_track_ ? 1 : 0, everything_);
+  for (const Freer& entry : freers_) {
+    fences.push_back(entry.unrecorded ? device_->record(entry.stream) : entry.fence);
+  }
+  return fences;
+}
+
 void StreamOrder::finish_frees() {
+  const InterruptScope none;  // under the allocator's lock
   for (; !freers_.empty(); freers_.pop_back()) {
     const Freer& entry = freers_.back();
     (entry.unrecorded ? device_->record(entry.stream) : entry.fence).synchronize();

@@ -43,6 +43,9 @@ class StreamOrder {
   void note_free(Stream stream) noexcept;
   void before_use(Stream stream);
 
+  // What `finish_frees` would wait for, so that the caller can first do that without its lock.
+  std::vector<Fence> unfinished_frees() const;
+
   // The host waits for all that was noted. One of these comes before anything is unmapped or
   // released. The first throws if it cannot, as while one of those streams is capturing.
   void finish_frees();

@@ -7,13 +7,20 @@
 #include <ostream>
 
 #include "allocators/persistent/state.hpp"
+#include "tenure/interrupt.hpp"
 
 namespace tenure {
 namespace persistent {
 
 void State::open_capture(Stream stream) {
   refuse_forked_child();
-  const std::lock_guard guard(lock_);
+  std::unique_lock guard(lock_);
+  if (interruptible() && !capture_.is_open()) {  // the long wait, which cannot end under the lock
+    guard.unlock();
+    synchronize(source_->place(), stream);
+    wait_for_devices(source_->place());
+    guard.lock();
+  }
   if (capture_.is_open()) {
     throw Error(ErrorCode::operation_failed, name() + " has an open capture already");
   }

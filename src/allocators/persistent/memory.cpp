@@ -4,6 +4,7 @@
 
 #include "allocators/persistent/state.hpp"
 #include "base/undo.hpp"
+#include "tenure/interrupt.hpp"
 
 namespace tenure::persistent {
 
@@ -145,7 +146,16 @@ void State::release_free_slices(std::size_t keep) noexcept {
 
 // The flush is under the lock so that no capture can open before it ends.
 std::size_t State::cleanup(std::size_t keep) {
-  const std::lock_guard guard(lock_);
+  std::unique_lock guard(lock_);
+  if (interruptible() && !capture_.is_open() && !is_forked() &&
+      report_.usage.reserved_bytes > keep) {
+    const std::vector<Fence> fences = order_.unfinished_frees();
+    guard.unlock();  // for the long wait, so that it can be interrupted
+    for (const Fence& fence : fences) {
+      fence.synchronize();
+    }
+    guard.lock();
+  }
   const std::size_t before = report_.usage.reserved_bytes;
   if (capture_.is_open() || (keep != 0 && before <= keep)) {
     return 0;

@@ -7,6 +7,7 @@
 #include "os/mapping.hpp"
 #include "tenure/copy.hpp"
 #include "tenure/error.hpp"
+#include "tenure/interrupt.hpp"
 
 namespace tenure::pool {
 
@@ -21,10 +22,14 @@ class SavedBytes {
                         "the host has no room to save " + to_string(region));
     }
     mapping_->prefer_huge_pages();
+    const InterruptScope none;  // under the pool's lock
     copy(host(), region_);
   }
 
-  void restore() const { copy(region_, host()); }
+  void restore() const {
+    const InterruptScope none;
+    copy(region_, host());
+  }
 
  private:
   Region host() const noexcept { return {{Kind::host}, mapping_->address(), region_.size}; }

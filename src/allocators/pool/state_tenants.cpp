@@ -4,6 +4,7 @@
 
 #include "allocators/pool/pool_state.hpp"
 #include "base/undo.hpp"
+#include "os/wait.hpp"
 
 namespace tenure {
 
@@ -76,8 +77,8 @@ void Pool::State::begin_capture(std::uint64_t id) {
   Guard guard(*this);
   while (device_waits_ != 0) {  // which the capture would not survive
     guard.unlock();
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
-    guard.lock();
+    const Undo relock([&] { guard.lock(); });
+    interruptibly::sleep_for(std::chrono::microseconds(100));
   }
   lanes_.dissolve();
   tenants_.begin_capture(tenants_.graph(id));

@@ -29,7 +29,10 @@ void Timelines::retire_stream(Stream stream) {
     line.lazy = false;
     line.id.reset();
     by_id_.erase(entry);
-    by_id_.erase(home_id(stream, 0));  // whose marks say nothing of this stream's own work
+    // Its home's marks say nothing of its own work, so the handle's next stream gets a new one.
+    if (const auto home = by_id_.extract(home_id(stream, 0))) {
+      lines_[home.mapped()].id.reset();
+    }
   }
 }
 
@@ -68,6 +71,9 @@ std::optional<LineId> Timelines::try_identify(Stream stream) {
     return std::nullopt;
   }
   suspects_.erase(stream);
+  if (spares_.empty() && lines_.size() >= sweep_at_ && !by_id_.contains(*id)) {
+    sweep();
+  }
   LineId home = device_line;
   if (confined_) {
     home = find_line(home_id(stream, *id), stream, false);
@@ -85,9 +91,6 @@ LineId Timelines::find_line(std::uint64_t id, Stream stream, bool lazy) {
 }
 
 LineId Timelines::add_line(std::uint64_t id, Stream stream, bool lazy) {
-  if (spares_.empty() && lines_.size() >= sweep_at_) {
-    sweep();
-  }
   if (spares_.empty()) {
     lines_.push_back({.spare = true});
     spares_.push_back(static_cast<LineId>(lines_.size() - 1));
@@ -103,7 +106,7 @@ LineId Timelines::add_line(std::uint64_t id, Stream stream, bool lazy) {
 void Timelines::sweep() {
   for (LineId slot = device_line + 1; slot < lines_.size(); ++slot) {
     Line& line = lines_[slot];
-    if (!line.lazy && !line.spare && !line.is_home) {
+    if (!line.lazy && !line.spare && slot != lines_[last_lazy_].home) {
       poll(line);
       if (!line.busy()) {
         spares_.push_back(slot);
