@@ -138,6 +138,7 @@ void bind_buffer(nb::module_& module) {
 std::shared_ptr<BufferMemory> Core::take(std::size_t size, const OwnedStream& stream,
                                          OnNoRoom on_no_room) {
   const Place place = allocator->place();
+  const Pauses::Allocating allocating(pauses);
   const Block block = [&] {
     const SiteScope site;
     const auto allocate = [&] {

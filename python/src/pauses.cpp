@@ -5,6 +5,26 @@
 #include "tenure/tag.hpp"
 
 namespace tenure::python {
+namespace {
+
+thread_local const Pauses::Allocating* innermost_allocation = nullptr;
+
+}  // namespace
+
+Pauses::Allocating::Allocating(Pauses& pauses)
+    : term_(pauses.term_of(current_tag())), outer_(std::exchange(innermost_allocation, this)) {}
+
+Pauses::Allocating::~Allocating() {
+  innermost_allocation = outer_;
+}
+
+std::size_t Pauses::Allocating::leases_on(const Term& term) noexcept {
+  std::size_t count = 0;
+  for (const Allocating* each = innermost_allocation; each != nullptr; each = each->outer_) {
+    count += each->term_.get() == &term ? 1 : 0;
+  }
+  return count;
+}
 
 void Pauses::note_capture(const std::shared_ptr<const Capture>& capture) {
   std::erase_if(captures_, [](const auto& earlier) { return earlier.expired(); });
@@ -40,7 +60,8 @@ std::shared_ptr<Term> Pauses::term_of(std::string_view tag) {
 
 std::size_t Pauses::pause(const std::string& tag, bool force,
                           const std::function<std::size_t()>& action) {
-  if (const std::shared_ptr<Term> term = term_of(tag); !force && term && term->leases != 0) {
+  if (const std::shared_ptr<Term> term = term_of(tag);
+      !force && term && term->leases != Allocating::leases_on(*term)) {
     throw InUse("cannot pause '" + tag +
                 "': an array, a tensor, another allocator or another thread still uses its "
                 "memory; drop it first");

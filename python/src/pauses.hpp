@@ -32,6 +32,23 @@ class Pauses {
     std::set<Stream> streams{};
   };
 
+  // Keeps other threads from pausing the current tag between an allocation and its stamp. A
+  // pressure callback on this thread still may, since it comes before the allocation.
+  class Allocating {
+   public:
+    explicit Allocating(Pauses& pauses);
+    Allocating(const Allocating&) = delete;
+    Allocating& operator=(const Allocating&) = delete;
+    ~Allocating();
+
+    static std::size_t leases_on(const Term& term) noexcept;  // of this thread's
+
+   private:
+    std::shared_ptr<Term> term_;
+    TermLease lease_{term_};
+    const Allocating* outer_;
+  };
+
   void note_capture(const std::shared_ptr<const Capture>& capture);
 
   // For memory that this thread has just got: a growing buffer, and a block.

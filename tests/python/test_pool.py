@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import capsules
 import numpy as np
@@ -180,6 +181,20 @@ def test_a_tag_is_not_paused_under_another_allocator():
         pool.pause("kv")
     cache.trim()
     assert pool.pause("kv") == 0
+
+
+def test_only_its_own_thread_pauses_a_tag_that_is_being_allocated():
+    pool, refusals = tenure.Pool(limit="4MiB"), []
+
+    def relieve(_size):
+        with ThreadPoolExecutor(1) as thread:
+            refusals.append(type(thread.submit(pool.pause, "kv").exception()))
+        return pool.pause("kv") != 0
+
+    pool.on_pressure(relieve)
+    with tenure.tag("kv"):
+        first, second = pool.allocate("4MiB"), pool.allocate("4MiB")
+    assert (first.mapped, second.mapped, refusals) == (False, True, [tenure.InUseError])
 
 
 def test_a_pause_that_fails_leaves_its_views_usable():
