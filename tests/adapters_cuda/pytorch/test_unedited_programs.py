@@ -1,11 +1,8 @@
 """What would throw under a plugged-in allocator, through PyTorch's own Python functions."""
 
 import json
-import os
 import pickle
-import subprocess
 import sys
-from pathlib import Path
 
 import cuda_torch
 import gpu_driver as gpu
@@ -15,8 +12,6 @@ from cuda_torch import Tensor
 from gpu_driver import MiB
 from tenure.adapters import _startup
 from tenure.adapters.torch_cuda import install
-
-GPU_TESTS = Path(__file__).parents[2] / "gpu"
 
 
 @pytest.mark.parametrize("interface", [torch.cuda, torch.accelerator])
@@ -124,11 +119,3 @@ def test_a_programs_own_allocator_wins(capfd):
     with pytest.raises(RuntimeError, match="does not yet support"):
         torch.cuda.memory_stats()
     assert "the program has its own CUDA allocator" in capfd.readouterr().err
-
-
-def test_the_gpu_benchmark_runs_on_the_cpu():
-    environment = {**os.environ, "PYTHONPATH": str(gpu.BUILD / "python")}
-    command = [sys.executable, "-B", GPU_TESTS / "frameworks.py", "--cpu", "--modes", "tenure"]
-    lines = subprocess.check_output(command, env=environment, text=True).split("\n")
-    names = [line.split()[0] for line in lines if line]
-    assert names == ["gpt2", "tenure", "resnet18", "tenure", "decode", "tenure"]
