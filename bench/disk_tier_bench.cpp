@@ -55,7 +55,7 @@ int main(int argc, char** argv) try {
   const std::size_t size = parse_size(words[2]);
   std::vector<Key> keys(size / MiB);
   std::iota(keys.begin(), keys.end(), std::uint64_t{0});
-  const Storage memory = host_source()->allocate(3 * window * MiB);
+  const Storage memory = host_source({.huge_pages = true})->allocate(3 * window * MiB);
   fill(memory, 0);  // a running engine has had its page faults
   BlockStore store({memory_tier(Layout::contiguous(memory, {.parts = 1, .part_size = MiB})),
                     disk_tier({.dir = words[1], .size = size})},

@@ -26,6 +26,11 @@ typedef struct tenure_namespace {
 TENURE_API tenure_namespace tenure_namespace_of(const char* model, const char* dtype,
                                                 const char* adapter, uint32_t rank);
 
+/* With what only the engine knows of how it packs a block, such as its attention kernel. */
+TENURE_API tenure_namespace tenure_namespace_of_engine(const char* model, const char* dtype,
+                                                       const char* adapter, uint32_t rank,
+                                                       const char* engine);
+
 enum tenure_arrangement {
   TENURE_CONTIGUOUS = 0,  /* [block][layer][part] */
   TENURE_PARTS_FIRST = 1, /* for each layer, [part][block] */
@@ -41,10 +46,17 @@ typedef struct tenure_layout_options {
   void* const* tensors; /* one; or, unless it is contiguous, one for each layer */
   size_t tensor_count;
   size_t tensor_size; /* of each, in bytes */
+
+  /* Of one part, such as {tokens, heads, width} and "float16". They may be left zero. A block that
+   * was stored with others, or with other numbers of layers or parts, is never a hit. */
+  const size_t* part_shape;
+  size_t part_dimensions;
+  const char* dtype;
 } tenure_layout_options;
 
 /* Where the blocks lie in the caller's memory. That memory must last until every store on it is
- * closed and every hold on it released; the layout itself may be closed sooner. */
+ * closed and every hold on it released; the layout itself may be closed sooner. It serves one
+ * store at a time. */
 typedef struct tenure_layout tenure_layout;
 
 /* `options_size` is `sizeof *options`. Fields that this version lacks must be zero. */
@@ -60,8 +72,9 @@ typedef struct tenure_store tenure_store;
 TENURE_API tenure_store* tenure_store_open(const char* spec, size_t block_size);
 TENURE_API tenure_store* tenure_store_open_on(const tenure_layout* layout, const char* spec);
 
-/* Finishes the queued transfers. Holds stay valid. */
-TENURE_API void tenure_store_close(tenure_store* store);
+/* Flushes, and frees the store whatever comes of that. Returns what `tenure_store_flush` would.
+ * Holds stay valid. A store that is still open at `exit` is flushed then. */
+TENURE_API int tenure_store_close(tenure_store* store);
 
 /* As a tier to lend from or prefetch to: the first one in memory. */
 #define TENURE_DEFAULT_TIER (-1)
@@ -114,7 +127,7 @@ TENURE_API int tenure_hold_copy_from(const tenure_hold* draft, const void* bytes
 TENURE_API void tenure_hold_release(tenure_hold* hold);
 
 /* "capacity" (0 for a shared tier), "blocks", "held", "hits", "misses", "written_bytes",
- * "read_bytes", "evictions" or "errors". -1 for an unknown name or tier. */
+ * "read_bytes", "evictions", "errors" or "lost_writes". -1 for an unknown name or tier. */
 TENURE_API int64_t tenure_store_stat(tenure_store* store, int tier, const char* name);
 
 /* A JSON list with an object for each tier, which also has "name", "last_error" and "notes", and

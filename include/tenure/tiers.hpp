@@ -3,10 +3,12 @@
 //
 // A new block goes to the first tier in memory, and from there to every other tier in the
 // background. Each tier evicts for itself, and only blocks that no other block in it follows. What
-// each tier holds is decided in the calls, so one thread's hits do not depend on timing.
+// each tier holds is decided in the calls, so one thread's hits do not depend on timing, unless a
+// remote or stalled tier falls behind: the others never wait for one.
 //
 // Thread-safe. A forked child gets `not_accessible` from a store that it inherited, and may destroy
-// it. Looking a block up or leasing it where it is takes constant time, and allocates nothing.
+// it. Looking a block up or leasing it where it is takes constant time, and allocates nothing
+// unless it is time to see whether a shared tier still has it.
 #pragma once
 
 #include <chrono>
@@ -14,6 +16,7 @@
 #include <cstdint>
 #include <iosfwd>
 #include <memory>
+#include <new>
 #include <optional>
 #include <span>
 #include <string>
@@ -40,8 +43,12 @@ struct StoreOptions {
   // The most transfers that wait to enter a tier, and to leave it. Callers wait for room.
   std::size_t queue = 256;
 
-  // The longest that a call waits for room or for a block. Only `flush` waits longer.
+  // The longest that a call waits for a block, or for room while no disk makes progress.
   std::chrono::milliseconds timeout{30'000};
+
+  // A disk that makes no progress for this long, or for `timeout` if that is less, is stalled. So
+  // is a shared tier that leaves a lookup without any answer for a quarter of this.
+  std::chrono::milliseconds stall{2'000};
 };
 
 struct PutOptions {
@@ -75,6 +82,9 @@ struct TierStats {
 
   // What the tier lost or fell back from as it opened, a sentence for each.
   std::vector<std::string> notes{};
+
+  // Blocks that were put, and left memory before this tier could take them.
+  std::uint64_t lost_writes = 0;
 };
 
 // A call that needs a slot in a tier where all are held throws `OutOfMemory` after the timeout, and
@@ -85,8 +95,15 @@ class TENURE_API BlockStore {
   BlockStore(const BlockStore&) = delete;
   BlockStore& operator=(const BlockStore&) = delete;
 
-  // Finishes the queued transfers and closes the tiers. Only `flush` reports what went wrong.
+  // As `close(std::nothrow)`.
   ~BlockStore();
+
+  // Flushes, closes the tiers whatever came of that, and throws what `flush` did. Leases stay good,
+  // and calls that use blocks throw `invalid_argument` from now on.
+  void close();
+
+  // The same, but what no `flush` has reported is written to standard error.
+  void close(std::nothrow_t) noexcept;
 
   const StoreOptions& options() const noexcept;
 
@@ -95,7 +112,8 @@ class TENURE_API BlockStore {
   bool put(const Namespace& space, Key key, const View& bytes, const PutOptions& options = {});
 
   // A put without the copy: write into the draft, then publish it, after the work on its stream. If
-  // its tier has the key already, the lease is on that block. After a failure the draft is kept.
+  // its tier has the key already, the lease is on that block. After a failure the draft is kept,
+  // unless an interrupt ended the wait for a slow disk: then the block is published.
   Draft draft(const LeaseOptions& options = {});
   Lease publish(Draft&& draft, const Namespace& space, Key key, std::optional<Key> parent = {});
 
@@ -112,7 +130,8 @@ class TENURE_API BlockStore {
   std::size_t prefetch(const Namespace& space, std::span<const Key> keys,
                        std::optional<std::size_t> tier = {});
 
-  // From every tier; leases keep their bytes. Returns whether a tier that is not shared had it.
+  // From every tier, and for good: it waits until that is durable on each disk, or throws `io`.
+  // Leases keep their bytes. Returns whether a tier that is not shared had it.
   bool erase(const Namespace& space, Key key);
 
   // Waits for the transfers so far, tries the failed writes again, and makes the tiers outside
@@ -131,6 +150,10 @@ class TENURE_API BlockStore {
  private:
   std::shared_ptr<StoreState> state_;
 };
+
+// Flushes every open store, and writes what fails to standard error. `exit` does this by itself;
+// call it before the process ends in another way.
+TENURE_API void flush_open_stores() noexcept;
 
 TENURE_API std::ostream& operator<<(std::ostream& out, const TierStats& stats);
 TENURE_API std::ostream& operator<<(std::ostream& out, const BlockStore& store);

@@ -13,6 +13,8 @@ class SlotMemory final : public Memory {
       : Memory(bytes, held->stream), held_(held) {
     read_only = !std::is_same_v<Hold, Draft>;
     term = held->term;
+    lenders = held->loan->lenders();
+    stream_chosen = held->loan->chosen();
   }
 
  private:
@@ -38,16 +40,20 @@ void copy_from_lease(const LeaseObject& self, nb::handle to) {
   const auto held = self.held();
   const Access target = reach(to, held->stream);
   require_writable(target);
-  const Unlocked guard(may_take_long(held->hold.layout().place(), 0));
-  run_on(held->stream.stream, {&target}, [&] { held->hold.copy_to(target.bytes); });
+  const auto gather = [&] { held->hold.copy_to(target.bytes); };
+  unlocked([&] { run_on(held->stream.stream, {&target}, gather); },
+           may_take_long(held->hold.layout().place(), 0));
 }
 
 void copy_into_draft(const DraftObject& self, nb::handle from) {
   const auto held = self.held();
   const TermLease unpublished(held->term);
   const Access source = reach(from, held->stream);
-  const Unlocked guard(may_take_long(held->hold.layout().place(), 0));
-  run_on(held->stream.stream, {&source}, [&] { held->hold.copy_from(source.bytes); });
+  held->loan->wait_for_lenders();
+  const auto scatter = [&] { held->hold.copy_from(source.bytes); };
+  unlocked([&] { run_on(held->stream.stream, {&source}, scatter); },
+           may_take_long(held->hold.layout().place(), 0));
+  held->loan->hand_to_lenders();
 }
 
 template <typename Hold>

@@ -20,14 +20,15 @@ Key key_from_bytes(const nb::bytes& bytes) {
 }
 
 void construct_namespace(Namespace* self, std::string_view model, nb::handle dtype,
-                         std::string_view adapter, const IndexArgument& rank) {
+                         std::string_view adapter, const IndexArgument& rank,
+                         std::string_view engine) {
   const std::string type =
       nb::isinstance<nb::str>(dtype) ? nb::cast<std::string>(dtype) : to_data_type(dtype).name;
   const std::uint64_t number = to_whole_number(rank, "a rank");
   if (number > std::numeric_limits<std::uint32_t>::max()) {
     refuse_argument("a rank must be below 2**32, not " + std::to_string(number));
   }
-  new (self) Namespace({model, type, adapter, static_cast<std::uint32_t>(number)});
+  new (self) Namespace({model, type, adapter, static_cast<std::uint32_t>(number), engine});
 }
 
 }  // namespace
@@ -75,7 +76,7 @@ void bind_namespace(nb::module_& module) {
   using Self = const Namespace&;
   nb::class_<Namespace>(module, "Namespace", "Whatever besides the key decides a block's bytes.")
       .def("__init__", construct_namespace, "model"_a = "", nb::kw_only(), "dtype"_a = "",
-           "adapter"_a = "", "rank"_a = 0)
+           "adapter"_a = "", "rank"_a = 0, "engine"_a = "")
       .def(
           "__eq__",
           [](Self self, nb::handle other) {

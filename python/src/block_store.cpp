@@ -1,4 +1,5 @@
 // `tenure.BlockStore`. Any call may wait for a tier, so each gives up the interpreter's lock.
+#include <algorithm>
 #include <chrono>
 
 #include "bindings.hpp"
@@ -9,33 +10,83 @@
 namespace tenure::python {
 namespace {
 
-// So that its last reference goes without the interpreter's lock.
-std::shared_ptr<BlockStore> slow_to_drop(std::shared_ptr<BlockStore> store) {
-  BlockStore* const bare = store.get();
-  return {make_slow<std::shared_ptr<BlockStore>>(std::move(store)), bare};
-}
+// A tier on borrowed memory.
+struct LentTier {
+  std::size_t number = 0;
+  Region first_piece;
+  Lenders lenders;
+};
 
 struct StoreObject : Closable<BlockStore> {
-  explicit StoreObject(std::shared_ptr<BlockStore> store)
-      : Closable(slow_to_drop(std::move(store)), "the block store is closed") {}
+  explicit StoreObject(std::shared_ptr<BlockStore> store, std::vector<LentTier> lent = {})
+      : Closable(slow_to_drop(std::move(store)), "the block store is closed"),
+        lent_tiers(std::move(lent)) {}
+
+  void close() { close_and_raise(true); }
+
+  // An error must not take the place of an exception that is on its way out of a `with` block.
+  void close_and_raise(bool raises) {
+    if (closed()) {
+      return;
+    }
+    const std::vector<LentTier> dropped = std::exchange(lent_tiers, {});
+    const std::shared_ptr<BlockStore> store = state();
+    Closable::close();
+    unlocked([&] { raises ? store->close() : store->close(std::nothrow); });
+  }
+
+  template <typename Match>
+  Lenders lenders_where(Match match) const {
+    const auto found = std::find_if(lent_tiers.begin(), lent_tiers.end(), match);
+    return found != lent_tiers.end() ? found->lenders : Lenders();
+  }
+
+  // The one that was given, or else that of the tier's tensors.
+  OwnedStream stream_for(nb::handle given, std::optional<std::size_t> tier) const {
+    const auto is_wanted = [&](const LentTier& lent) { return lent.number == tier.value_or(0); };
+    return given.is_none() ? lenders_where(is_wanted).first_stream() : to_stream(given);
+  }
+
+  // Makes the slot that it has just got ready for the owners of the tier's tensors too.
+  template <typename Hold>
+  void begin_loan(Held<Hold>& held, bool stream_chosen) const {
+    const Region first = held.hold.layout().piece(0, 0);
+    held.loan.emplace(
+        lenders_where([&](const LentTier& lent) { return lent.first_piece == first; }), first.place,
+        held.stream.stream, stream_chosen);
+    held.loan->hand_to_lenders();
+  }
 
   template <typename Use>
   auto with_store(Use use) const {
     const std::shared_ptr<BlockStore> held = state();
     return unlocked([&] { return use(*held); });
   }
+
+  std::vector<LentTier> lent_tiers;
 };
 
-Tier to_tier(nb::handle tier, std::size_t block_size) {
+LayoutObject to_block_layout(nb::handle tier, std::size_t block_size) {
+  if (nb::isinstance<LayoutObject>(tier)) {
+    return nb::cast<const LayoutObject&>(tier);
+  }
+  Lenders lenders;
+  const View all = to_tier_memory(tier, lenders).bytes;
+  return {Layout::contiguous(all, {.parts = 1, .part_size = block_size}), lenders};
+}
+
+Tier to_tier(nb::handle tier, std::size_t number, std::size_t block_size,
+             std::vector<LentTier>& lent) {
   if (nb::isinstance<nb::str>(tier)) {
     const std::string spec = to_path(tier);
     return unlocked([&] { return open_tier(spec); });
   }
-  if (nb::isinstance<Layout>(tier)) {
-    return memory_tier(nb::cast<const Layout&>(tier));
+  const LayoutObject layout = to_block_layout(tier, block_size);
+  if (!layout.lenders.empty()) {
+    layout.lenders.synchronize(layout.place());  // they may have gone on since it was made
+    lent.push_back({number, layout.piece(0, 0), layout.lenders});
   }
-  return memory_tier(
-      Layout::contiguous(to_tier_memory(tier), {.parts = 1, .part_size = block_size}));
+  return memory_tier(layout);
 }
 
 std::size_t to_block_size(nb::handle block_size, nb::handle tiers) {
@@ -43,15 +94,16 @@ std::size_t to_block_size(nb::handle block_size, nb::handle tiers) {
     return to_size(block_size);
   }
   for (const nb::handle tier : tiers) {
-    if (nb::isinstance<Layout>(tier)) {
-      return nb::cast<const Layout&>(tier).block_size();
+    if (nb::isinstance<LayoutObject>(tier)) {
+      return nb::cast<const LayoutObject&>(tier).block_size();
     }
   }
   refuse_argument("a block store needs a block_size, unless one of its tiers is a tenure.Layout");
 }
 
 void construct_store(StoreObject* self, nb::handle tiers, const SizeArgument& block_size,
-                     std::string_view eviction, const IndexArgument& queue, double timeout) {
+                     std::string_view eviction, const IndexArgument& queue, double timeout,
+                     double stall) {
   const bool is_spec = nb::isinstance<nb::str>(tiers);
   if (!is_spec && !nb::isinstance<nb::list>(tiers) && !nb::isinstance<nb::tuple>(tiers)) {
     throw nb::type_error(("the tiers are a spec or a list, not a " + type_name_of(tiers)).c_str());
@@ -62,17 +114,21 @@ void construct_store(StoreObject* self, nb::handle tiers, const SizeArgument& bl
   const StoreOptions options{.block_size = to_block_size(block_size, tiers),
                              .eviction = eviction == "lru" ? Eviction::lru : Eviction::adaptive,
                              .queue = to_whole_number(queue, "the length of a queue"),
-                             .timeout = to_timeout(timeout)};
+                             .timeout = to_timeout(timeout),
+                             .stall = to_timeout(stall)};
+  flush_stores_when_python_ends();
   if (is_spec) {
     const std::string spec = to_path(tiers);
     new (self) StoreObject(unlocked([&] { return open_store(spec, options); }));
     return;
   }
   std::vector<Tier> opened;
+  std::vector<LentTier> lent;
   for (const nb::handle tier : nb::tuple(tiers)) {
-    opened.push_back(to_tier(tier, options.block_size));
+    opened.push_back(to_tier(tier, opened.size(), options.block_size, lent));
   }
-  new (self) StoreObject(unlocked([&] { return std::make_shared<BlockStore>(opened, options); }));
+  new (self) StoreObject(unlocked([&] { return std::make_shared<BlockStore>(opened, options); }),
+                         std::move(lent));
 }
 
 std::optional<std::size_t> to_tier_number(nb::handle tier) {
@@ -84,8 +140,7 @@ bool put_block(const StoreObject& self, const Namespace& space, const KeyArgumen
   const OwnedStream given = stream.is_none() ? OwnedStream{} : to_stream(stream);
   const Key name = to_key(key);
   const Access source = reach(block, given);
-  const PutOptions options{to_parent(parent),
-                           stream.is_none() ? source.memory->stream() : given.stream};
+  const PutOptions options{to_parent(parent), stream.is_none() ? source.stream : given.stream};
   return self.with_store([&](BlockStore& store) {
     bool stored = false;
     run_on(options.stream, {&source},
@@ -96,9 +151,11 @@ bool put_block(const StoreObject& self, const Namespace& space, const KeyArgumen
 
 DraftObject draft_block(const StoreObject& self, const IndexArgument& tier,
                         const StreamArgument& stream) {
-  const auto held = make_slow<Held<Draft>>(to_stream(stream));
-  const LeaseOptions options{to_tier_number(tier), held->stream.stream};
+  const std::optional<std::size_t> number = to_tier_number(tier);
+  const auto held = make_slow<Held<Draft>>(self.stream_for(stream, number));
+  const LeaseOptions options{number, held->stream.stream};
   self.with_store([&](BlockStore& store) { held->hold = store.draft(options); });
+  self.begin_loan(*held, !stream.is_none());
   return DraftObject(held);
 }
 
@@ -107,6 +164,7 @@ LeaseObject publish_draft(const StoreObject& self, DraftObject& draft, const Nam
   const Key name = to_key(key);
   const std::optional<Key> before = to_parent(parent);
   const auto from = draft.held();
+  from->loan->wait_for_lenders();
   if (from->term->leases != 0) {
     throw InUse("a tensor or an array could still write to the draft; delete it before publishing");
   }
@@ -117,10 +175,11 @@ LeaseObject publish_draft(const StoreObject& self, DraftObject& draft, const Nam
       held->hold = store.publish(std::move(from->hold), space, name, before);
     });
   } catch (...) {
-    from->term->over = false;
+    from->term->over = !from->hold;  // it may have been published before the interrupt
     throw;
   }
   draft.close();
+  self.begin_loan(*held, from->loan->chosen());
   return LeaseObject(held);
 }
 
@@ -128,10 +187,15 @@ std::optional<LeaseObject> try_lease_block(const StoreObject& self, const Namesp
                                            const KeyArgument& key, const IndexArgument& tier,
                                            const StreamArgument& stream) {
   const Key name = to_key(key);
-  const auto held = make_slow<Held<Lease>>(to_stream(stream));
-  const LeaseOptions options{to_tier_number(tier), held->stream.stream};
+  const std::optional<std::size_t> number = to_tier_number(tier);
+  const auto held = make_slow<Held<Lease>>(self.stream_for(stream, number));
+  const LeaseOptions options{number, held->stream.stream};
   self.with_store([&](BlockStore& store) { held->hold = store.lease(space, name, options); });
-  return held->hold ? std::optional(LeaseObject(held)) : std::nullopt;
+  if (!held->hold) {
+    return std::nullopt;
+  }
+  self.begin_loan(*held, !stream.is_none());
+  return LeaseObject(held);
 }
 
 LeaseObject lease_block(const StoreObject& self, const Namespace& space, const KeyArgument& key,
@@ -185,6 +249,7 @@ nb::typed<nb::list, DictOf<nb::any>> stats_of_store(const StoreObject& self) {
     tier["read_bytes"] = stats.read_bytes;
     tier["evictions"] = stats.evictions;
     tier["errors"] = stats.errors;
+    tier["lost_writes"] = stats.lost_writes;
     tier["last_error"] = to_text(stats.last_error);
     tier["notes"] = notes;
     tiers.append(tier);
@@ -207,26 +272,37 @@ void bind_block_store(nb::module_& module) {
   const StoreOptions usual;
   nb::class_<StoreObject> type(module, "BlockStore",
                                "A cache of immutable blocks of one size, over a list of tiers.");
-  bind_closing(type,
-               "Finishes the queued writes and closes the tiers. Only `flush` reports errors.");
+  type.def("close", &StoreObject::close,
+           "Flushes and closes the tiers. Raises TransferError for what could not be written.")
+      .def_prop_ro("closed", &StoreObject::closed)
+      .def("__enter__", enter_context, nb::sig(enter_signature))
+      .def(
+          "__exit__",
+          [](StoreObject& self, const nb::args& exception) {
+            self.close_and_raise(is_leaving_normally(exception));
+          },
+          nb::sig(exit_signature));
   type.def("__init__", construct_store, "tiers"_a, "block_size"_a = nb::none(), nb::kw_only(),
            "eviction"_a = "adaptive", "queue"_a = usual.queue,
            "timeout"_a = std::chrono::duration<double>(usual.timeout).count(),
-           "From 'tiers(...)', or a list of specs, layouts and tensors. The timeout is in seconds.")
+           "stall"_a = std::chrono::duration<double>(usual.stall).count(),
+           "From 'tiers(...)', or a list of specs, layouts and tensors. Times are in seconds.")
       .def("put", put_block, "space"_a, "key"_a, "block"_a, nb::kw_only(), "parent"_a = nb::none(),
            "stream"_a = nb::none(), "Copies a view or a tensor. False if it stored nothing.")
-      .def("draft", draft_block, nb::kw_only(), "tier"_a = nb::none(), "stream"_a = 0,
+      .def("draft", draft_block, nb::kw_only(), "tier"_a = nb::none(), "stream"_a = nb::none(),
            "A free slot in a tier in memory, by default the first.")
       .def("publish", publish_draft, "draft"_a, "space"_a, "key"_a, nb::kw_only(),
            "parent"_a = nb::none(), "Turns the draft into a block, and closes it and its views.")
       .def("lookup", lookup_blocks, "space"_a, "keys"_a, "How many of the leading keys are stored.")
       .def("lease", lease_block, "space"_a, "key"_a, nb::kw_only(), "tier"_a = nb::none(),
-           "stream"_a = 0, "Brings the block to a tier in memory. Raises NotFoundError for a miss.")
+           "stream"_a = nb::none(),
+           "Brings the block to a tier in memory. Raises NotFoundError for a miss.")
       .def("try_lease", try_lease_block, "space"_a, "key"_a, nb::kw_only(), "tier"_a = nb::none(),
-           "stream"_a = 0, "None for a miss.")
+           "stream"_a = nb::none(), "None for a miss.")
       .def("prefetch", prefetch_blocks, "space"_a, "keys"_a, nb::kw_only(), "tier"_a = nb::none(),
            "Starts to load the leading keys. Returns how many are there or on their way.")
-      .def("erase", erase_block, "space"_a, "key"_a, "From every tier; leases keep their bytes.")
+      .def("erase", erase_block, "space"_a, "key"_a,
+           "From every tier, for good; leases keep their bytes.")
       .def("holds", holds_block, "space"_a, "key"_a, "tier"_a, "It does not count as a use.")
       .def(
           "flush", [](Self self) { self.with_store([](BlockStore& store) { store.flush(); }); },

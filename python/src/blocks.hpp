@@ -3,6 +3,8 @@
 
 #include <memory>
 #include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "memory.hpp"
@@ -15,8 +17,37 @@ Key to_key(nb::handle key);
 std::optional<Key> to_parent(nb::handle key);  // None is no parent
 std::vector<Key> to_keys(nb::handle keys);
 
-// All of a view or a contiguous tensor, idle, which it keeps alive. Throws `read_only`.
-View to_tier_memory(nb::handle tensor);
+struct TensorShape {
+  std::string dtype;
+  std::vector<std::size_t> dimensions;
+  std::size_t size = 0;  // in bytes
+};
+
+TensorShape shape_of(nb::handle tensor, const ViewObject& borrowed);
+
+// One of the dimensions that a layout gives a tensor, outside its parts.
+struct Axis {
+  const char* name;
+  std::size_t length;
+};
+
+// Sets the type and shape of a part, from a tensor that has as many bytes as `order` needs. Throws
+// `invalid_argument` if its shape contradicts that order, or what `block` says of a part already.
+void describe_part(BlockShape& block, const TensorShape& tensor, const std::vector<Axis>& order);
+
+struct TierMemory {
+  View bytes;
+  TensorShape shape;
+};
+
+// All of a view or a contiguous tensor, idle, which it keeps alive with its registrations. Throws
+// `read_only`. Adds whoever goes on working on it.
+TierMemory to_tier_memory(nb::handle tensor, Lenders& lenders);
+
+// Behind `tenure.Layout`.
+struct LayoutObject : Layout {
+  Lenders lenders;
+};
 
 // A hold on a slot, which lasts until its object is closed and its views and exports are gone.
 template <typename Hold>
@@ -26,6 +57,7 @@ struct Held {
   const OwnedStream stream;                                     // it outlasts the hold
   const std::shared_ptr<Term> term = std::make_shared<Term>();  // over once a draft is published
   Hold hold;
+  std::optional<Loan> loan;  // of the tier's memory; it ends before the hold
 };
 
 // Behind `tenure.Lease` and `tenure.Draft`.
@@ -43,7 +75,12 @@ class HoldObject {
     return held_;
   }
 
-  void close() noexcept { const auto dropped = std::exchange(held_, nullptr); }
+  void close() {
+    if (const auto dropped = std::exchange(held_, nullptr); dropped && !dropped->term->over) {
+      dropped->loan->wait_for_lenders();
+    }
+  }
+
   bool closed() const noexcept { return !held_ || held_->term->over; }
 
  private:
@@ -52,6 +89,11 @@ class HoldObject {
 
 using LeaseObject = HoldObject<Lease>;
 using DraftObject = HoldObject<Draft>;
+
+// Its last reference closes it without the interpreter's lock, and Ctrl-C ends that wait.
+std::shared_ptr<BlockStore> slow_to_drop(std::shared_ptr<BlockStore> store);
+
+void flush_stores_when_python_ends();
 
 void bind_namespace(nb::module_& module);
 void bind_block_layout(nb::module_& module);

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cstddef>
+#include <cstring>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -65,7 +67,12 @@ Region callers_region(const void* bytes, std::size_t size, const char* name) {
 }
 
 Layout layout_from(const tenure_layout_options& options) {
-  const BlockShape shape{options.layers, options.parts, options.part_size};
+  BlockShape shape{options.layers, options.parts, options.part_size};
+  if (options.part_dimensions != 0) {
+    shape.part_shape.assign(required(options.part_shape, "the shape of a part"),
+                            options.part_shape + options.part_dimensions);
+  }
+  shape.dtype = options.dtype != nullptr ? options.dtype : "";
   std::vector<View> views;
   views.reserve(options.tensor_count);
   for (void* tensor :
@@ -114,7 +121,8 @@ std::vector<NamedStat> counts_of(const TierStats& tier) {
           {"written_bytes", tier.written_bytes},
           {"read_bytes", tier.read_bytes},
           {"evictions", tier.evictions},
-          {"errors", tier.errors}};
+          {"errors", tier.errors},
+          {"lost_writes", tier.lost_writes}};
 }
 
 std::string tier_json(const TierStats& tier) {
@@ -135,14 +143,22 @@ std::string tier_json(const TierStats& tier) {
 
 tenure_namespace tenure_namespace_of(const char* model, const char* dtype, const char* adapter,
                                      uint32_t rank) {
+  return tenure_namespace_of_engine(model, dtype, adapter, rank, nullptr);
+}
+
+tenure_namespace tenure_namespace_of_engine(const char* model, const char* dtype,
+                                            const char* adapter, uint32_t rank,
+                                            const char* engine) {
   const auto text = [](const char* field) { return field != nullptr ? field : ""; };
-  const Key digest = Namespace({text(model), text(dtype), text(adapter), rank}).digest();
+  const Key digest =
+      Namespace({text(model), text(dtype), text(adapter), rank, text(engine)}).digest();
   return {{digest.low, digest.high}};
 }
 
 tenure_layout* tenure_layout_open(const tenure_layout_options* options, size_t options_size) {
   return pointer_from([&] {
-    require_size("tenure_layout_options", options_size, sizeof *options);
+    require_size("tenure_layout_options", options_size,
+                 offsetof(tenure_layout_options, part_shape));
     const std::string_view bytes(reinterpret_cast<const char*>(required(options, "the options")),
                                  options_size);
     if (bytes.find_first_not_of('\0', sizeof *options) != std::string_view::npos) {
@@ -150,7 +166,9 @@ tenure_layout* tenure_layout_open(const tenure_layout_options* options, size_t o
           ErrorCode::invalid_argument,
           std::string("the layout has an option that is newer than Tenure ") + tenure_version());
     }
-    return new tenure_layout{layout_from(*options)};
+    tenure_layout_options known{};  // an older program's struct ends sooner
+    std::memcpy(&known, options, std::min(options_size, sizeof known));
+    return new tenure_layout{layout_from(known)};
   });
 }
 
@@ -177,8 +195,13 @@ tenure_store* tenure_store_open_on(const tenure_layout* layout, const char* spec
   });
 }
 
-void tenure_store_close(tenure_store* store) {
-  delete store;
+int tenure_store_close(tenure_store* store) {
+  const std::unique_ptr<tenure_store> owned(store);
+  return guarded([&] {
+    if (owned) {
+      owned->store->close();
+    }
+  });
 }
 
 int64_t tenure_store_put(tenure_store* store, tenure_namespace space, tenure_key key,

@@ -14,11 +14,12 @@ namespace tenure {
 namespace {
 
 Tier open_disk_tier(const Spec& spec) {
-  const Fields fields(spec, {.keys = {"dir", "size", "io_uring"}});
+  const Fields fields(spec, {.keys = {"dir", "size", "io_uring", "shrink"}});
   fields.text("size");  // refuses a spec without it
   return disk_tier({.dir = fields.text("dir"),
                     .size = *fields.size("size"),
-                    .io_uring = fields.flag("io_uring").value_or(true)});
+                    .io_uring = fields.flag("io_uring").value_or(true),
+                    .shrink = fields.flag("shrink").value_or(false)});
 }
 
 Tier open_s3_tier(const Spec& spec) {
@@ -115,14 +116,17 @@ std::shared_ptr<BlockStore> open_store(std::string_view spec, StoreOptions optio
                                    quote(is_typo ? "tiers" : "tiers(" + parsed.name + "(...))") +
                                    "?");
   }
-  const Fields fields(parsed,
-                      {.keys = {"eviction", "queue", "timeout_ms"}, .max_arguments = unlimited});
+  const Fields fields(parsed, {.keys = {"eviction", "queue", "timeout_ms", "stall_ms"},
+                               .max_arguments = unlimited});
   options.eviction = eviction_of(parsed, options.eviction);
   if (const std::optional<int> queue = fields.number("queue")) {
     options.queue = static_cast<std::size_t>(*queue);
   }
   if (const std::optional<int> timeout = fields.number("timeout_ms")) {
     options.timeout = std::chrono::milliseconds(*timeout);
+  }
+  if (const std::optional<int> stall = fields.number("stall_ms")) {
+    options.stall = std::chrono::milliseconds(*stall);
   }
   for (const Spec& tier : parsed.arguments) {
     first.push_back(tier_of(tier));

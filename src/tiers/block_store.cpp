@@ -1,6 +1,7 @@
 // The public handles.
 #include <ostream>
 
+#include "tenure/interrupt.hpp"
 #include "tenure/tiers.hpp"
 #include "tiers/block_copy.hpp"
 #include "tiers/store_state.hpp"
@@ -44,7 +45,16 @@ BlockStore::BlockStore(const std::vector<Tier>& tiers, StoreOptions options)
     : state_(StoreState::open(tiers, options)) {}
 
 BlockStore::~BlockStore() {
+  const InterruptScope none;
+  state_->close_and_warn();
+}
+
+void BlockStore::close() {
   state_->close();
+}
+
+void BlockStore::close(std::nothrow_t /*tag*/) noexcept {
+  state_->close_and_warn();
 }
 
 const StoreOptions& BlockStore::options() const noexcept {

@@ -20,7 +20,8 @@ void require_checksums();
 
 std::uint64_t checksum(std::span<const std::byte> bytes, std::uint64_t seed = 0);
 
-// Covers the block's name too, so that intact bytes under another key or namespace do not pass.
-std::uint64_t block_checksum(const BlockId& id, std::span<const std::byte> bytes);
+// Covers the block's name and layout too, so that intact bytes under another do not pass.
+std::uint64_t block_checksum(const BlockId& id, std::span<const std::byte> bytes,
+                             LayoutTag layout = any_layout);
 
 }  // namespace tenure

@@ -10,9 +10,14 @@ std::uint64_t check_of(const Stored& value, std::uint64_t seed) {
   return checksum(std::as_bytes(std::span(&value, 1)).first(offsetof(Stored, check)), seed);
 }
 
-std::uint64_t entry_seed(std::uint32_t slot, std::size_t block_size) {
-  const std::array<std::uint64_t, 3> words{DiskHeader::our_version, block_size, slot};
-  return checksum(std::as_bytes(std::span(words)));
+std::uint64_t entry_check(const DiskEntry& entry, std::uint32_t slot, std::size_t block_size,
+                          LayoutTag layout) {
+  const std::uint64_t tag = std::uint64_t{layout} << 32;
+  const std::uint64_t version =
+      layout == any_layout ? DiskHeader::first_version : tag | DiskHeader::tagged_version;
+  const std::array<std::uint64_t, 3> words{version, block_size, slot};
+  const std::uint64_t check = check_of(entry, checksum(std::as_bytes(std::span(words))));
+  return layout == any_layout ? check : tag | static_cast<std::uint32_t>(check);
 }
 
 }  // namespace
@@ -28,25 +33,30 @@ bool DiskHeader::is_sound() const {
 }
 
 DiskEntry DiskEntry::of(const KeptBlock& block, std::span<const std::byte> bytes) {
-  return {.id = block.id,
-          .parent = block.parent.value_or(Key()),
-          .order = 2 * block.sequence + (block.parent ? 1 : 0),
-          .block_check = block_checksum(block.id, bytes)};
-}
-
-void DiskEntry::seal(std::uint32_t slot, std::size_t block_size) {
-  check = check_of(*this, entry_seed(slot, block_size));
+  DiskEntry entry{.id = block.id,
+                  .parent = block.parent.value_or(Key()),
+                  .order = 2 * block.sequence + (block.parent ? 1 : 0),
+                  .block_check = block_checksum(block.id, bytes, block.layout)};
+  entry.check = entry_check(entry, block.slot, bytes.size(), block.layout);
+  return entry;
 }
 
 bool DiskEntry::is_sound(std::uint32_t slot, std::size_t block_size) const {
-  return check == check_of(*this, entry_seed(slot, block_size));
+  return check == entry_check(*this, slot, block_size, any_layout) ||
+         check == entry_check(*this, slot, block_size, static_cast<LayoutTag>(check >> 32));
 }
 
-KeptBlock DiskEntry::block(std::uint32_t slot) const noexcept {
+LayoutTag DiskEntry::layout(std::uint32_t slot, std::size_t block_size) const {
+  const bool untagged = check == entry_check(*this, slot, block_size, any_layout);
+  return untagged ? any_layout : static_cast<LayoutTag>(check >> 32);
+}
+
+KeptBlock DiskEntry::block(std::uint32_t slot, std::size_t block_size) const {
   return {.id = id,
           .parent = order % 2 != 0 ? std::optional(parent) : std::nullopt,
           .slot = slot,
-          .sequence = order / 2};
+          .sequence = order / 2,
+          .layout = layout(slot, block_size)};
 }
 
 }  // namespace tenure

@@ -22,9 +22,10 @@ inline constexpr const char* disk_data_name = "blocks.tenure";
 // Both files start with it, so that one can mend the other. Every version keeps this layout.
 struct DiskHeader {
   static constexpr std::array<char, 8> our_magic{'T', 'E', 'N', 'U', 'R', 'E', 'K', 'V'};
-  static constexpr std::uint64_t our_version = 1;
+  static constexpr std::uint64_t first_version = 1;
+  static constexpr std::uint64_t tagged_version = 2;  // an entry may have a layout's tag
 
-  static DiskHeader of(std::size_t block_size, std::uint64_t version = our_version);
+  static DiskHeader of(std::size_t block_size, std::uint64_t version = first_version);
 
   bool is_sound() const;
 
@@ -39,10 +40,9 @@ struct DiskEntry {
   static DiskEntry of(const KeptBlock& block, std::span<const std::byte> bytes);
 
   // The check depends on these two, so an entry is sound nowhere but in its own place.
-  void seal(std::uint32_t slot, std::size_t block_size);
   bool is_sound(std::uint32_t slot, std::size_t block_size) const;
-
-  KeptBlock block(std::uint32_t slot) const noexcept;
+  LayoutTag layout(std::uint32_t slot, std::size_t block_size) const;
+  KeptBlock block(std::uint32_t slot, std::size_t block_size) const;
 
   friend bool operator==(const DiskEntry&, const DiskEntry&) = default;
 
@@ -50,7 +50,7 @@ struct DiskEntry {
   Key parent{};
   std::uint64_t order = 0;  // twice the sequence, plus 1 if there is a parent
   std::uint64_t block_check = 0;
-  std::uint64_t check = 0;
+  std::uint64_t check = 0;  // in version 2, its high half is the tag
 };
 
 static_assert(sizeof(DiskHeader) == 32 && std::has_unique_object_representations_v<DiskHeader>);

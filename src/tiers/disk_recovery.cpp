@@ -6,6 +6,8 @@
 #include <tuple>
 #include <utility>
 
+#include "tenure/interrupt.hpp"
+
 namespace tenure {
 namespace {
 
@@ -16,16 +18,19 @@ void note_loss(std::vector<std::string>& notes, std::uint64_t count, const std::
   }
 }
 
-// One for each id, in the order of the ids.
+// One for each id and layout, in that order.
 std::vector<KeptBlock> distinct_blocks(const DiskSlots& slots) {
   std::vector<KeptBlock> blocks;
-  slots.scan(
-      [&](std::uint32_t slot, const DiskEntry& entry) { blocks.push_back(entry.block(slot)); });
-  std::sort(blocks.begin(), blocks.end(), [](const KeptBlock& a, const KeptBlock& b) {
-    return std::tie(a.id.space, a.id.key, b.sequence, a.slot) <
-           std::tie(b.id.space, b.id.key, a.sequence, b.slot);
+  slots.scan([&](std::uint32_t slot, const DiskEntry& entry) {
+    blocks.push_back(entry.block(slot, slots.geometry().block_size()));
   });
-  const auto same = [](const KeptBlock& a, const KeptBlock& b) { return a.id == b.id; };
+  std::sort(blocks.begin(), blocks.end(), [](const KeptBlock& a, const KeptBlock& b) {
+    return std::tie(a.id.space, a.id.key, a.layout, b.sequence, a.slot) <
+           std::tie(b.id.space, b.id.key, b.layout, a.sequence, b.slot);
+  });
+  const auto same = [](const KeptBlock& a, const KeptBlock& b) {
+    return a.id == b.id && a.layout == b.layout;
+  };
   blocks.erase(std::unique(blocks.begin(), blocks.end(), same), blocks.end());
   return blocks;
 }
@@ -35,9 +40,13 @@ std::optional<std::size_t> parent_among(const std::vector<KeptBlock>& blocks, st
     return std::nullopt;
   }
   const BlockId id{blocks[child].id.space, *blocks[child].parent};
-  const auto found = std::partition_point(blocks.begin(), blocks.end(), [&](const KeptBlock& one) {
+  auto found = std::partition_point(blocks.begin(), blocks.end(), [&](const KeptBlock& one) {
     return std::tie(one.id.space, one.id.key) < std::tie(id.space, id.key);
   });
+  while (found != blocks.end() && found->id == id &&
+         !layouts_match(found->layout, blocks[child].layout)) {
+    ++found;
+  }
   if (found == blocks.end() || found->id != id) {
     return std::nullopt;
   }
@@ -86,7 +95,8 @@ void move_below(DiskSlots& slots, std::size_t capacity, std::vector<std::string>
     if (block.slot < capacity) {
       continue;
     }
-    if (!slots.read(block.slot, block.id, bytes).empty()) {
+    check_interrupt();
+    if (!slots.read(block.slot, block.id, bytes, block.layout).empty()) {
       ++damaged;
       continue;
     }
@@ -110,6 +120,15 @@ void move_below(DiskSlots& slots, std::size_t capacity, std::vector<std::string>
 
 }  // namespace
 
+std::size_t count_blocks(const DiskSlots& slots) {
+  const std::uint64_t blocks = slots.blocks();
+  std::size_t count = 0;
+  slots.scan([&](std::uint32_t slot, const DiskEntry& entry) {
+    count += slot < blocks && entry.is_sound(slot, slots.geometry().block_size()) ? 1 : 0;
+  });
+  return count;
+}
+
 std::uint64_t recover(DiskSlots& slots, std::size_t capacity, std::vector<std::string>& notes) {
   const std::uint64_t entries = slots.entries();
   const std::uint64_t blocks = slots.blocks();
@@ -124,7 +143,7 @@ std::uint64_t recover(DiskSlots& slots, std::size_t capacity, std::vector<std::s
       slots.clear(slot);
       return;
     }
-    next_sequence = std::max(next_sequence, entry.block(slot).sequence + 1);
+    next_sequence = std::max(next_sequence, entry.order / 2 + 1);
     overflows = overflows || slot >= capacity;
   });
   note_loss(notes, damaged, "the index was damaged");

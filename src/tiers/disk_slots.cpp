@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "storage/file/regular_file.hpp"
+#include "tenure/interrupt.hpp"
 #include "tiers/checksum.hpp"
 
 namespace tenure {
@@ -30,10 +31,10 @@ struct FoundHeader {
 };
 
 void require_match(const DiskHeader& header, std::size_t block_size, const TierFolder& folder) {
-  if (header.version != DiskHeader::our_version) {
+  if (header.version != DiskHeader::first_version && header.version != DiskHeader::tagged_version) {
     throw folder.refusal("has format version " + std::to_string(header.version) +
-                         ", and this Tenure reads version " +
-                         std::to_string(DiskHeader::our_version) + "; use a newer Tenure");
+                         ", and this Tenure reads versions 1 to " +
+                         std::to_string(DiskHeader::tagged_version) + "; use a newer Tenure");
   }
   if (header.block_size != block_size) {
     throw folder.refusal("has a block size of " + std::to_string(header.block_size) +
@@ -44,19 +45,15 @@ void require_match(const DiskHeader& header, std::size_t block_size, const TierF
 
 }  // namespace
 
-DiskSlots::DiskSlots(const std::string& dir, std::size_t block_size, bool io_uring,
-                     std::vector<std::string>& notes)
+DiskSlots::DiskSlots(const std::string& dir, std::size_t block_size)
     : geometry_(block_size),
       folder_(dir),
       index_(folder_.file(), dir, disk_index_name),
       data_(folder_.file(), dir, disk_data_name) {
-  check_headers(notes);
-  if (geometry_.is_padded()) {
-    data_.use_direct_io(geometry_.stride(), io_uring, notes);
-  }
+  check_headers();
 }
 
-void DiskSlots::check_headers(std::vector<std::string>& notes) {
+void DiskSlots::check_headers() {
   const std::array found{FoundHeader(index_), FoundHeader(data_)};
   bool ours = found[0].is_blank() && found[1].is_blank();
   for (const FoundHeader& one : found) {
@@ -65,12 +62,16 @@ void DiskSlots::check_headers(std::vector<std::string>& notes) {
       ours = true;
     }
   }
+  is_tagged_ = found[0].header.is_sound() && found[0].header.version == DiskHeader::tagged_version;
   if (!ours && !has_sound_entry()) {
     throw folder_.refusal("is damaged beyond repair, or its files hold something else; remove " +
                           quote_path(index_.path()) + " and " + quote_path(data_.path()) +
                           " to start again");
   }
-  for (const FoundHeader& one : found) {
+}
+
+void DiskSlots::prepare(bool io_uring, std::vector<std::string>& notes) {
+  for (const FoundHeader& one : {FoundHeader(index_), FoundHeader(data_)}) {
     if (!one.header.is_sound()) {
       DiskHeader header = DiskHeader::of(geometry_.block_size());
       folder_.sync();  // first, since no later opener does it for a sound header
@@ -81,6 +82,9 @@ void DiskSlots::check_headers(std::vector<std::string>& notes) {
                         " was damaged, and has been written again");
       }
     }
+  }
+  if (geometry_.is_padded()) {
+    data_.use_direct_io(geometry_.stride(), io_uring, notes);
   }
 }
 
@@ -97,6 +101,7 @@ void DiskSlots::scan(const std::function<void(std::uint32_t, const DiskEntry&)>&
   const auto count = std::min<std::uint64_t>(entries(), std::numeric_limits<std::uint32_t>::max());
   std::vector<std::byte> bytes;
   for (std::uint64_t first = 0; first < count; first += step) {
+    check_interrupt();
     const std::uint64_t end = std::min(first + step, count);
     const std::uint64_t start = DiskGeometry::entry_offset(first);
     bytes.resize(DiskGeometry::entry_offset(end - 1) + sizeof(DiskEntry) - start);
@@ -113,8 +118,8 @@ void DiskSlots::scan(const std::function<void(std::uint32_t, const DiskEntry&)>&
   }
 }
 
-std::string DiskSlots::read(std::uint32_t slot, const BlockId& id,
-                            std::span<std::byte> bytes) const {
+std::string DiskSlots::read(std::uint32_t slot, const BlockId& id, std::span<std::byte> bytes,
+                            LayoutTag& layout) const {
   const auto flaw = [&](const TierFile& file, const char* words) {
     return "slot " + std::to_string(slot) + " of " + quote_path(file.path()) + " " + words;
   };
@@ -128,15 +133,27 @@ std::string DiskSlots::read(std::uint32_t slot, const BlockId& id,
   if (!data_.read(geometry_.block_offset(slot), bytes)) {
     return flaw(data_, "has been cut off");
   }
-  return block_checksum(id, bytes) == entry.block_check ? "" : flaw(data_, "fails its checksum");
+  layout = entry.layout(slot, geometry_.block_size());
+  return block_checksum(id, bytes, layout) == entry.block_check ? ""
+                                                                : flaw(data_, "fails its checksum");
 }
 
-DiskEntry DiskSlots::write_block(const KeptBlock& block, std::span<std::byte> bytes) const {
-  DiskEntry entry = DiskEntry::of(block, bytes);
-  entry.seal(block.slot, geometry_.block_size());
+DiskEntry DiskSlots::write_block(const KeptBlock& block, std::span<std::byte> bytes) {
+  if (block.layout != any_layout && !is_tagged_) {  // version 1 would take the entry for damage
+    DiskHeader header = DiskHeader::of(geometry_.block_size(), DiskHeader::tagged_version);
+    index_.write(0, stored_bytes(header));
+    is_tagged_ = true;
+  }
+  const DiskEntry entry = DiskEntry::of(block, bytes);
   clear(block.slot);
   data_.write(geometry_.block_offset(block.slot), bytes, geometry_.stride());
   return entry;
+}
+
+bool DiskSlots::is_clear(std::uint32_t slot) const {
+  DiskEntry entry;
+  return !index_.read(DiskGeometry::entry_offset(slot), stored_bytes(entry)) ||
+         entry == DiskEntry();
 }
 
 void DiskSlots::write_entry(std::uint32_t slot, DiskEntry entry) const {

@@ -21,9 +21,11 @@ namespace tenure {
 class DiskSlots {
  public:
   // Throws `invalid_configuration`, with the files unchanged, unless they are new or have blocks of
-  // this size in this format. Mends a header, and adds to `notes`.
-  DiskSlots(const std::string& dir, std::size_t block_size, bool io_uring,
-            std::vector<std::string>& notes);
+  // this size in this format.
+  DiskSlots(const std::string& dir, std::size_t block_size);
+
+  // Before any block is read or written. Mends a header, and adds to `notes`.
+  void prepare(bool io_uring, std::vector<std::string>& notes);
 
   const DiskGeometry& geometry() const noexcept { return geometry_; }
   const TierFolder& folder() const noexcept { return folder_; }
@@ -36,27 +38,34 @@ class DiskSlots {
   void scan(const std::function<void(std::uint32_t slot, const DiskEntry&)>& visit) const;
 
   // Returns what is wrong, or nothing if `bytes` now are those that were stored under `id`.
-  std::string read(std::uint32_t slot, const BlockId& id, std::span<std::byte> bytes) const;
+  std::string read(std::uint32_t slot, const BlockId& id, std::span<std::byte> bytes,
+                   LayoutTag& layout) const;
 
   // The slot is empty from the first until the second is given what the first returned.
-  DiskEntry write_block(const KeptBlock& block, std::span<std::byte> bytes) const;
+  DiskEntry write_block(const KeptBlock& block, std::span<std::byte> bytes);
   void write_entry(std::uint32_t slot, DiskEntry entry) const;
 
   void clear(std::uint32_t slot) const { write_entry(slot, {}); }
+  bool is_clear(std::uint32_t slot) const;
 
   // Removes the slots from `count` on.
   void cut_to(std::uint64_t count) const;
 
   void sync();
+  void sync_index() { index_.sync(); }
+
+  std::uint64_t reads() const noexcept { return index_.reads() + data_.reads(); }
+  std::uint64_t writes() const noexcept { return index_.writes() + data_.writes(); }
 
  private:
-  void check_headers(std::vector<std::string>& notes);
+  void check_headers();
   bool has_sound_entry() const;
 
   const DiskGeometry geometry_;
   TierFolder folder_;
   TierFile index_;
   TierFile data_;
+  bool is_tagged_ = false;  // the index's header says so
 };
 
 }  // namespace tenure

@@ -9,6 +9,7 @@
 
 namespace tenure {
 
+// It has yet to be started.
 std::shared_ptr<OuterTier> open_disk_folder(const DiskTierOptions& options, std::size_t block_size);
 
 }  // namespace tenure

@@ -27,14 +27,23 @@ std::uint8_t one_more(std::uint8_t count) noexcept {
 
 Evictor::Evictor(Eviction eviction, std::size_t capacity)
     : capacity_(capacity),
+      filled_(capacity),
       epoch_shift_(epoch_shift_for(capacity)),
       model_(eviction == Eviction::adaptive && capacity != 0 ? std::make_unique<ReuseModel>()
                                                              : nullptr) {}
 
-void Evictor::reserve(std::size_t count) {
-  if (model_ && count == capacity_) {
+void Evictor::fill_at(std::size_t count) {
+  filled_ = std::max<std::size_t>(count, 1);
+  if (model_ && ghosts_.empty()) {
     // Small tiers need to remember many times their size, and can afford to.
-    ghosts_.resize(std::max(capacity_, std::min<std::size_t>(32 * capacity_, 1 << 19)));
+    ghosts_.resize(std::max(count, std::min<std::size_t>(32 * count, 1 << 19)));
+  }
+}
+
+void Evictor::reserve(std::size_t count) {
+  filled_ = std::max(filled_, count);
+  if (count == capacity_) {
+    fill_at(count);
   }
   leaves_.reserve(count);
   nodes_.reserve(count);
@@ -58,7 +67,7 @@ std::uint8_t Evictor::kind_of(const Node& node) noexcept {
 void Evictor::tick(std::uint64_t ticks) noexcept {
   now_ += ticks;
   if (model_ && now_ >> epoch_shift_ != model_->epoch() &&
-      model_->advance(static_cast<double>(capacity_))) {
+      model_->advance(static_cast<double>(filled_))) {
     leaves_.rank_again([&](Slot slot) { return rank(slot); });
   }
 }

@@ -30,6 +30,9 @@ class Evictor {
   // For the slots below `count`.
   void reserve(std::size_t count);
 
+  // The tier is full with that many blocks, which may be fewer than it was meant to hold.
+  void fill_at(std::size_t count);
+
   void insert(Slot slot, std::uint64_t hash, Slot parent) noexcept;
 
   // The blocks after it are of no use now, and go first unless they are used again.
@@ -116,6 +119,7 @@ class Evictor {
   void orphan_below(Slot top) noexcept;
 
   std::size_t capacity_;
+  std::size_t filled_;  // the blocks that it holds when it is full
   int epoch_shift_;
   std::uint64_t now_ = 0;
   TableVector<Node> nodes_;

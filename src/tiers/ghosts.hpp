@@ -21,6 +21,8 @@ class Ghosts {
     std::uint8_t uses = 0;  // 0 in an empty entry
   };
 
+  bool empty() const noexcept { return buckets_.empty(); }
+
   // It remembers nothing before this.
   void resize(std::size_t count) { buckets_.resize(count / Bucket{}.size() + 1); }
 

@@ -1,5 +1,6 @@
 #include "tenure/tiers/layout.hpp"
 
+#include <algorithm>
 #include <ostream>
 #include <string>
 #include <utility>
@@ -21,7 +22,24 @@ std::size_t checked_block_size(const BlockShape& shape) {
                   std::to_string(shape.parts) + " parts of " + std::to_string(shape.part_size) +
                   " bytes");
   }
+  std::size_t element_size = shape.part_size;
+  for (const std::size_t dimension : shape.part_shape) {
+    if (dimension == 0 || element_size % dimension != 0) {
+      refuse_layout("a part of " + std::to_string(shape.part_size) +
+                    " bytes cannot have the dimensions that are given for it");
+    }
+    element_size /= dimension;
+  }
   return size;
+}
+
+void require_apart(std::vector<View> layers) {
+  std::ranges::sort(layers, {}, &View::address);
+  for (std::size_t i = 1; i < layers.size() && layers[i].place().has_bytes(); ++i) {
+    if (layers[i].address() - layers[i - 1].address() < layers[i - 1].size()) {
+      refuse_layout("two layers share memory, at " + to_string(layers[i].region()));
+    }
+  }
 }
 
 void require_multiple(const View& view, std::size_t unit) {
@@ -53,14 +71,14 @@ void require_below(std::size_t value, std::size_t count, const char* name) {
 
 Layout::Layout(std::vector<View> views, BlockShape shape, std::size_t piece_size)
     : views_(std::move(views)),
-      shape_(shape),
+      shape_(std::move(shape)),
       piece_size_(piece_size),
       blocks_(views_.front().size() / piece_size) {}
 
 Layout Layout::contiguous(const View& memory, BlockShape shape) {
   const std::size_t block_size = checked_block_size(shape);
   require_multiple(memory, block_size);
-  return {{memory}, shape, block_size};
+  return {{memory}, std::move(shape), block_size};
 }
 
 Layout Layout::per_layer(std::vector<View> layers, BlockShape shape, LayerOrder order) {
@@ -81,10 +99,13 @@ Layout Layout::per_layer(std::vector<View> layers, BlockShape shape, LayerOrder 
                     to_string(layer.region()));
     }
   }
+  require_apart(layers);
   if (order == LayerOrder::blocks_first) {
-    return {std::move(layers), shape, layer_size};
+    return {std::move(layers), std::move(shape), layer_size};
   }
-  return {split_evenly(layers, shape.parts), shape, shape.part_size};
+  std::vector<View> parts = split_evenly(layers, shape.parts);
+  const std::size_t part_size = shape.part_size;
+  return {std::move(parts), std::move(shape), part_size};
 }
 
 Region Layout::piece(std::size_t block, std::size_t offset) const {

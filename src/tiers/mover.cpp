@@ -1,5 +1,6 @@
 #include "tiers/mover.hpp"
 
+#include <algorithm>
 #include <exception>
 
 #include "base/undo.hpp"
@@ -7,6 +8,7 @@
 #include "tenure/cuda.hpp"
 #include "tenure/host.hpp"
 #include "tiers/block_copy.hpp"
+#include "tiers/dense_storage.hpp"
 
 namespace tenure {
 namespace {
@@ -26,10 +28,42 @@ void keep_cause(std::string& error) noexcept {
   });
 }
 
+void call_safely(Level& level, void (OuterTier::*function)(std::span<BlockIo>),
+                 std::span<BlockIo> requests) noexcept {
+  try {
+    (*level.outer.*function)(requests);
+  } catch (...) {
+    for (BlockIo& request : requests) {
+      request.result = IoResult::failed;
+      keep_cause(request.error);
+    }
+  }
+}
+
 }  // namespace
+
+std::size_t batch_limit(const Level& level, std::size_t block_size) noexcept {
+  return std::max<std::size_t>(std::min(level.traits.batch, staging_limit / block_size), 1);
+}
+
+// A tier that stalls keeps the slots that it was handed. So a server gets none, and a disk never
+// enough to fill a tier. The kernel cannot pin managed pages for direct I/O.
+bool moves_in_place(const BlockMove& move) noexcept {
+  constexpr std::size_t page = 4096;
+  if (move.task != Task::copy || move.from->in_memory() == move.to->in_memory()) {
+    return false;
+  }
+  const Level& outer = move.from->in_memory() ? *move.to : *move.from;
+  const Layout& layout = *(move.from->in_memory() ? move.from : move.to)->layout;
+  const std::size_t most = batch_limit(outer, layout.block_size()) * (outer.traits.readers + 1);
+  return !(outer.may_lag && (outer.shared || layout.blocks() <= most)) && layout.is_contiguous() &&
+         layout.place().host_accessible() && layout.place().kind != Kind::unified &&
+         (layout.block_size() % page != 0 || layout.views().front().address() % page == 0);
+}
 
 Mover::Mover(std::size_t block_size, std::size_t batch) : block_size_(block_size), batch_(batch) {
   requests_.reserve(batch);
+  positions_.reserve(batch);
   outcomes_.reserve(batch);
 }
 
@@ -39,21 +73,14 @@ Mover::~Mover() {
   }
 }
 
-// The kernel cannot pin managed pages for direct I/O.
-bool Mover::is_direct(const Layout& layout) const {
-  constexpr std::size_t page = 4096;
-  return layout.is_contiguous() && layout.place().host_accessible() &&
-         layout.place().kind != Kind::unified &&
-         (block_size_ % page != 0 || layout.piece(0, 0).address % page == 0);
-}
-
 View Mover::staging(std::size_t index, Place beside) {
   if (staging_.size() == 0) {
     std::optional<Storage> pinned;
     if (beside.device_accessible()) {
       pinned = pinned_source({.device = beside.index})->try_allocate(batch_ * block_size_);
     }
-    staging_ = pinned ? std::move(*pinned) : host_source()->allocate(batch_ * block_size_);
+    staging_ =
+        pinned ? std::move(*pinned) : densely_used(host_source()->allocate(batch_ * block_size_));
   }
   return staging_.region().subregion(index * block_size_, block_size_);
 }
@@ -92,85 +119,123 @@ void Mover::between_memories(std::span<const BlockMove> batch) {
                stream_for(to.place(), from.place()));
   }
   synchronize_streams();
-  for (Outcome& outcome : outcomes_) {
-    outcome.result = IoResult::done;
-  }
-}
-
-void Mover::call(Level& level, void (OuterTier::*function)(std::span<BlockIo>)) {
-  try {
-    (*level.outer.*function)(requests_);
-  } catch (...) {
-    for (BlockIo& request : requests_) {
-      request.result = IoResult::failed;
-      keep_cause(request.error);
-    }
-  }
-  for (std::size_t i = 0; i < requests_.size(); ++i) {
-    outcomes_[i] = {requests_[i].result, &level, std::move(requests_[i].error)};
-  }
-}
-
-void Mover::store(std::span<const BlockMove> batch) {
-  for (const BlockMove& transfer : batch) {
-    BlockIo request{.id = transfer.id, .parent = transfer.parent, .slot = transfer.to_slot};
-    if (transfer.from != nullptr) {
-      const Layout& from = *transfer.from->layout;
-      transfer.from->fences.before_read(transfer.from_slot, {});
-      if (is_direct(from)) {
-        request.bytes = host_bytes(from.piece(transfer.from_slot, 0));
-      } else {
-        const View staged = staging(requests_.size(), from.place());
-        copy_block(staged, {from, transfer.from_slot}, stream_for(staged.place(), from.place()));
-        request.bytes = host_bytes(staged);
-      }
-    }
-    requests_.push_back(std::move(request));
-  }
-  synchronize_streams();
-  call(*batch.front().to, batch.front().from != nullptr ? &OuterTier::store : &OuterTier::erase);
-}
-
-void Mover::load(std::span<const BlockMove> batch) {
-  for (const BlockMove& transfer : batch) {
-    const Layout& to = *transfer.to->layout;
-    transfer.to->fences.before_write(transfer.to_slot, {});
-    const View into =
-        is_direct(to) ? View(to.piece(transfer.to_slot, 0)) : staging(requests_.size(), to.place());
-    requests_.push_back({.id = transfer.id, .slot = transfer.from_slot, .bytes = host_bytes(into)});
-  }
-  call(*batch.front().from, &OuterTier::load);
   for (std::size_t i = 0; i < batch.size(); ++i) {
-    const Layout& to = *batch[i].to->layout;
-    if (outcomes_[i].result == IoResult::done && !is_direct(to)) {
-      const View staged = staging(i, to.place());
-      copy_block({to, batch[i].to_slot}, staged, stream_for(to.place(), staged.place()));
-    }
+    outcomes_[i] = {.result = IoResult::done, .layout = batch[i].layout};
   }
-  synchronize_streams();
 }
 
-std::span<const Mover::Outcome> Mover::run(std::span<const BlockMove> batch) noexcept {
+// Gives the request its bytes, or the room for them. False if its source failed.
+bool Mover::gather(const BlockMove& move, BlockIo& request, std::size_t index) {
+  Level& from = *move.from;
+  Level& to = *move.to;
+  if (to.in_memory()) {
+    request.slot = move.from_slot;
+    if (moves_in_place(move)) {
+      to.fences.before_write(move.to_slot, {});
+    }
+    request.bytes = host_bytes(moves_in_place(move) ? View(to.layout->piece(move.to_slot, 0))
+                                                    : staging(index, to.layout->place()));
+    return true;
+  }
+  if (!from.in_memory()) {
+    BlockIo load{.id = move.id, .slot = move.from_slot, .bytes = host_bytes(staging(index, {}))};
+    call_safely(from, &OuterTier::load, {&load, 1});
+    request.bytes = load.bytes;
+    request.layout = load.layout;
+    outcomes_[index] = {load.result, &from, std::move(load.error)};
+    return load.result == IoResult::done;
+  }
+  const Layout& layout = *from.layout;
+  from.fences.before_read(move.from_slot, {});
+  if (moves_in_place(move)) {
+    request.bytes = host_bytes(layout.piece(move.from_slot, 0));
+  } else {
+    const View staged = staging(index, layout.place());
+    copy_block(staged, {layout, move.from_slot}, stream_for(staged.place(), layout.place()));
+    request.bytes = host_bytes(staged);
+  }
+  return true;
+}
+
+void Mover::fail_all(std::span<const BlockMove> batch) noexcept {
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    outcomes_[i] = {IoResult::failed, batch[i].to};
+    keep_cause(outcomes_[i].error);
+  }
+  for (const auto& entry : streams_) {
+    wait_out({Kind::cuda, entry.first});
+  }
+}
+
+bool Mover::prepare(std::span<const BlockMove> batch) noexcept {
   requests_.clear();
+  positions_.clear();
   outcomes_.assign(batch.size(), {});
   try {
-    if (!batch.front().to->in_memory()) {
-      store(batch);
-    } else if (batch.front().from->in_memory()) {
+    if (batch.front().to->in_memory() && batch.front().from->in_memory()) {
       between_memories(batch);
-    } else {
-      load(batch);
+      return false;
     }
-  } catch (...) {
     for (std::size_t i = 0; i < batch.size(); ++i) {
-      outcomes_[i] = {IoResult::failed, batch[i].to};
-      keep_cause(outcomes_[i].error);
+      const BlockMove& move = batch[i];
+      BlockIo request{.id = move.id,
+                      .parent = move.parent,
+                      .slot = move.to_slot,
+                      .layout = move.layout,
+                      .replaces = move.replaces};
+      if (move.task != Task::copy || gather(move, request, i)) {
+        requests_.push_back(std::move(request));
+        positions_.push_back(i);
+      }
     }
-    for (const auto& entry : streams_) {
-      wait_out({Kind::cuda, entry.first});
-    }
+    synchronize_streams();
+  } catch (...) {
+    fail_all(batch);
+    return false;
   }
-  return outcomes_;
+  return !requests_.empty();
+}
+
+void Mover::call_tier(std::span<const BlockMove> batch) noexcept {
+  const BlockMove& first = batch.front();
+  Level& level = first.to->in_memory() ? *first.from : *first.to;
+  if (first.task == Task::call) {
+    try {
+      first.call->run(*level.outer);
+      requests_.front().result = IoResult::done;
+    } catch (...) {
+      first.call->error = std::current_exception();
+      keep_cause(requests_.front().error);
+    }
+  } else {
+    call_safely(level,
+                first.task == Task::erase   ? &OuterTier::erase
+                : first.task == Task::check ? &OuterTier::check
+                : first.to->in_memory()     ? &OuterTier::load
+                                            : &OuterTier::store,
+                requests_);
+  }
+  for (std::size_t i = 0; i < requests_.size(); ++i) {
+    BlockIo& request = requests_[i];
+    outcomes_[positions_[i]] = {request.result, &level, std::move(request.error), request.layout};
+  }
+}
+
+void Mover::land(std::span<const BlockMove> batch) noexcept {
+  try {
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      const BlockMove& load = batch[i];
+      if (outcomes_[i].result == IoResult::done && !load.cancelled && !moves_in_place(load)) {
+        const Layout& to = *load.to->layout;
+        const View staged = staging(i, to.place());
+        load.to->fences.before_write(load.to_slot, {});
+        copy_block({to, load.to_slot}, staged, stream_for(to.place(), staged.place()));
+      }
+    }
+    synchronize_streams();
+  } catch (...) {
+    fail_all(batch);
+  }
 }
 
 }  // namespace tenure

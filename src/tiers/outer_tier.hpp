@@ -6,9 +6,9 @@
 //   store asks it about keys. `slot` means nothing to it.
 //
 // The tier keeps a checksum of each block, which covers the id too. Every call is made without the
-// store's lock, is finished on return, and returns in bounded time. `store` and `erase` come from
-// one thread, in order; all else may come from several at once and beside those, but never two
-// calls for one slot. A call that throws has failed for its whole batch.
+// store's lock, and is finished on return. `store` and `erase` come from one thread, in order; all
+// else may come from several at once and beside those, but no slot is loaded while it is stored. A
+// call that throws has failed for its whole batch.
 #pragma once
 
 #include <cstddef>
@@ -30,11 +30,23 @@ struct BlockId {
   friend bool operator==(const BlockId&, const BlockId&) = default;
 };
 
+// A digest of the layout in which a block was written.
+using LayoutTag = std::uint32_t;
+inline constexpr LayoutTag any_layout = 0;
+
+constexpr bool layouts_match(LayoutTag a, LayoutTag b) noexcept {
+  return a == b || a == any_layout || b == any_layout;
+}
+
+enum class Activity : std::uint8_t { writing, loading, asking };
+
 enum class IoResult : std::uint8_t {
   done,
   missing,  // a shared tier does not have it
   corrupt,  // the checksum or the id is wrong
-  failed,
+  failed,   // for a cause that may pass
+  full,     // a local tier has no room for this slot
+  capped,   // the same, through a limit on the size of a file
 };
 
 // One block of a batch.
@@ -48,7 +60,10 @@ struct BlockIo {
   std::span<std::byte> bytes{};
 
   IoResult result = IoResult::failed;  // the tier sets these two
-  std::string error{};                 // the cause, if corrupt or failed
+  std::string error{};                 // the cause, unless done or missing
+
+  LayoutTag layout = any_layout;  // given to `store`, and set by `load`
+  bool replaces = false;          // a shared tier must not keep what it has under this id
 };
 
 // A block that a local tier held when it was opened.
@@ -57,6 +72,7 @@ struct KeptBlock {
   std::optional<Key> parent{};
   std::uint32_t slot = 0;
   std::uint64_t sequence = 0;  // larger for those stored later
+  LayoutTag layout = any_layout;
 };
 
 class OuterTier {
@@ -66,11 +82,16 @@ class OuterTier {
     std::optional<std::size_t> capacity{};  // in blocks, below 2^32 - 1; none if it is shared
     std::size_t batch = 32;                 // the most blocks in one call
     std::size_t readers = 2;                // the threads that call `load`
+    std::string location{};                 // for errors: " in '/mnt/kv'"
   };
 
   virtual ~OuterTier() = default;
 
   virtual Traits traits() const = 0;
+
+  // Once, when nothing else can keep its store from opening. Until then it changes no block. A
+  // shared tier finds only the blocks that match this layout.
+  virtual void start(LayoutTag /*layout*/) {}
 
   // After a store that failed or was cut short, a slot loads as its old block or not at all.
   virtual void store(std::span<BlockIo> batch) = 0;
@@ -80,7 +101,16 @@ class OuterTier {
   // What was stored and erased so far will survive a crash. Throws if it cannot promise that.
   virtual void flush() = 0;
 
-  // Of a local tier, once, before any other call. In any order; of equal ids the latest counts.
+  // The same for erasures alone.
+  virtual void flush_erasures() {}
+
+  // A count that grows while a call gets on with its batch. These two may come under a lock.
+  virtual std::uint64_t progress(Activity /*activity*/) const noexcept { return 0; }
+
+  // Calls, now and later, fail as soon as they can.
+  virtual void cancel() noexcept {}
+
+  // Of a local tier, once, after `start`. In any order; of equal ids the latest counts.
   virtual void list(const std::function<void(const KeptBlock&)>& /*visit*/) {}
 
   // What it lost or fell back from as it opened, a sentence for each.
@@ -88,6 +118,13 @@ class OuterTier {
 
   // Of a shared tier: how many of the leading ids it has. Throws if it cannot tell.
   virtual std::size_t count_leading(std::span<const BlockId> /*ids*/) { return 0; }
+
+  // Of a shared tier: `done` for each block that it has, and else `missing`.
+  virtual void check(std::span<BlockIo> batch) {
+    for (BlockIo& block : batch) {
+      block.result = count_leading({&block.id, 1}) != 0 ? IoResult::done : IoResult::missing;
+    }
+  }
 };
 
 }  // namespace tenure

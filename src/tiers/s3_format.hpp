@@ -17,16 +17,19 @@ namespace tenure {
 
 // Stored as it lies in memory.
 struct S3Header {
-  static constexpr std::uint64_t our_version = 1;
-
-  static S3Header of(const BlockId& id, std::span<const std::byte> bytes) {
-    return {.block_size = bytes.size(), .id = id, .block_check = block_checksum(id, bytes)};
+  static S3Header of(const BlockId& id, std::span<const std::byte> bytes, LayoutTag layout) {
+    return {.version = layout == any_layout ? 1U : 2U,
+            .layout = layout,
+            .block_size = bytes.size(),
+            .id = id,
+            .block_check = block_checksum(id, bytes, layout)};
   }
 
   friend bool operator==(const S3Header&, const S3Header&) = default;
 
   std::array<char, 8> magic{'T', 'E', 'N', 'U', 'R', 'E', 'S', '3'};
-  std::uint64_t version = our_version;
+  std::uint32_t version = 1;
+  LayoutTag layout = any_layout;
   std::uint64_t block_size = 0;
   BlockId id{};
   std::uint64_t block_check = 0;
@@ -34,10 +37,15 @@ struct S3Header {
 
 static_assert(sizeof(S3Header) == 64 && std::has_unique_object_representations_v<S3Header>);
 
-// Other versions and block sizes have other names, so they can share a prefix.
+// Other block sizes have other names, so they can share a prefix. A key's first block has this name
+// whatever its layout, so that one request finds it for a store with none.
 inline std::string s3_block_name(const BlockId& id, std::size_t block_size) {
-  return "v" + std::to_string(S3Header::our_version) + "/" + std::to_string(block_size) + "/" +
-         to_string(id.space) + "/" + to_string(id.key);
+  return "v1/" + std::to_string(block_size) + "/" + to_string(id.space) + "/" + to_string(id.key);
+}
+
+// For a block whose name one of another layout has taken.
+inline std::string s3_second_name(const std::string& name, LayoutTag layout) {
+  return name + "." + to_string(Key(layout)).substr(24);
 }
 
 }  // namespace tenure

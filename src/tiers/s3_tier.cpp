@@ -29,6 +29,22 @@ s3::Pieces object_of(const S3Header& header, std::span<const std::byte> bytes) {
   return pieces;
 }
 
+struct Fetched {
+  IoResult result = IoResult::done;
+  std::optional<std::uint64_t> size{};  // of the whole object, if the server tells
+};
+
+Fetched fetch_into(s3::Client& client, const std::string& name, const s3::Pieces& start) {
+  try {
+    return {.size = client.get(name, 0, start).size};
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::not_found && error.code() != ErrorCode::out_of_bounds) {
+      throw;
+    }
+    return {error.code() == ErrorCode::not_found ? IoResult::missing : IoResult::corrupt};
+  }
+}
+
 }  // namespace
 
 S3Tier::S3Tier(const S3Options& options, std::size_t block_size)
@@ -39,7 +55,7 @@ S3Tier::S3Tier(const S3Options& options, std::size_t block_size)
       outage_(for_reading(options), [](s3::Client& client) { client.check_access(); }),
       write_outage_(for_reading(options), try_a_write) {
   require_checksums();
-  writer_.checked_key(s3_block_name({}, block_size));
+  writer_.checked_key(s3_second_name(s3_block_name({}, block_size), 1));
   reader_.check_access();
 }
 
@@ -47,12 +63,41 @@ OuterTier::Traits S3Tier::traits() const {
   return {.name = "s3", .batch = 4 * connections_};
 }
 
-bool S3Tier::is_there(s3::Client& client, const BlockId& id) const {
-  return client.size_of(s3_block_name(id, block_size_)) == sizeof(S3Header) + block_size_;
+std::uint64_t S3Tier::progress(Activity activity) const noexcept {
+  return progress_[static_cast<std::size_t>(activity)];
+}
+
+void S3Tier::cancel() noexcept {
+  writer_.service().cancel();
+  reader_.service().cancel();
+}
+
+std::optional<std::string> S3Tier::vacancy(s3::Client& client, const BlockId& id,
+                                           LayoutTag layout) const {
+  const std::size_t size = sizeof(S3Header) + block_size_;
+  std::string name = s3_block_name(id, block_size_);
+  if (layout != any_layout) {
+    S3Header header;
+    const Fetched first = fetch_into(client, name, object_of(header, {}));
+    if (first.result != IoResult::done || first.size.value_or(size) != size) {
+      return name;
+    }
+    if (layouts_match(header.layout, layout)) {
+      return std::nullopt;
+    }
+    name = s3_second_name(name, layout);
+  }
+  return client.size_of(name) == size ? std::nullopt : std::optional(name);
+}
+
+bool S3Tier::answers_for(const BlockId& id) {
+  const bool is_there = !vacancy(reader_, id, layout_);
+  ++progress_[static_cast<std::size_t>(Activity::asking)];
+  return is_there;
 }
 
 // Once one block has not reached the server, the rest of its batch fails at once.
-void S3Tier::for_each(std::span<BlockIo> batch, S3Outage& outage,
+void S3Tier::for_each(std::span<BlockIo> batch, Activity activity, S3Outage& outage,
                       const std::function<IoResult(BlockIo&)>& work) {
   outage.require_none();
   std::atomic<const BlockIo*> unreached{nullptr};
@@ -65,6 +110,7 @@ void S3Tier::for_each(std::span<BlockIo> batch, S3Outage& outage,
     }
     try {
       block.result = work(block);
+      ++progress_[static_cast<std::size_t>(activity)];
     } catch (const Error& error) {
       block.error = error.what();
       if (error.code() == ErrorCode::transport) {
@@ -77,48 +123,74 @@ void S3Tier::for_each(std::span<BlockIo> batch, S3Outage& outage,
 
 void S3Tier::store(std::span<BlockIo> batch) {
   outage_.require_none();
-  for_each(batch, write_outage_, [this](BlockIo& block) {
-    if (!is_there(writer_, block.id)) {
-      const S3Header header = S3Header::of(block.id, block.bytes);
-      writer_.put(s3_block_name(block.id, block_size_), object_of(header, block.bytes));
+  for_each(batch, Activity::writing, write_outage_, [this](BlockIo& block) {
+    if (block.replaces) {
+      remove(block.id);
+    }
+    if (const std::optional<std::string> name = vacancy(writer_, block.id, block.layout)) {
+      const S3Header header = S3Header::of(block.id, block.bytes, block.layout);
+      writer_.put(*name, object_of(header, block.bytes));
     }
     return IoResult::done;
   });
 }
 
-// Only what is wrong twice is deleted, since the first fault may have been on the way. The next put
-// of that key then stores it again.
-void S3Tier::load(std::span<BlockIo> batch) {
-  for_each(batch, outage_, [this](BlockIo& block) {
-    IoResult result = load_once(block);
-    if (result == IoResult::corrupt && (result = load_once(block)) == IoResult::corrupt) {
-      const std::string name = s3_block_name(block.id, block_size_);
-      block.error = reader_.service().url(name) + " has the wrong size, header or checksum";
-      reader_.try_remove(name);
-    }
-    return result;
+void S3Tier::check(std::span<BlockIo> batch) {
+  for_each(batch, Activity::writing, outage_, [this](BlockIo& block) {
+    return vacancy(reader_, block.id, layout_) ? IoResult::missing : IoResult::done;
   });
 }
 
-IoResult S3Tier::load_once(BlockIo& block) {
+void S3Tier::load(std::span<BlockIo> batch) {
+  for_each(batch, Activity::loading, outage_, [this](BlockIo& block) {
+    const std::string name = s3_block_name(block.id, block_size_);
+    IoResult result = load_named(block, name);
+    if (result == IoResult::done && !layouts_match(block.layout, layout_)) {
+      result = load_named(block, s3_second_name(name, layout_));
+    }
+    return result != IoResult::done || layouts_match(block.layout, layout_) ? result
+                                                                            : IoResult::missing;
+  });
+}
+
+// Only what is wrong twice is deleted, since the first fault may have been on the way. The next put
+// of that key then stores it again.
+IoResult S3Tier::load_named(BlockIo& block, const std::string& name) {
+  IoResult result = load_once(block, name);
+  if (result == IoResult::corrupt && (result = load_once(block, name)) == IoResult::corrupt) {
+    block.error = reader_.service().url(name) + " has the wrong size, header or checksum";
+    reader_.try_remove(name);
+  }
+  return result;
+}
+
+IoResult S3Tier::load_once(BlockIo& block, const std::string& name) {
   S3Header header;
   const s3::Pieces object = object_of(header, block.bytes);
-  try {
-    const s3::Version version = reader_.get(s3_block_name(block.id, block_size_), 0, object);
-    const bool sound = version.size.value_or(object.size()) == object.size() &&
-                       header == S3Header::of(block.id, block.bytes);
-    return sound ? IoResult::done : IoResult::corrupt;
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::not_found && error.code() != ErrorCode::out_of_bounds) {
-      throw;
+  const Fetched fetched = fetch_into(reader_, name, object);
+  if (fetched.result != IoResult::done) {
+    return fetched.result;
+  }
+  block.layout = header.layout;
+  const bool sound = fetched.size.value_or(object.size()) == object.size() &&
+                     header == S3Header::of(block.id, block.bytes, block.layout);
+  return sound ? IoResult::done : IoResult::corrupt;
+}
+
+// In every layout.
+void S3Tier::remove(const BlockId& id) {
+  const std::string name = s3_block_name(id, block_size_);
+  writer_.remove(name);
+  for (const ObjectInfo& other : writer_.list(name + ".")) {
+    if (other.key.starts_with(name) && other.key.size() == s3_second_name(name, 1).size()) {
+      writer_.remove(other.key);
     }
-    return error.code() == ErrorCode::not_found ? IoResult::missing : IoResult::corrupt;
   }
 }
 
 void S3Tier::erase(std::span<BlockIo> batch) {
-  for_each(batch, outage_, [this](BlockIo& block) {
-    writer_.remove(s3_block_name(block.id, block_size_));
+  for_each(batch, Activity::writing, outage_, [this](BlockIo& block) {
+    remove(block.id);
     return IoResult::done;
   });
 }
@@ -127,13 +199,13 @@ void S3Tier::erase(std::span<BlockIo> batch) {
 std::size_t S3Tier::count_leading(std::span<const BlockId> ids) {
   outage_.require_none();
   try {
-    if (ids.empty() || !is_there(reader_, ids.front())) {
+    if (ids.empty() || !answers_for(ids.front())) {
       return 0;
     }
     std::atomic<std::size_t> count{ids.size()};
     s3::in_parallel(ids.size() - 1, connections_, [&](std::size_t before) {
       const std::size_t index = before + 1;
-      if (index < count && !is_there(reader_, ids[index])) {
+      if (index < count && !answers_for(ids[index])) {
         for (std::size_t seen = count; index < seen && !count.compare_exchange_weak(seen, index);) {
         }
       }

@@ -2,6 +2,8 @@
 // is found at once. A block is in the bucket whole or not at all. Thread-safe.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <functional>
 
 #include "storage/object/client.hpp"
@@ -15,18 +17,29 @@ class S3Tier final : public OuterTier {
   S3Tier(const S3Options& options, std::size_t block_size);
 
   Traits traits() const override;
+  void start(LayoutTag layout) override { layout_ = layout; }
   void store(std::span<BlockIo> batch) override;
   void load(std::span<BlockIo> batch) override;
   void erase(std::span<BlockIo> batch) override;
+  void check(std::span<BlockIo> batch) override;
   void flush() override {}  // a block is durable once the server has answered
   std::size_t count_leading(std::span<const BlockId> ids) override;
+  std::uint64_t progress(Activity activity) const noexcept override;
+  void cancel() noexcept override;
 
  private:
-  void for_each(std::span<BlockIo> batch, S3Outage& outage,
+  void for_each(std::span<BlockIo> batch, Activity activity, S3Outage& outage,
                 const std::function<IoResult(BlockIo&)>& work);
-  IoResult load_once(BlockIo& block);
-  bool is_there(s3::Client& client, const BlockId& id) const;
+  IoResult load_named(BlockIo& block, const std::string& name);
+  IoResult load_once(BlockIo& block, const std::string& name);
+  void remove(const BlockId& id);
 
+  // The name that a block of that layout is to be written under; none if it is there.
+  std::optional<std::string> vacancy(s3::Client& client, const BlockId& id, LayoutTag layout) const;
+  bool answers_for(const BlockId& id);
+
+  std::array<std::atomic<std::uint64_t>, 3> progress_{};  // by activity
+  LayoutTag layout_ = any_layout;
   std::size_t block_size_;
   std::size_t connections_;
   s3::Client writer_;

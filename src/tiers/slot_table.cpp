@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/invariant.hpp"
+#include "base/undo.hpp"
 
 namespace tenure {
 
@@ -17,9 +18,35 @@ void SlotTable::grow(std::size_t count) {
   records_.resize(count);
 }
 
-void SlotTable::push_free(Slot slot) noexcept {
-  records_[slot] = {.id = {.space = {}, .key = free_}};
-  free_ = slot;
+void SlotTable::push_onto(Slot& chain, Slot slot) noexcept {
+  records_[slot] = {.id = {.space = {}, .key = chain}};
+  chain = slot;
+}
+
+Slot SlotTable::pop_from(Slot& chain) noexcept {
+  return std::exchange(chain, static_cast<Slot>(records_[chain].id.key.low));
+}
+
+void SlotTable::retire(Slot slot) noexcept {
+  records_[slot].retired = true;
+  limit_ = records_.size();
+  limited_at_ = evictions_;
+  succeeds([&] { evictor_.fill_at(listed_); });
+}
+
+void SlotTable::widen() noexcept {
+  limit_ = capacity_;
+  while (retired_ != no_slot) {
+    push_onto(free_, pop_from(retired_));
+  }
+}
+
+void SlotTable::unmark_slow(Slot slot) noexcept {
+  Record& record = records_[slot];
+  if (record.slow && record.listed) {
+    evictor_.offer(slot);
+  }
+  record.slow = false;
 }
 
 std::vector<Slot> SlotTable::restore(std::vector<KeptBlock> kept) {
@@ -47,7 +74,7 @@ std::vector<Slot> SlotTable::restore(std::vector<KeptBlock> kept) {
   }
   for (auto slot = static_cast<Slot>(count); slot-- > 0;) {
     if (!records_[slot].listed) {
-      push_free(slot);
+      push_onto(free_, slot);
     }
   }
   return stale;
@@ -97,7 +124,7 @@ void SlotTable::use(Key space, std::span<const Key> keys, std::size_t found) noe
 Slot SlotTable::first_unheld() const noexcept {
   Slot first = no_slot;
   for (Slot slot = 0; held_ < capacity_ && slot < records_.size(); ++slot) {
-    if (records_[slot].listed && records_[slot].holds == 0 &&
+    if (records_[slot].listed && records_[slot].holds == 0 && !records_[slot].slow &&
         (first == no_slot || evictor_.rank(slot) >= evictor_.rank(first))) {
       first = slot;  // the latest in its sequence, which the fewest blocks need
     }
@@ -106,7 +133,7 @@ Slot SlotTable::first_unheld() const noexcept {
 }
 
 SlotTable::Claim SlotTable::evict(Slot parent, bool may_decline) noexcept {
-  const auto held = [&](Slot slot) { return records_[slot].holds != 0; };
+  const auto held = [&](Slot slot) { return records_[slot].holds != 0 || records_[slot].slow; };
   Slot victim = evictor_.first_leaf([&](Slot slot) { return slot == parent || held(slot); });
   if (parent != no_slot) {
     evictor_.offer(parent);
@@ -128,15 +155,20 @@ SlotTable::Claim SlotTable::evict(Slot parent, bool may_decline) noexcept {
   }
   unlist(victim);
   ++evictions_;
-  return {Room::found, victim};
+  return {Room::found, victim, true};
 }
 
 SlotTable::Claim SlotTable::claim(const BlockId& id, const std::optional<Key>& parent,
                                   bool may_decline) {
+  constexpr std::uint64_t evictions_between_tries = 8192;  // the disk may have more room by then
+  if ((limit_ != capacity_ || retired_ != no_slot) &&
+      evictions_ - limited_at_ >= evictions_between_tries) {
+    widen();
+  }
   Claim claim;
   if (free_ != no_slot) {
-    claim.slot = std::exchange(free_, static_cast<Slot>(records_[free_].id.key.low));
-  } else if (records_.size() < capacity_) {
+    claim.slot = pop_from(free_);
+  } else if (records_.size() < limit_) {
     grow(records_.size() + 1);
     claim.slot = static_cast<Slot>(records_.size() - 1);
   } else {
@@ -166,7 +198,8 @@ void SlotTable::list(Slot slot, const BlockId& id, const std::optional<Key>& par
 }
 
 void SlotTable::unlist(Slot slot) noexcept {
-  if (std::exchange(records_[slot].listed, false)) {
+  if (records_[slot].listed) {
+    records_[slot].listed = false;
     const std::uint64_t hash = BlockHash{}(records_[slot].id);
     index_.erase(hash, slot);
     evictor_.remove(slot, hash);
@@ -176,6 +209,7 @@ void SlotTable::unlist(Slot slot) noexcept {
 
 void SlotTable::arrive(Slot slot, bool intact) noexcept {
   records_[slot].contents = intact ? Contents::ready : Contents::failed;
+  unmark_slow(slot);
   if (!intact) {
     unlist(slot);
   }
@@ -186,7 +220,7 @@ bool SlotTable::collect(Slot slot) noexcept {
   if (record.listed || record.holds != 0 || record.transfers != 0) {
     return false;
   }
-  push_free(slot);
+  push_onto(record.retired ? retired_ : free_, slot);
   return true;
 }
 
@@ -219,18 +253,21 @@ void SlotTable::check() const {
     invariant(needed == (record.contents != Contents::free), "a slot is free or needed");
     invariant(record.contents != Contents::arriving || record.transfers != 0,
               "an arriving block has a transfer");
+    invariant(!record.slow || record.transfers != 0, "a slow slot has a transfer");
     if (record.listed) {
       invariant(find(record.id) == slot, "a listed block is found, and only once");
       const Slot parent = evictor_.parent(slot);
       invariant(parent == no_slot || records_[parent].listed, "a parent is listed");
-      evictor_.check(slot, record.holds != 0);
+      evictor_.check(slot, record.holds != 0 || record.slow);
     }
     listed += record.listed ? 1 : 0;
     held += record.holds != 0 ? 1 : 0;
     free += needed ? 0 : 1;
   }
-  for (Slot slot = free_; slot != no_slot; slot = static_cast<Slot>(records_[slot].id.key.low)) {
-    --free;
+  for (Slot slot : {free_, retired_}) {
+    for (; slot != no_slot; slot = static_cast<Slot>(records_[slot].id.key.low)) {
+      --free;
+    }
   }
   invariant(listed == listed_ && held == held_ && free == 0, "the counts of slots are right");
   invariant(records_.size() <= capacity_, "a tier stays inside its capacity");

@@ -2,7 +2,8 @@
 //
 // A block is listed while lookups can find it. A slot is free once it is not listed, not held and
 // in no transfer. Holds change what is evicted, and transfers only delay it, so the choice never
-// depends on timing. It grows with the slots in use. Not thread-safe.
+// depends on timing; only a slot that is marked as slow is passed over. It grows with the slots in
+// use. Not thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +17,14 @@
 
 namespace tenure {
 
-enum class Contents : std::uint8_t { free, draft, arriving, ready, failed };
+enum class Contents : std::uint8_t {
+  free,
+  draft,
+  arriving,
+  ready,
+  doubtful,  // its last load failed, for a cause that may pass
+  failed,
+};
 
 class SlotTable {
  public:
@@ -25,23 +33,26 @@ class SlotTable {
     std::uint32_t holds = 0;
     std::uint16_t transfers = 0;
     Contents contents = Contents::free;
-    bool listed = false;
+    bool listed : 1 = false;
+    bool slow : 1 = false;     // its transfer waits for a remote or stalled tier
+    bool retired : 1 = false;  // the tier has no room for it
   };
 
   enum class Room {
     found,
     busy,      // the block to evict is in a transfer
-    held,      // every slot is
+    held,      // every slot is held, or slow
     declined,  // only the blocks before this one could make room
   };
 
   struct Claim {
     Room room = Room::found;
     Slot slot = no_slot;
+    bool evicted = false;  // the block whose id the slot's record still has
   };
 
   SlotTable(Eviction eviction, std::size_t capacity)
-      : capacity_(capacity), evictor_(eviction, capacity) {}
+      : capacity_(capacity), limit_(capacity), evictor_(eviction, capacity) {}
 
   // Lists what a tier kept. Returns the slots of older copies, which are now free.
   std::vector<Slot> restore(std::vector<KeptBlock> kept);
@@ -71,13 +82,30 @@ class SlotTable {
   void unlist(Slot slot) noexcept;
   void arrive(Slot slot, bool intact) noexcept;
 
+  // Of a block that has arrived.
+  void set_doubtful(Slot slot, bool doubtful) noexcept {
+    records_[slot].contents = doubtful ? Contents::doubtful : Contents::ready;
+  }
+
+  // Until its block has arrived, or its transfers have ended.
+  void mark_slow(Slot slot) noexcept { records_[slot].slow = true; }
+
+  // The table stops growing, and does not use this slot again, until it is widened.
+  void retire(Slot slot) noexcept;
+  void widen() noexcept;
+
   // Frees the slot if nothing needs it any more, and says so.
   bool collect(Slot slot) noexcept;
 
   void hold(Slot slot) noexcept { held_ += records_[slot].holds++ == 0 ? 1 : 0; }
   void release(Slot slot) noexcept;
   void begin_transfer(Slot slot) noexcept { ++records_[slot].transfers; }
-  void end_transfer(Slot slot) noexcept { --records_[slot].transfers; }
+
+  void end_transfer(Slot slot) noexcept {
+    if (--records_[slot].transfers == 0) {
+      unmark_slow(slot);
+    }
+  }
 
   // Uses the blocks of a request, of which the store has the first `found` in some tier.
   void use(Key space, std::span<const Key> keys, std::size_t found) noexcept;
@@ -95,14 +123,19 @@ class SlotTable {
 
   Novelty novelty_of(Key space, std::span<const Key> keys) noexcept;
   void grow(std::size_t count);
-  void push_free(Slot slot) noexcept;
+  void push_onto(Slot& chain, Slot slot) noexcept;
+  Slot pop_from(Slot& chain) noexcept;
+  void unmark_slow(Slot slot) noexcept;
   Claim evict(Slot parent, bool may_decline) noexcept;
   Slot first_unheld() const noexcept;
 
   std::size_t capacity_;
+  std::size_t limit_;             // on growth
+  std::uint64_t limited_at_ = 0;  // the evictions by then
   TableVector<Record> records_;
   std::size_t reserved_ = 0;  // the slots that the index and the evictor have room for
   Slot free_ = no_slot;       // a free record's key is the next free slot
+  Slot retired_ = no_slot;    // likewise
   BlockIndex index_;
   Evictor evictor_;
   std::optional<BlockId> declined_;  // the latest; what follows it is declined too

@@ -1,4 +1,4 @@
-// The calls that put, find, lend and erase blocks.
+// The calls that put, find and lend blocks.
 #include <algorithm>
 
 #include "base/undo.hpp"
@@ -37,7 +37,7 @@ void StoreState::release(const SlotHold& hold) noexcept {
 Slot StoreState::claim(Call& call, Level& level, const BlockId& id,
                        const std::optional<Key>& parent, bool may_decline) {
   for (;;) {
-    const auto [room, slot] = level.table.claim(id, parent, may_decline);
+    const auto [room, slot, evicted] = take_slot(level, id, parent, may_decline);
     if (room == SlotTable::Room::found) {
       level.table.hold(slot);
       return slot;
@@ -45,7 +45,7 @@ Slot StoreState::claim(Call& call, Level& level, const BlockId& id,
     if (room == SlotTable::Room::declined) {
       return no_slot;
     }
-    if (!call.wait()) {
+    if (!await_room(call, level, room == SlotTable::Room::busy)) {
       refuse_room(level);
     }
   }
@@ -58,13 +58,14 @@ Slot StoreState::hold_if_ready(Call& call, Level& level, const BlockId& id) {
     return no_slot;
   }
   level.table.hold(slot);
+  Undo undo([&] { drop_hold(level, slot); });
   while (level.table[slot].contents == Contents::arriving && call.wait()) {
   }
   const Contents contents = level.table[slot].contents;
   if (contents == Contents::ready) {
+    undo.dismiss();
     return slot;
   }
-  drop_hold(level, slot);
   if (contents == Contents::arriving) {
     throw Error(ErrorCode::operation_failed, "block " + to_string(id.key) + " did not reach " +
                                                  level.title() + " in " +
@@ -87,8 +88,9 @@ Slot StoreState::list_draft(Call& call, Draft& draft, const BlockId& id,
                             const std::optional<Key>& parent) {
   Level& level = *levels_[draft.level_];
   Slot slot = no_slot;
-  while (slot == no_slot && level.table.find(id) != no_slot) {
+  for (drop_unsure_copies(id); slot == no_slot && level.table.find(id) != no_slot;) {
     slot = hold_if_ready(call, level, id);
+    drop_unsure_copies(id);
   }
   const bool is_new = holder(id) == nullptr;
   refresh(id, parent);
@@ -98,7 +100,11 @@ Slot StoreState::list_draft(Call& call, Draft& draft, const BlockId& id,
     level.stats.written_bytes += options_.block_size;
     draft.state_.reset();
   }
-  demote(call, id, parent, level, is_new);
+  hurried_ = false;
+  demote(id, parent, level, is_new);
+  if (!is_new) {
+    note_use(id, true);
+  }
   return slot;
 }
 
@@ -107,11 +113,14 @@ Lease StoreState::publish(Draft& draft, const BlockId& id, const std::optional<K
     throw Error(ErrorCode::invalid_argument, "the draft is empty, or another store's");
   }
   Level& level = *levels_[draft.level_];
+  Lease lease;  // its release takes the lock, so it outlives the call's
   Call call(*this);
   call.lock.unlock();
   level.fences.note_write(draft.slot_, draft.stream_);
   call.lock.lock();
-  auto lease = make_hold<Lease>(level, list_draft(call, draft, id, parent), draft.stream_);
+  call.require_open();
+  lease = make_hold<Lease>(level, list_draft(call, draft, id, parent), draft.stream_);
+  await_demotion(call, id);
   call.lock.unlock();
   if (draft) {
     level.fences.before_read(lease.slot_, lease.stream_);
@@ -128,8 +137,9 @@ bool StoreState::put(const BlockId& id, const View& bytes, const PutOptions& opt
   }
   Draft draft;  // its release takes the lock, so it outlives the call's
   Call call(*this);
-  if (holder(id) != nullptr) {
+  if (has_sure_copy(id)) {
     refresh(id, options.parent);
+    note_use(id, true);
     return false;
   }
   // A block must pass through the first tier to reach the others, whatever that costs there.
@@ -143,15 +153,21 @@ bool StoreState::put(const BlockId& id, const View& bytes, const PutOptions& opt
   draft.copy_from(bytes);
   home_->fences.note_write(slot, options.stream);
   call.lock.lock();
-  if (holder(id) != nullptr) {
+  call.require_open();
+  if (has_sure_copy(id)) {
     return false;
   }
-  drop_hold(*home_, list_draft(call, draft, id, options.parent));
+  const Slot listed = list_draft(call, draft, id, options.parent);
+  const Undo release([&] { drop_hold(*home_, listed); });
+  await_demotion(call, id);
   return holder(id) != nullptr;
 }
 
 std::size_t StoreState::lookup(Key space, std::span<const Key> keys) {
   Call call(*this);
+  if (first_shared_ != nullptr) {
+    renew_checks(false);
+  }
   constexpr std::size_t ahead = 16;  // so that the cache misses of a large index overlap
   std::size_t warmed = 1;
   std::size_t found = 0;
@@ -162,10 +178,13 @@ std::size_t StoreState::lookup(Key space, std::span<const Key> keys) {
     const BlockId id{space, keys[found]};
     Level* first = holder(id);
     if (first == nullptr && !std::exchange(asked, true)) {
-      ask_shared(call, space, keys, found);
+      ask_shared(call, space, keys, found, Need::optional);
       first = holder(id);
     }
-    if (first == nullptr && (first = sighted_in(call, id)) == nullptr) {
+    if (first != nullptr && first_shared_ != nullptr) {
+      note_use(id, false);
+    }
+    if (first == nullptr && (first = sighted_in(id, {})) == nullptr) {
       break;
     }
     ++first->stats.hits;
@@ -178,32 +197,39 @@ std::size_t StoreState::lookup(Key space, std::span<const Key> keys) {
   return found;
 }
 
-// A copy that fails to load is dropped, so each round tries the next. `no_slot` if none is left, or
-// if other calls take the block away in every round. Only a fault of the memory is an error.
+// Each round tries the next copy. `no_slot` if none is left, or if other calls take the block away
+// in every round. Only a fault of the memory is an error.
 Slot StoreState::fetch(Call& call, Level& level, const BlockId& id) {
+  const auto source = [&]() -> const Level* {
+    const Level* from = source_of(id, level, call.failed);
+    return from != nullptr && is_buffer(*from) && holder(id) == nullptr ? nullptr : from;
+  };
   bool faulted = false;
   for (std::size_t round = 0; round <= levels_.size(); ++round) {
-    if (holder(id) == nullptr && sighted_in(call, id) == nullptr) {
-      ask_shared(call, id.space, {&id.key, 1}, 0);
+    if (source() == nullptr) {
+      ask_shared(call, id.space, {&id.key, 1}, 0, Need::required);
     }
-    const Level* shared = holder(id) == nullptr ? sighted_in(call, id) : nullptr;
-    if (shared == nullptr && holder(id) == nullptr) {
+    const Level* from = source();
+    if (from == nullptr) {
       return no_slot;
     }
     const Sent sent = promote(call, id, {}, level, Need::required);
-    if (sent == Sent::late) {
+    if (sent == Sent::held || sent == Sent::busy) {
       refuse_room(level);
     }
     const std::uint64_t faults = memory_faults_;
     if (const Slot slot = hold_if_ready(call, level, id); slot != no_slot) {
       if (level.table[slot].listed) {
-        demote(call, id, level.table.parent_of(slot), level, false);
+        Undo undo([&] { drop_hold(level, slot); });
+        demote(id, level.table.parent_of(slot), level, false);
+        await_demotion(call, id);
+        undo.dismiss();
       }
       return slot;
     }
     faulted = memory_faults_ != faults;
-    if (shared != nullptr && sent == Sent::there && !faulted) {
-      call.untried = shared->number + 1;
+    if (!from->in_memory() && sent == Sent::there && !faulted) {
+      call.failed[from->number] = true;
     }
   }
   if (!faulted) {
@@ -225,6 +251,10 @@ Lease StoreState::lease(const BlockId& id, const LeaseOptions& options) {
     return {};
   }
   refresh(id, {});
+  if (first_shared_ != nullptr) {
+    renew_checks(false);
+    note_use(id, false);
+  }
   auto lease = make_hold<Lease>(level, slot, options.stream);
   call.lock.unlock();
   level.fences.before_read(slot, options.stream);
@@ -243,13 +273,13 @@ std::size_t StoreState::prefetch(Key space, std::span<const Key> keys,
     }
   });
   const auto is_stored = [&](const BlockId& id) {
-    return holder(id) != nullptr || sighted_in(call, id) != nullptr;
+    return holder(id) != nullptr || sighted_in(id, {}) != nullptr;
   };
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const BlockId id{space, keys[i]};
     const std::optional<Key> parent = i != 0 ? std::optional(keys[i - 1]) : std::nullopt;
     if (!is_stored(id)) {
-      ask_shared(call, space, keys, i);
+      ask_shared(call, space, keys, i, Need::optional);
     }
     const bool moves = level.table.find(id) == no_slot;
     if (!is_stored(id) || promote(call, id, parent, level, Need::optional) != Sent::there) {
@@ -258,34 +288,11 @@ std::size_t StoreState::prefetch(Key space, std::span<const Key> keys,
     level.table.hold(held.emplace_back(level.table.find(id)));
     refresh(id, parent);
     if (moves) {
-      demote(call, id, parent, level, false);
+      demote(id, parent, level, false);
+      await_demotion(call, id);
     }
   }
   return held.size();
-}
-
-bool StoreState::erase(const BlockId& id) {
-  Call call(*this);
-  const auto must_wait = [&](const auto& level) {
-    const Slot slot = level->table.find(id);
-    return (slot != no_slot && level->table[slot].transfers != 0) ||
-           (!level->in_memory() && level->writes.waiting.size() >= options_.queue);
-  };
-  while (std::any_of(levels_.begin(), levels_.end(), must_wait) && call.wait()) {
-  }
-  for (const auto& level : levels_) {
-    if (level->shared) {
-      enqueue(level->writes, {.id = id, .to = level.get(), .owed = true});
-    }
-  }
-  const bool found = forget(id);
-  if (first_shared_ != nullptr) {
-    // Until the erasure is done, a shared tier says that it has the block, and readers fetch it.
-    for (const std::uint64_t ticket = tickets_; !is_done(ticket) && call.wait();) {
-    }
-    forget(id);
-  }
-  return found;
 }
 
 }  // namespace tenure

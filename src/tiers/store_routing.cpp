@@ -6,6 +6,13 @@
 #include "tiers/store_state.hpp"
 
 namespace tenure {
+namespace {
+
+bool is_sure(const Level& level, Slot slot) noexcept {
+  return level.table[slot].contents != Contents::doubtful && !level.is_awaited(slot);
+}
+
+}  // namespace
 
 // The buffer adds nothing to a store's capacity. But it stands in for a shared tier, which does not
 // know of a block until its upload ends.
@@ -18,28 +25,47 @@ Level* StoreState::holder(const BlockId& id) noexcept {
   return nullptr;
 }
 
-Level* StoreState::sighted_in(const Call& call, const BlockId& id) noexcept {
-  for (const auto& level : std::span(levels_).subspan(call.untried)) {
-    if (level->sighted.contains(id)) {
+bool StoreState::has_sure_copy(const BlockId& id) noexcept {
+  return std::any_of(levels_.begin(), levels_.end(), [&](const auto& level) {
+    const Slot slot = level->table.find(id);
+    return slot != no_slot && is_sure(*level, slot) &&
+           (!is_buffer(*level) || first_shared_ != nullptr);
+  });
+}
+
+void StoreState::drop_unsure_copies(const BlockId& id) noexcept {
+  for (const auto& level : levels_) {
+    if (const Slot slot = level->table.find(id); slot != no_slot && !is_sure(*level, slot)) {
+      level->table.unlist(slot);
+      collect(*level, slot, ++tickets_);
+    }
+  }
+}
+
+Level* StoreState::sighted_in(const BlockId& id, TierSet failed) noexcept {
+  for (const auto& level : levels_) {
+    if (level->shared && !failed[level->number] && level->sighted.contains(id)) {
       return level.get();
     }
   }
   return nullptr;
 }
 
-// Host memory first, which spares the device and needs no staging; then other memory.
-Level* StoreState::source_of(const Call& call, const BlockId& id, const Level& to) noexcept {
+// Host memory first, which spares the device and needs no staging; then other memory. A local tier
+// is filled only from memory.
+Level* StoreState::source_of(const BlockId& id, const Level& to, TierSet failed) noexcept {
   const auto distance = [](const Level& level) {
     return !level.in_memory() ? 2 : level.layout->place().host_accessible() ? 0 : 1;
   };
   Level* best = nullptr;
   for (const auto& level : levels_) {
-    if ((level->in_memory() || to.in_memory()) && level->table.find(id) != no_slot &&
+    if ((level->in_memory() || !to.is_local()) && !failed[level->number] &&
+        level->table.find(id) != no_slot &&
         (best == nullptr || distance(*level) < distance(*best))) {
       best = level.get();
     }
   }
-  return best == nullptr && to.in_memory() ? sighted_in(call, id) : best;
+  return best == nullptr && to.in_memory() ? sighted_in(id, failed) : best;
 }
 
 void StoreState::refresh(const BlockId& id, const std::optional<Key>& parent) noexcept {
@@ -53,24 +79,37 @@ void StoreState::refresh(const BlockId& id, const std::optional<Key>& parent) no
   }
 }
 
-// Returns whether a tier that is not shared had it.
-bool StoreState::forget(const BlockId& id) noexcept {
-  bool found = false;
-  for (const auto& level : levels_) {
-    std::erase_if(level->unwritten, [&](const BlockMove& write) { return write.id == id; });
-    level->sighted.erase(id);
-    if (const Slot slot = level->table.find(id); slot != no_slot) {
-      found = found || !is_buffer(*level);
-      level->table.unlist(slot);
-      collect(*level, slot, true);
-    }
+// How many of the leading ids the tier has. Where the answer is optional, the caller could use what
+// the other tiers have, or compute the rest, so it does not wait for a tier that says nothing.
+std::size_t StoreState::ask(Call& call, Level& level, std::span<const BlockId> ids, Need need) {
+  const bool may_give_up = need == Need::optional && level.may_lag;
+  const Duration patience = options_.stall / 4;
+  const auto give_up = [&] {
+    level.note_error("a lookup timed out, with no answer in " + std::to_string(patience.count()) +
+                     " ms");
+    return 0;
+  };
+  if (may_give_up && is_stalled(level, level.calls)) {
+    return give_up();
   }
-  changed_.notify_all();
-  return found;
+  const auto count = std::make_shared<std::size_t>();
+  const auto question =
+      start_call(level, [count, asked = std::vector(ids.begin(), ids.end())](OuterTier& tier) {
+        *count = std::min(tier.count_leading(asked), asked.size());
+      });
+  while (!question->done) {
+    if (may_give_up && level.calls.silence(*level.outer, Clock::now()) >= patience) {
+      level.calls.stalled_at = level.calls.progress(*level.outer);
+      return give_up();
+    }
+    call.pause();
+  }
+  return question->error ? 0 : *count;
 }
 
 // About the keys from `first` on that no other tier has, as far as some shared tier has each.
-void StoreState::ask_shared(Call& call, Key space, std::span<const Key> keys, std::size_t first) {
+void StoreState::ask_shared(Call& call, Key space, std::span<const Key> keys, std::size_t first,
+                            Need need) {
   constexpr std::size_t most_sighted = 1 << 16;
   if (first_shared_ == nullptr) {
     return;
@@ -78,14 +117,14 @@ void StoreState::ask_shared(Call& call, Key space, std::span<const Key> keys, st
   std::vector<BlockId> ids;
   std::vector<std::optional<Key>> parents;
   for (std::size_t i = first; i < keys.size(); ++i) {
-    if (holder({space, keys[i]}) == nullptr) {
+    if (source_of({space, keys[i]}, *first_shared_, call.failed) == nullptr) {
       ids.push_back({space, keys[i]});
       parents.push_back(i != 0 ? std::optional(keys[i - 1]) : std::nullopt);
     }
   }
   std::vector<Level*> tiers;
   for (const auto& level : levels_) {
-    if (level->shared && level->number >= call.untried) {
+    if (level->shared && !call.failed[level->number]) {
       tiers.push_back(level.get());
       if (level->sighted.size() > most_sighted) {
         level->sighted.clear();
@@ -95,74 +134,103 @@ void StoreState::ask_shared(Call& call, Key space, std::span<const Key> keys, st
   std::size_t next = 0;
   for (std::size_t turn = 0, stuck = 0; next < ids.size() && stuck < tiers.size(); ++turn) {
     Level& level = *tiers[turn % tiers.size()];
-    std::size_t count = 0;
-    try {
-      call.lock.unlock();
-      const Undo lock_again([&] { call.lock.lock(); });
-      count = std::min(level.outer->count_leading(std::span(ids).subspan(next)), ids.size() - next);
-    } catch (const std::exception& error) {
-      level.note_error(error.what());
-    }
-    stuck = count != 0 ? 1 : stuck + 1;
-    for (; count != 0; --count, ++next) {
+    const std::size_t start = next;
+    const std::size_t end = next + (level.erased.contains(ids[next])
+                                        ? 0
+                                        : ask(call, level, std::span(ids).subspan(next), need));
+    for (; next < end && !level.erased.contains(ids[next]); ++next) {
       level.sighted[ids[next]] = parents[next];
     }
+    stuck = next != start ? 1 : stuck + 1;
     if (next < ids.size()) {
       level.sighted.erase(ids[next]);
     }
   }
 }
 
-// Everything may change while it waits, so each round looks afresh.
-StoreState::Sent StoreState::send(Call& call, BlockMove transfer, Need need) {
+SlotTable::Claim StoreState::take_slot(Level& level, const BlockId& id,
+                                       const std::optional<Key>& parent, bool may_decline) {
+  const SlotTable::Claim claim = level.table.claim(id, parent, may_decline);
+  if (claim.room == SlotTable::Room::found && !level.layouts.empty()) {
+    level.layouts.erase(claim.slot);
+  }
+  if (claim.evicted && level.in_memory()) {
+    note_eviction(level.table[claim.slot].id);
+  }
+  return claim;
+}
+
+StoreState::Sent StoreState::try_send(BlockMove move, Need need, TierSet failed) {
   using Room = SlotTable::Room;
-  Level& to = *transfer.to;
-  do {
-    if (to.table.find(transfer.id) != no_slot) {
-      return Sent::there;
-    }
-    Level* from = transfer.from = source_of(call, transfer.id, to);
-    if (from == nullptr) {
-      return Sent::no_source;
-    }
-    transfer.from_slot = from->table.find(transfer.id);
-    if (!transfer.parent) {
-      transfer.parent =
-          from->shared ? from->sighted.at(transfer.id) : from->table.parent_of(transfer.from_slot);
-    }
-    TransferQueue& queue = from->in_memory() ? to.writes : from->loads;
-    if (queue.waiting.size() >= options_.queue) {
-      continue;
-    }
-    // The entry comes first, since an eviction cannot be taken back.
-    enqueue(queue, transfer);
-    Undo undo([&] { queue.waiting.pop_back(); });
-    if (!to.shared) {
-      const auto [room, slot] =
-          to.table.claim(transfer.id, transfer.parent, need == Need::optional);
-      if (room == Room::declined || (room == Room::held && need == Need::optional)) {
-        return Sent::no_room;
-      }
-      if (room != Room::found) {
-        continue;
-      }
-      queue.waiting.back().to_slot = slot;
-      to.table.list(slot, transfer.id, transfer.parent, Contents::arriving);
-      to.table.begin_transfer(slot);
-    }
-    if (!from->shared) {
-      from->table.begin_transfer(transfer.from_slot);
-    }
-    undo.dismiss();
+  Level& to = *move.to;
+  if (to.table.find(move.id) != no_slot) {
     return Sent::there;
-  } while (call.wait());
-  return Sent::late;
+  }
+  Level* from = move.from = source_of(move.id, to, failed);
+  if (from == nullptr) {
+    return Sent::no_source;
+  }
+  move.from_slot = from->table.find(move.id);
+  if (!move.parent) {
+    move.parent = from->shared ? from->sighted.at(move.id) : from->table.parent_of(move.from_slot);
+  }
+  const bool slow = from->shared || from->is_awaited(move.from_slot) ||
+                    (from->is_local() && is_stalled(*from, from->loads));
+  if ((slow && !to.in_memory()) ||
+      (to.shared && to.may_lag && from->table[move.from_slot].contents == Contents::arriving)) {
+    return Sent::too_slow;
+  }
+  TransferQueue& queue = from->in_memory() || to.shared ? to.writes : from->loads;
+  move.counted = !slow;  // the slots that wait for them bound the slow ones
+  move.pinned = !from->shared;
+  if (move.counted && queue.counted >= options_.queue) {
+    return Sent::busy;
+  }
+  move.ticket = move.ticket != 0 ? move.ticket : ++tickets_;
+  queue.push(move);  // first, since an eviction cannot be taken back
+  Undo undo([&] { queue.take(queue.waiting.size() - 1); });
+  if (!to.shared) {
+    const SlotTable::Claim claim = take_slot(to, move.id, move.parent, need == Need::optional);
+    if (claim.room != Room::found) {
+      return claim.room == Room::declined ? Sent::declined
+             : claim.room == Room::held   ? Sent::held
+                                          : Sent::busy;
+    }
+    queue.waiting.back().to_slot = claim.slot;
+    queue.waiting.back().overwrites = claim.evicted;
+    to.table.list(claim.slot, move.id, move.parent, Contents::arriving);
+    to.table.begin_transfer(claim.slot);
+    if (slow) {
+      to.table.mark_slow(claim.slot);
+    }
+  }
+  if (move.pinned) {
+    from->table.begin_transfer(move.from_slot);
+  }
+  undo.dismiss();
+  return Sent::there;
+}
+
+// False once the time is up. Unless the tier is busy, each of its slots is held or slow.
+bool StoreState::await_room(Call& call, Level& level, bool is_busy) {
+  return is_busy ? call.wait_for_transfers() : cancel_a_load(level) || call.wait();
+}
+
+// Into memory. Everything may change while it waits, so each round looks afresh.
+StoreState::Sent StoreState::send(Call& call, const BlockMove& move, Need need) {
+  for (;;) {
+    const Sent sent = try_send(move, need, call.failed);
+    const bool may_wait = sent == Sent::busy || (sent == Sent::held && need == Need::required);
+    if (!may_wait || !await_room(call, *move.to, sent == Sent::busy)) {
+      return sent;
+    }
+  }
 }
 
 // Through the tiers in memory that lie on the way, which keep a copy.
 StoreState::Sent StoreState::promote(Call& call, const BlockId& id, std::optional<Key> parent,
                                      Level& to, Need need) {
-  if (const Level* from = source_of(call, id, to);
+  if (const Level* from = source_of(id, to, call.failed);
       from != nullptr && to.table.find(id) == no_slot) {
     for (std::size_t number = from->number; number > to.number + 1;) {
       if (Level& between = *levels_[--number]; between.in_memory()) {
@@ -171,87 +239,6 @@ StoreState::Sent StoreState::promote(Call& call, const BlockId& id, std::optiona
     }
   }
   return send(call, {.id = id, .parent = parent, .to = &to}, need);
-}
-
-// The caller holds the block in `from`. Only a new block goes to the shared tiers.
-void StoreState::demote(Call& call, const BlockId& id, const std::optional<Key>& parent,
-                        const Level& from, bool is_new) noexcept {
-  const std::uint64_t flushes = flushes_;
-  ++demoting_[flushes % 2];
-  for (const auto& level : std::span(levels_).first(tiers_)) {
-    if (level->in_memory() ? level->number <= from.number : level->shared && !is_new) {
-      continue;
-    }
-    const BlockMove transfer{
-        .id = id, .parent = parent, .to = level.get(), .owed = is_new && !level->in_memory()};
-    Sent sent = Sent::late;
-    const bool decided = succeeds([&] { sent = send(call, transfer, Need::optional); });
-    if (!decided || sent == Sent::late) {
-      level->note_error(decided ? "a block found no room in time"
-                                : "the heap had no room for a transfer");
-      note_unwritten(transfer);
-    }
-  }
-  if (--demoting_[flushes % 2] == 0 && flushes != flushes_) {
-    changed_.notify_all();
-  }
-}
-
-void StoreState::retry_writes(Call& call, Level& level) {
-  for (const BlockMove& write : std::exchange(level.unwritten, {})) {
-    Sent sent = Sent::late;
-    const bool decided = succeeds([&] { sent = send(call, write, Need::optional); });
-    if (!decided || sent == Sent::late) {
-      note_unwritten(write);
-    } else if (sent == Sent::no_source) {
-      ++level.lost;
-    } else {
-      call.deadline.reset();
-    }
-  }
-}
-
-void StoreState::flush() {
-  Call call(*this);
-  call.lock.unlock();
-  const std::lock_guard one_at_a_time(flushing_);
-  call.lock.lock();
-  // A block counts as stored while its put still waits for room in a queue.
-  const std::size_t& earlier = demoting_[flushes_++ % 2];
-  changed_.wait(call.lock, [&] { return earlier == 0; });
-  const auto drain = [&] {
-    const std::uint64_t ticket = tickets_;
-    changed_.wait(call.lock, [&] { return is_done(ticket); });
-  };
-  drain();
-  for (const auto& level : levels_) {
-    retry_writes(call, *level);
-  }
-  drain();
-
-  std::exception_ptr first;  // one tier's trouble does not keep the others from being flushed
-  for (const auto& level : levels_) {
-    try {
-      if (level->outer) {
-        call.lock.unlock();
-        const Undo lock_again([&] { call.lock.lock(); });
-        level->outer->flush();
-      }
-    } catch (const std::exception& error) {
-      level->note_error(error.what());
-      first = first ? first : std::current_exception();
-    }
-    if (const std::size_t count = level->unwritten.size() + level->lost; count != 0 && !first) {
-      first = std::make_exception_ptr(
-          Error(level->shared ? ErrorCode::transport : ErrorCode::io,
-                std::to_string(count) + (count == 1 ? " write" : " writes") + " did not reach " +
-                    level->title() + ": " + level->stats.last_error));
-      level->lost = 0;
-    }
-  }
-  if (first) {
-    std::rethrow_exception(first);
-  }
 }
 
 }  // namespace tenure

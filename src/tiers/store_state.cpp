@@ -1,4 +1,4 @@
-// Opening, closing and reporting.
+// Opening and reporting.
 #include "tiers/store_state.hpp"
 
 #include <algorithm>
@@ -6,6 +6,8 @@
 #include "base/invariant.hpp"
 #include "base/undo.hpp"
 #include "tenure/host.hpp"
+#include "tiers/layout_tag.hpp"
+#include "tiers/open_stores.hpp"
 
 namespace tenure {
 namespace {
@@ -20,36 +22,19 @@ StoreOptions checked_store_options(const std::vector<Tier>& tiers, StoreOptions 
   require(options.block_size != 0, "a block size");
   require(options.queue != 0, "a queue of at least 1");
   require(options.timeout.count() >= 0, "a timeout that is not negative");
+  require(options.stall.count() > 0, "a stall time above 0");
+  options.stall = std::min<std::chrono::milliseconds>(options.stall, std::chrono::years(100));
   return options;
 }
 
 }  // namespace
 
-StoreState::Call::Call(StoreState& store) : state(store) {
-  if (store.fork_guard_.inherited()) [[unlikely]] {
-    throw Error(ErrorCode::not_accessible,
-                "this block store belongs to the parent process: open a new one after fork");
-  }
-  lock = std::unique_lock(store.mutex_);
-}
-
-bool StoreState::Call::wait() {
-  constexpr std::chrono::milliseconds no_end = std::chrono::years(100);
-  const auto now = std::chrono::steady_clock::now();
-  if (!deadline) {
-    deadline = now + std::min(state.options_.timeout, no_end);
-  }
-  if (now >= *deadline) {
-    return false;
-  }
-  ++state.waiters_;
-  state.changed_.wait_until(lock, *deadline);
-  --state.waiters_;
-  return true;
-}
-
 StoreState::StoreState(const std::vector<Tier>& tiers, StoreOptions options)
     : options_(checked_store_options(tiers, options)), tiers_(tiers.size()) {
+  if (tiers_ > most_tiers) {
+    throw Error(ErrorCode::invalid_configuration,
+                "a block store has at most " + std::to_string(most_tiers) + " tiers");
+  }
   for (const Tier& tier : tiers) {
     add_level(tier);
   }
@@ -65,6 +50,17 @@ StoreState::StoreState(const std::vector<Tier>& tiers, StoreOptions options)
     throw Error(ErrorCode::invalid_configuration,
                 "a tier with no bytes (null, sim) cannot stand beside one that has them");
   }
+  const auto given = std::span(levels_).first(tiers_);
+  const bool all_shared =
+      std::all_of(given.begin(), given.end(), [](const auto& level) { return level->shared; });
+  std::vector<BlockShape> shapes;
+  for (const auto& level : given) {
+    level->may_lag = level->outer && tiers_ > 1 && !all_shared;
+    if (level->in_memory()) {
+      shapes.push_back(level->layout->shape());
+    }
+  }
+  layout_ = layout_tag(shapes);
 }
 
 void StoreState::add_level(const Tier& tier) {
@@ -77,54 +73,43 @@ void StoreState::add_level(const Tier& tier) {
     home_ = home_ != nullptr ? home_ : &level;
   } else if (level.shared) {
     first_shared_ = first_shared_ != nullptr ? first_shared_ : &level;
-  } else {
-    restore(level);
-  }
-  if (level.outer) {
-    level.stats.notes = level.outer->notes();
   }
 }
 
-void StoreState::restore(Level& level) {
-  std::vector<KeptBlock> kept;
-  level.outer->list([&](const KeptBlock& block) { kept.push_back(block); });
-  // An older copy would come back if the newer one were erased.
-  for (const Slot slot : level.table.restore(std::move(kept))) {
-    enqueue(level.writes, {.id = {}, .to = &level, .to_slot = slot});
-  }
-}
-
-std::shared_ptr<StoreState> StoreState::open(const std::vector<Tier>& tiers, StoreOptions options) {
-  auto state = std::make_shared<StoreState>(tiers, options);
-  Undo undo([&] { state->close(); });
-  state->start_workers();
-  undo.dismiss();
-  state->self_ = state;
-  return state;
-}
-
-void StoreState::close() noexcept {
-  if (fork_guard_.inherited()) {
-    return;
-  }
-  if (self_) {
-    succeeds([&] { flush(); });
-  }
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return !self_ || is_done(no_ticket - 1); });
-  stopping_ = true;
-  lock.unlock();
-  for (Worker& worker : workers_) {
-    worker.queue.wake.notify_all();
-    if (worker.thread.joinable()) {
-      worker.thread.join();
+void StoreState::start_tiers() {
+  for (const auto& level : levels_) {
+    if (level->outer) {
+      level->outer->start(layout_);
+      level->stats.notes = level->outer->notes();
+    }
+    if (level->is_local()) {
+      std::vector<KeptBlock> kept;
+      level->outer->list([&](const KeptBlock& block) { kept.push_back(block); });
+      const std::lock_guard lock(mutex_);
+      level->restore(std::move(kept), layout_);
     }
   }
-  workers_.clear();
-  for (const auto& level : levels_) {
-    level->outer.reset();
+}
+
+// A disk tier may drop blocks as it starts, so whatever else can fail comes before.
+std::shared_ptr<StoreState> StoreState::open(const std::vector<Tier>& tiers, StoreOptions options) {
+  auto state = std::make_shared<StoreState>(tiers, options);
+  add_open_store(state);
+  for (const auto& level : state->levels_) {
+    flush_at_exit_before(level->traits.name);
   }
-  self_.reset();
+  Undo undo([&] {
+    Call call(*state);
+    state->stop(call, false);
+  });
+  {
+    const std::lock_guard lock(state->mutex_);
+    state->self_ = state;
+    state->start_workers();
+  }
+  state->start_tiers();
+  undo.dismiss();
+  return state;
 }
 
 void StoreState::require_tier(std::size_t tier) const {
@@ -161,12 +146,12 @@ void StoreState::refuse_room(const Level& level) const {
 
 bool StoreState::holds(const BlockId& id, std::size_t tier) {
   require_tier(tier);
-  const Call call(*this);
+  const Call call(*this, Call::Needs::nothing);
   return levels_[tier]->table.find(id) != no_slot;
 }
 
 std::vector<TierStats> StoreState::stats() {
-  const Call call(*this);
+  const Call call(*this, Call::Needs::nothing);
   std::vector<TierStats> all;
   std::uint64_t unserved = keys_asked_;
   for (const auto& level : std::span(levels_).first(tiers_)) {
@@ -183,13 +168,19 @@ std::vector<TierStats> StoreState::stats() {
 }
 
 void StoreState::check() {
-  const Call call(*this);
+  const Call call(*this, Call::Needs::nothing);
   for (const auto& level : levels_) {
     level->table.check();
-    invariant(level->loads.waiting.size() <= options_.queue, "a queue of loads is bounded");
-    const auto copies = std::count_if(level->writes.waiting.begin(), level->writes.waiting.end(),
-                                      [](const BlockMove& one) { return one.from != nullptr; });
-    invariant(static_cast<std::size_t>(copies) <= options_.queue, "a queue of writes is bounded");
+    for (const TransferQueue* queue : {&level->writes, &level->loads}) {
+      const auto counted = std::ranges::count_if(queue->waiting, &BlockMove::counted);
+      invariant(static_cast<std::size_t>(counted) == queue->counted, "a queue knows its length");
+      invariant(queue->counted <= options_.queue, "a queue is bounded");
+    }
+    for (const BlockMove& write : level->backlog) {
+      invariant(!write.pinned || write.from->table[write.from_slot].transfers != 0,
+                "a waiting write keeps the source that it pins");
+      invariant(!write.pinned || !(level->shared && level->may_lag), "a server holds up no slot");
+    }
   }
 }
 

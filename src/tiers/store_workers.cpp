@@ -1,4 +1,5 @@
-// The background threads: one writes into each tier, and a few load from each outer tier.
+// The background threads: one writes into each tier, and a few load from each outer tier, or make
+// its other calls.
 #include <algorithm>
 #include <system_error>
 
@@ -9,17 +10,26 @@
 namespace tenure {
 namespace {
 
-Contents contents_at_source(const BlockMove& transfer) noexcept {
-  return transfer.from == nullptr || transfer.from->shared
-             ? Contents::ready
-             : transfer.from->table[transfer.from_slot].contents;
+Contents contents_at_source(const BlockMove& move) noexcept {
+  return move.pinned ? move.from->table[move.from_slot].contents : Contents::ready;
 }
+
+// Evicting is no cure where a full file system refuses even to overwrite a block.
+bool found_no_room(const BlockMove& move, const Mover::Outcome& outcome) noexcept {
+  return !move.overwrites &&
+         (outcome.result == IoResult::full || outcome.result == IoResult::capped);
+}
+
+// Others go on while one waits for a server, or for a whole flush.
+constexpr std::size_t callers_of_a_shared_tier = 4;
+constexpr std::size_t callers_of_a_local_tier = 1;
 
 }  // namespace
 
-StoreState::Worker::Worker(TransferQueue& served, std::size_t block_size, std::size_t most)
-    : queue(served),
-      limit(std::max<std::size_t>(std::min(most, staging_limit / block_size), 1)),
+StoreState::Worker::Worker(Level& owner, TransferQueue& served, std::size_t block_size)
+    : level(owner),
+      queue(served),
+      limit(&served == &owner.calls ? 1 : batch_limit(owner, block_size)),
       mover(block_size, limit) {
   batch.reserve(limit);
 }
@@ -28,17 +38,21 @@ void StoreState::start_workers() {
   const auto memories = std::count_if(levels_.begin(), levels_.end(),
                                       [](const auto& level) { return level->in_memory(); });
   for (const auto& level : std::span(levels_).first(tiers_)) {
-    const OuterTier::Traits& traits = level->traits;
-    if (level->outer || memories > 1) {
-      workers_.emplace_back(level->writes, options_.block_size, traits.batch);
-    }
-    for (std::size_t i = 0; level->outer && i < std::max<std::size_t>(traits.readers, 1); ++i) {
-      workers_.emplace_back(level->loads, options_.block_size, traits.batch);
+    const auto add = [&](TransferQueue& queue, std::size_t count) {
+      while (count-- != 0) {
+        workers_.emplace_back(*level, queue, options_.block_size);
+      }
+    };
+    add(level->writes, level->outer || memories > 1 ? 1 : 0);
+    if (level->outer) {
+      add(level->loads, std::max<std::size_t>(level->traits.readers, 1));
+      add(level->calls, level->shared ? callers_of_a_shared_tier : callers_of_a_local_tier);
     }
   }
   try {
     for (Worker& worker : workers_) {
-      worker.thread = start_thread("tenure-tiers", [this, &worker] { work(worker); });
+      worker.thread = start_thread("tenure-tiers", [self = self_, &worker] { self->work(worker); });
+      ++worker.level.threads;
     }
   } catch (const std::system_error& error) {
     throw Error(ErrorCode::operation_failed,
@@ -47,17 +61,11 @@ void StoreState::start_workers() {
   }
 }
 
-void StoreState::enqueue(TransferQueue& queue, BlockMove transfer) {
-  transfer.ticket = ++tickets_;
-  queue.waiting.push_back(transfer);
-  queue.wake.notify_one();
-}
-
-bool StoreState::is_done(std::uint64_t ticket) const noexcept {
-  return std::all_of(workers_.begin(), workers_.end(), [&](const Worker& worker) {
-    return (worker.batch.empty() || worker.batch.front().ticket > ticket) &&
-           (worker.queue.waiting.empty() || worker.queue.waiting.front().ticket > ticket);
-  });
+std::shared_ptr<TierCall> StoreState::start_call(Level& level,
+                                                 std::function<void(OuterTier&)> run) {
+  auto call = std::make_shared<TierCall>(TierCall{std::move(run)});
+  level.calls.push({.task = Task::call, .to = &level, .call = call});
+  return call;
 }
 
 // Into memory, a transfer may pass those whose source is still arriving. Outer tiers need the
@@ -65,117 +73,227 @@ bool StoreState::is_done(std::uint64_t ticket) const noexcept {
 // erasure.
 bool StoreState::take_batch(Worker& worker) noexcept {
   bool took = false;
-  std::deque<BlockMove>& waiting = worker.queue.waiting;
-  for (std::size_t i = 0; i < waiting.size() && worker.batch.size() < worker.limit;) {
-    const BlockMove transfer = waiting[i];
-    const Contents source = contents_at_source(transfer);
-    if (source == Contents::arriving && transfer.to->in_memory()) {
+  TransferQueue& queue = worker.queue;
+  for (std::size_t i = 0; i < queue.waiting.size() && worker.batch.size() < worker.limit;) {
+    const Contents source = contents_at_source(queue.waiting[i]);
+    if (source == Contents::arriving && queue.waiting[i].to->in_memory()) {
       ++i;
       continue;
     }
     if (source == Contents::arriving ||
-        (!worker.batch.empty() &&
-         (transfer.from == nullptr) != (worker.batch[0].from == nullptr))) {
+        (!worker.batch.empty() && queue.waiting[i].task != worker.batch[0].task)) {
       break;
     }
-    waiting.erase(waiting.begin() + static_cast<std::ptrdiff_t>(i));
+    BlockMove move = queue.take(i);
     took = true;
-    if (source == Contents::failed) {
-      if (transfer.owed) {  // `flush` will be asked why
-        transfer.to->note_error(transfer.from->stats.last_error);
-      }
-      finish(transfer, {});
-    } else {
-      worker.batch.push_back(transfer);
+    move.replaces = !move.to->erased.empty() && move.to->erased.contains(move.id);
+    // A later write has replaced the block, or the caller has stopped waiting.
+    if ((move.task == Task::erase && move.to->shared && !move.replaces) ||
+        move.call.use_count() == 1) {
+      continue;
     }
+    if (source == Contents::failed) {
+      if (move.owed) {  // `flush` will be asked why
+        move.to->note_error(move.from->stats.last_error);
+      }
+      finish(move, {});
+      continue;
+    }
+    move.layout = layout_;
+    if (move.pinned && move.from->layouts.contains(move.from_slot)) {
+      move.layout = move.from->layouts[move.from_slot];
+    }
+    worker.batch.push_back(std::move(move));
   }
   return took;
 }
 
-void StoreState::work(Worker& worker) noexcept {
-  const auto announce = [&] {
-    changed_.notify_all();
-    for (const Worker& other : workers_) {
-      if (!other.queue.waiting.empty()) {
-        other.queue.wake.notify_one();
-      }
+void StoreState::announce() noexcept {
+  changed_.notify_all();
+  for (const auto& level : levels_) {
+    if (!level->writes.waiting.empty() || !level->backlog.empty()) {
+      level->writes.wake.notify_one();
     }
+    if (!level->loads.waiting.empty()) {
+      level->loads.wake.notify_one();
+    }
+  }
+}
+
+void StoreState::run_batch(Worker& worker, std::unique_lock<std::mutex>& lock) noexcept {
+  const auto unlocked = [&](Worker::Phase phase, const auto& step) {
+    worker.phase = phase;
+    lock.unlock();
+    step();
+    lock.lock();
   };
+  Level& level = worker.level;
+  bool calls_tier = false;
+  unlocked(Worker::Phase::preparing, [&] { calls_tier = worker.mover.prepare(worker.batch); });
+  if (!calls_tier) {
+    return;
+  }
+  if (level.shared && level.may_lag && &worker.queue == &level.writes &&
+      worker.batch.front().task == Task::copy) {
+    for (std::size_t i = 0; i < worker.batch.size(); ++i) {
+      finish_at_source(worker.batch[i], worker.mover.outcomes()[i]);
+    }
+    announce();
+  }
+  worker.queue.begin_call();
+  unlocked(Worker::Phase::in_tier, [&] { worker.mover.call_tier(worker.batch); });
+  worker.queue.end_call();
+  if (&worker.queue == &level.loads &&
+      !std::all_of(worker.batch.begin(), worker.batch.end(), moves_in_place)) {
+    for (BlockMove& load : worker.batch) {
+      load.cancelled = load.cancelled || stopping_;  // its memory may be the caller's again
+    }
+    unlocked(Worker::Phase::landing, [&] { worker.mover.land(worker.batch); });
+  }
+}
+
+void StoreState::work(Worker& worker) noexcept {
+  std::shared_ptr<OuterTier> closed;  // by its last thread, without the lock
   std::unique_lock lock(mutex_);
   while (!stopping_) {
-    if (!take_batch(worker)) {
+    const bool fed = feed(worker);
+    if (!take_batch(worker) && !fed) {
       worker.queue.wake.wait(lock);
       continue;
     }
+    feed(worker);
     announce();
     if (worker.batch.empty()) {
       continue;
     }
-    lock.unlock();
-    const std::span<const Mover::Outcome> outcomes = worker.mover.run(worker.batch);
-    lock.lock();
-    for (std::size_t i = 0; i < outcomes.size(); ++i) {
-      finish(worker.batch[i], outcomes[i]);
+    run_batch(worker, lock);
+    for (std::size_t i = 0; i < worker.batch.size() && !stopping_; ++i) {
+      finish(worker.batch[i], worker.mover.outcomes()[i]);
     }
     worker.batch.clear();
+    worker.phase = Worker::Phase::idle;
     announce();
   }
+  if (--worker.level.threads == 0) {
+    closed = std::move(worker.level.outer);
+  }
+  worker.phase = Worker::Phase::ended;
+  changed_.notify_all();
 }
 
-// An outer tier must not find the slot's last block again when it reopens.
-void StoreState::collect(Level& level, Slot slot, bool owed) noexcept {
-  const BlockMove erasure{.id = level.table[slot].id, .to = &level, .to_slot = slot, .owed = owed};
-  if (level.table.collect(slot) && !level.in_memory() &&
-      !succeeds([&] { enqueue(level.writes, erasure); })) {
+void StoreState::erase_slot(Level& level, Slot slot, std::uint64_t ticket) noexcept {
+  const BlockMove erasure{.task = Task::erase, .to = &level, .to_slot = slot, .ticket = ticket};
+  if (!succeeds([&] { level.writes.push(erasure); })) {
     level.note_error("the heap had no room for an erasure");
-    level.lost += owed ? 1 : 0;
+    finish_erasure(erasure, false);
   }
 }
 
-void StoreState::note_unwritten(const BlockMove& transfer) noexcept {
-  constexpr std::size_t most_unwritten = 1 << 16;
-  Level& level = *transfer.to;
-  if (transfer.owed && (level.unwritten.size() >= most_unwritten ||
-                        !succeeds([&] { level.unwritten.push_back(transfer); }))) {
-    ++level.lost;
+// A local tier must not find the slot's last block again when it reopens.
+void StoreState::collect(Level& level, Slot slot, std::uint64_t ticket) noexcept {
+  if (level.table.collect(slot) && level.is_local()) {
+    erase_slot(level, slot, ticket);
   }
 }
 
-void StoreState::finish(const BlockMove& transfer, const Mover::Outcome& outcome) noexcept {
-  Level& to = *transfer.to;
+// Also for a write that has taken the place of what was erased.
+void StoreState::finish_erasure(const BlockMove& move, bool done) noexcept {
+  Level& level = *move.to;
+  if (!level.shared) {
+    if (done) {
+      level.uncleared.erase(move.to_slot);
+    } else if (!succeeds([&] { level.uncleared.insert(move.to_slot); })) {
+      ++level.lost;
+    }
+    return;
+  }
+  const auto tombstone = level.erased.find(move.id);
+  if (tombstone != level.erased.end() && tombstone->second.ticket <= move.ticket) {
+    tombstone->second.failed = true;
+    if (done) {
+      level.erased.erase(tombstone);
+    }
+  }
+}
+
+// Only a wrong checksum drops a local copy. A read error may pass.
+void StoreState::finish_at_source(BlockMove& move, const Mover::Outcome& outcome) noexcept {
+  Level& from = *move.from;
+  const bool is_at_fault = outcome.result != IoResult::done && outcome.culprit == &from;
+  if (from.shared && is_at_fault) {
+    from.sighted.erase(move.id);
+  } else if (from.shared) {
+    from.checked.mark(move.id);
+  } else if (move.pinned && from.is_local() && outcome.culprit == &from) {
+    if (is_at_fault && outcome.result != IoResult::failed) {
+      from.table.unlist(move.from_slot);
+    } else {
+      from.table.set_doubtful(move.from_slot, is_at_fault);
+    }
+  }
+  unpin(move);
+}
+
+void StoreState::finish_at_target(const BlockMove& move, const Mover::Outcome& outcome) noexcept {
+  Level& to = *move.to;
+  bool done = outcome.result == IoResult::done;
+  if (done && to.in_memory() && layout_ == any_layout && outcome.layout != any_layout) {
+    done = succeeds([&] { to.layouts[move.to_slot] = outcome.layout; });
+  }
+  if (done && (move.replaces || !to.uncleared.empty())) {
+    finish_erasure(move, true);
+  }
+  if (to.shared) {
+    return;
+  }
+  if (found_no_room(move, outcome)) {
+    to.table.retire(move.to_slot);
+    if (!std::exchange(to.ran_out, true)) {
+      succeeds([&] {
+        to.stats.notes.push_back("it ran out of room before it was full, and evicts from there");
+        to.size_limit =
+            outcome.result == IoResult::capped ? std::optional(outcome.error) : std::nullopt;
+      });
+    }
+  }
+  to.table.end_transfer(move.to_slot);
+  to.table.arrive(move.to_slot, done);
+  collect(to, move.to_slot, move.ticket);
+}
+
+void StoreState::finish(BlockMove& move, const Mover::Outcome& outcome) noexcept {
   const bool done = outcome.result == IoResult::done;
-  if (!done && outcome.result != IoResult::missing && outcome.culprit != nullptr) {
+  const bool was_erased = move.pinned && outcome.culprit == move.from &&
+                          outcome.result == IoResult::corrupt &&
+                          !move.from->table[move.from_slot].listed;
+  if (!done && outcome.result != IoResult::missing && outcome.culprit != nullptr && !was_erased) {
     outcome.culprit->note_error(outcome.error);
     if (outcome.culprit->in_memory()) {
       ++memory_faults_;
       faulty_memory_ = outcome.culprit;
     }
   }
-  if (transfer.from == nullptr) {
-    to.lost += !done && transfer.owed ? 1 : 0;
-    return;
-  }
-  Level& from = *transfer.from;
-  if (done) {
-    from.stats.read_bytes += options_.block_size;
-    to.stats.written_bytes += options_.block_size;
-  } else {
-    note_unwritten(transfer);
-  }
-  const bool source_is_bad = !done && outcome.culprit == &from;
-  if (!from.shared) {
-    from.table.end_transfer(transfer.from_slot);
-    if (source_is_bad) {
-      from.table.unlist(transfer.from_slot);
+  if (move.task == Task::call) {
+    move.call->done = true;
+  } else if (move.task == Task::erase) {
+    finish_erasure(move, done);
+  } else if (move.task == Task::check) {
+    if (outcome.result == IoResult::missing) {
+      defer(move);
     }
-    collect(from, transfer.from_slot, false);
-  } else if (source_is_bad) {
-    from.sighted.erase(transfer.id);
-  }
-  if (!to.shared) {
-    to.table.end_transfer(transfer.to_slot);
-    to.table.arrive(transfer.to_slot, done);
-    collect(to, transfer.to_slot, false);
+  } else {
+    if (done) {
+      move.from->stats.read_bytes += options_.block_size;
+      move.to->stats.written_bytes += options_.block_size;
+    } else if (found_no_room(move, outcome) && move.to->table[move.to_slot].listed) {
+      defer(move);
+    } else {
+      note_unwritten(move);
+    }
+    finish_at_source(move, outcome);
+    if (!move.cancelled) {
+      finish_at_target(move, outcome);
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 #include "tiers/tier_file.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,7 +18,9 @@
 namespace tenure {
 
 TierFile::TierFile(const File& folder, const std::string& folder_path, const char* name)
-    : path_(folder_path + "/" + name),
+    : folder_(folder),
+      name_(name),
+      path_(folder_path + "/" + name),
       file_(open_at(folder.descriptor(), name, O_RDWR | O_CREAT | O_NOFOLLOW, 0600)) {
   if (!file_) {
     throw path_error("open", path_, errno);
@@ -61,6 +64,9 @@ void TierFile::write(std::uint64_t offset, std::span<std::byte> from,
     std::memset(transfer.bytes + from.size(), 0, size - from.size());
   }
   if (const int error = offset + size > file_size_limit() ? EFBIG : run(transfer)) {
+    if (means_no_room(error)) {
+      throw NoRoom(path_error("write", path_, error), error == EFBIG);
+    }
     throw path_error("write", path_, error);
   }
 }
@@ -82,12 +88,22 @@ void TierFile::sync() {
   if (const int error = sync_error_) {
     throw path_error("flush", path_, error);
   }
+  struct stat named {};
+  const int error = error_of([&] { return ::fstatat(folder_.descriptor(), name_, &named, 0); });
+  if (error == ENOENT || error == ESTALE ||
+      (error == 0 && named.st_ino != status_of(file_, path_).inode)) {
+    throw Error(ErrorCode::io, quote_path(path_) + " has been removed or replaced, so its blocks " +
+                                   "last only until the store is closed");
+  }
 }
 
 // Writes stay off the rings, where they could outlast a killed process and land on a block that its
 // successor has written.
-int TierFile::run(const FileTransfer& transfer) const noexcept {
-  return use_rings_ && !transfer.write ? Rings::instance().run(transfer) : run_blocking(transfer);
+int TierFile::run(const FileTransfer& transfer) const {
+  const int error =
+      use_rings_ && !transfer.write ? Rings::instance().run(transfer) : run_blocking(transfer);
+  (transfer.write ? writes_ : reads_).fetch_add(1, std::memory_order_relaxed);
+  return error;
 }
 
 bool TierFile::needs_bounce(std::span<const std::byte> bytes) const noexcept {

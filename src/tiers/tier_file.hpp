@@ -13,6 +13,14 @@
 
 namespace tenure {
 
+// A write that found no room.
+class NoRoom : public Error {
+ public:
+  NoRoom(const Error& error, bool size_limit) : Error(error), is_size_limit(size_limit) {}
+
+  bool is_size_limit;  // on a file, and not the disk's
+};
+
 class TierFile {
  public:
   // Makes it if it is missing, for its owner alone: blocks tell what the prompts were.
@@ -20,6 +28,10 @@ class TierFile {
 
   const std::string& path() const noexcept { return path_; }
   std::uint64_t length() const;
+
+  // Those that have ended so far, well or not.
+  std::uint64_t reads() const noexcept { return reads_.load(std::memory_order_relaxed); }
+  std::uint64_t writes() const noexcept { return writes_.load(std::memory_order_relaxed); }
 
   // Where it can. Each offset from now on must be a multiple of `stride`.
   void use_direct_io(std::size_t stride, bool io_uring, std::vector<std::string>& notes);
@@ -33,18 +45,23 @@ class TierFile {
   // Does nothing to a file that is no longer than that.
   void cut_to(std::uint64_t length) const;
 
-  // The kernel reports lost writes only once, so after one failure every call throws.
+  // The kernel reports lost writes only once, so after one failure every call throws. It also
+  // throws if the file has been removed, since no later opener would find it.
   void sync();
 
  private:
-  int run(const FileTransfer& transfer) const noexcept;
+  int run(const FileTransfer& transfer) const;
   bool needs_bounce(std::span<const std::byte> bytes) const noexcept;
 
+  const File& folder_;
+  const char* name_;
   std::string path_;
   File file_;
   std::size_t alignment_ = 1;
   bool use_rings_ = false;
   std::atomic<int> sync_error_{0};
+  mutable std::atomic<std::uint64_t> reads_{0};
+  mutable std::atomic<std::uint64_t> writes_{0};
 };
 
 }  // namespace tenure

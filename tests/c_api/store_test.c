@@ -81,7 +81,10 @@ static void an_engine_writes_into_its_own_tensors(void) {
   EXPECT(tenure_hold_pointer(hold) == NULL);
   tenure_hold_release(hold);
   EXPECT(tenure_store_stat(store, 0, "held") == 0);
-  tenure_store_close(store);
+  const tenure_namespace plain = tenure_namespace_of("m", NULL, NULL, 0);
+  EXPECT(tenure_namespace_of_engine("m", NULL, NULL, 0, "").digest.low == plain.digest.low);
+  EXPECT(tenure_namespace_of_engine("m", NULL, NULL, 0, "flash").digest.low != plain.digest.low);
+  EXPECT(tenure_store_close(store) == TENURE_OK && tenure_store_close(NULL) == TENURE_OK);
 
   options.arrangement = TENURE_BLOCKS_FIRST;
   layout = tenure_layout_open(&options, sizeof options);
@@ -106,13 +109,21 @@ static void a_newer_program_may_pass_a_longer_struct(void) {
   struct {
     tenure_layout_options known;
     size_t added;
-  } newer = {{TENURE_CONTIGUOUS, 1, 2, 2, NULL, tensors, 1, sizeof tensor}, 0};
+  } newer = {{TENURE_CONTIGUOUS, 1, 2, 2, NULL, tensors, 1, sizeof tensor, NULL, 0, NULL}, 0};
   tenure_layout* layout = tenure_layout_open(&newer.known, sizeof newer);
   EXPECT(tenure_layout_part(layout, 1, 0, 0) == tensor + 4);
   tenure_layout_close(layout);
   newer.added = 1;
   EXPECT(!tenure_layout_open(&newer.known, sizeof newer));
   EXPECT(said(TENURE_INVALID_ARGUMENT, tenure_version()));
+  newer.known.part_dimensions = 1; /* past the end of an older program's struct */
+  layout = tenure_layout_open(&newer.known, offsetof(tenure_layout_options, part_shape));
+  EXPECT(layout != NULL);
+  tenure_layout_close(layout);
+  const size_t three = 3;
+  newer.known.part_shape = &three;
+  EXPECT(!tenure_layout_open(&newer.known, sizeof newer.known) &&
+         said(TENURE_INVALID_ARGUMENT, "dimensions"));
   EXPECT(!tenure_layout_open(&newer.known, 8) && said(TENURE_INVALID_ARGUMENT, "not the size"));
 }
 

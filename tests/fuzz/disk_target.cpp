@@ -3,6 +3,7 @@
 //
 // Random bytes would never pass a checksum, so the input is a list of steps that make the files:
 // sound entries with any key, parent, slot and sequence, and damage to both files.
+#include <algorithm>
 #include <fstream>
 #include <sstream>
 
@@ -41,11 +42,11 @@ void add_block(Files& files, Choices& input) {
   const KeptBlock block{.id = {Namespace().digest(), key()},
                         .parent = input.one_in(2) ? std::optional(key()) : std::nullopt,
                         .slot = static_cast<std::uint32_t>(input.below(32)),
-                        .sequence = input.below(256) - 8};  // the largest too
+                        .sequence = input.below(256) - 8,  // the largest too
+                        .layout = input.one_of<LayoutTag>({any_layout, 1, 2})};
   const std::string text = block_for(block.id.key.low);
   const std::span<const std::byte> bytes = std::as_bytes(std::span(text));
   DiskEntry entry = DiskEntry::of(block, bytes);
-  entry.seal(block.slot, block_size);
   place(files[0], DiskGeometry::entry_offset(block.slot), stored_bytes(entry));
   place(files[1], DiskGeometry(block_size).block_offset(block.slot), bytes);
 }
@@ -71,7 +72,7 @@ Files make_files(Choices& input) {
     } else if (step < 252) {
       file.resize(step < 248 ? offset : 2 * offset);
     } else {
-      DiskHeader header = DiskHeader::of(offset, input.below(3));
+      DiskHeader header = DiskHeader::of(offset, input.below(4));
       place(file, 0, stored_bytes(header));
     }
   }
@@ -93,10 +94,11 @@ void fuzz_disk(std::string_view steps) {
   const std::string folder = fresh_scratch_folder();
   const Files paths{folder + "/" + disk_index_name, folder + "/" + disk_data_name};
   const std::size_t size = (1 + input.below(40)) * block_size;
+  const bool shrink = size / block_size % 2 == 0;
   const auto open = [&] {
-    return BlockStore(
-        {memory_tier(host_source(), 4 * block_size), disk_tier({.dir = folder, .size = size})},
-        {.block_size = block_size});
+    return BlockStore({memory_tier(host_source(), 4 * block_size),
+                       disk_tier({.dir = folder, .size = size, .shrink = shrink})},
+                      {.block_size = block_size});
   };
   const Files files = make_files(input);
   for (std::size_t which = 0; which < files.size(); ++which) {
@@ -122,7 +124,11 @@ void fuzz_disk(std::string_view steps) {
     return;
   }
   BlockStore store = open();
-  require(store.stats()[1].notes.empty(), "one opening mends all that it can see");
+  const auto is_about_layouts = [](const std::string& note) {
+    return note.find("layout") != std::string::npos;
+  };
+  require(std::ranges::all_of(store.stats()[1].notes, is_about_layouts),
+          "one opening mends all that it can see");
   require(has(store, key_count), "a flushed block is there");
 }
 

@@ -67,7 +67,7 @@ void fuzz_block(std::span<const std::byte> bytes) {
   }
   std::memcpy(&header, bytes.data(), sizeof header);
   const std::span<const std::byte> block = bytes.subspan(sizeof header);
-  require(header != S3Header::of(header.id, block) ||
+  require(header != S3Header::of(header.id, block, header.layout) ||
               std::string_view(reinterpret_cast<const char*>(block.data()), block.size()) ==
                   "sixteen KV bytes",
           "no block but the seed's is sound");

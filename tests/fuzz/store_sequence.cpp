@@ -15,6 +15,7 @@ class StoreSequence {
     options_.block_size = choose_.one_of({64, 1, 4096});
     options_.eviction = choose_.one_of({Eviction::adaptive, Eviction::lru});
     options_.queue = choose_.one_of({256, 1, 3});
+    options_.stall = options_.timeout;  // a busy machine is no stalled disk
     for (const char* kind : {"cuda", "pinned", "host"}) {
       if (choose_.one_in(2)) {
         slots_.push_back(2 + choose_.below(12));

@@ -1,4 +1,5 @@
 import gc
+import shutil
 import threading
 import weakref
 
@@ -48,7 +49,7 @@ def test_put_lookup_lease_and_erase(store):
 def test_a_namespace_keeps_its_blocks_to_itself(store):
     store.put(SPACE, 1, block(1))
     assert len({SPACE, tenure.Namespace("model", dtype=np.float16)}) == 1
-    for change in ({"dtype": "float32"}, {"adapter": "a"}, {"rank": 1}):
+    for change in ({"dtype": "float32"}, {"adapter": "a"}, {"rank": 1}, {"engine": "flash"}):
         assert store.lookup(tenure.Namespace("model", **{"dtype": "float16"} | change), [1]) == 0
 
 
@@ -195,3 +196,57 @@ def test_a_store_that_is_open_at_exit_finishes_its_writes(script, tmp_path):
         lease = store.lease(tenure.Namespace(), 1)
     """
     assert script(code) + script(code) == "0\n1\n"
+
+
+FILL_A_STORE = """
+    import atexit, multiprocessing, sys, threading, time, tenure
+    def put(first):
+        for key in range(first, first + 200):
+            store.put(tenure.Namespace(), key, bytes(1 << 16))
+    def fill():
+        global store
+        threading.Thread(target=lambda: time.sleep(1000), daemon=True).start()
+        store = tenure.BlockStore("tiers(host(size=32MiB), disk(dir={}, size=32MiB))", 1 << 16)
+        put(0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "count"),
+    [
+        ("fill(); sys.exit()", 200),
+        ("atexit.register(put, 200); fill()", 400),
+        ("multiprocessing.get_context('fork').Process(target=fill).start()", 200),
+    ],
+)
+def test_a_normal_exit_keeps_what_was_put(script, tmp_path, ending, count):
+    script(f"{FILL_A_STORE.format(tmp_path)}\n    {ending}")
+    with tenure.BlockStore(f"tiers(disk(dir={tmp_path}, size=32MiB))", 1 << 16) as store:
+        assert store.stats()[0]["blocks"] == count
+
+
+def test_closing_tells_of_what_is_lost_but_hides_no_other_exception(tmp_path, capfd):
+    def doomed():
+        store = tenure.BlockStore(f"tiers(disk(dir={tmp_path}/kv, size=1MiB))", 64)
+        store.put(SPACE, 1, block(1))
+        shutil.rmtree(tmp_path / "kv")
+        return store
+
+    with pytest.raises(tenure.TransferError, match="removed"), doomed() as store:
+        pass
+    assert store.closed
+    assert capfd.readouterr().err == ""
+    with pytest.raises(KeyError), doomed():
+        raise KeyError
+    doomed()
+    assert capfd.readouterr().err.count("has been removed") == 2
+
+
+def test_ctrl_c_ends_a_wait_for_room(ctrl_c):
+    with tenure.BlockStore(["host(size=64)", "host(size=128)"], 64, timeout=600) as store:
+        store.put(SPACE, 1, block(1))
+        with store.draft():
+            ctrl_c(lambda: store.put(SPACE, 2, block(2)))
+            ctrl_c(lambda: store.lease(SPACE, 1))
+            ctrl_c(store.draft)
+        assert read(store, 1) == bytes(block(1))

@@ -174,6 +174,21 @@ def test_registrations_are_closed_newest_first_with_the_memory():
     assert log == ["second", "first"]
 
 
+@pytest.mark.parametrize("in_layout", [False, True])
+def test_a_storage_keeps_its_registration_as_a_tier(in_layout):
+    log = []
+    storage = tenure.Source("host").allocate(256)
+    storage.register_with(Agent("rank0", log))
+    tier = tenure.Layout.contiguous(storage, layers=1, part_size=32) if in_layout else storage
+    with tenure.BlockStore([tier], 64) as store, store.draft(), store.draft() as draft:
+        descriptor = draft.view().descriptor()
+        assert (descriptor.agent, descriptor.address) == ("rank0", storage.address + 64)
+        storage.close()
+        assert log == []
+    del tier
+    assert log == ["rank0"]
+
+
 def test_a_descriptor_covers_one_buffer_and_serialises():
     storage = tenure.Source("host").allocate("40KiB")
     arena = tenure.Arena(storage)

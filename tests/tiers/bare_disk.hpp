@@ -20,9 +20,11 @@ class BareDisk : public DiskFolder {
     DiskFolder::TearDown();
   }
 
-  void open(std::size_t capacity = 16) {
+  void open(std::size_t capacity = 16, bool shrink = false) {
     tier.reset();
-    tier = open_disk_folder({.dir = dir, .size = capacity * block_size}, block_size);
+    tier =
+        open_disk_folder({.dir = dir, .size = capacity * block_size, .shrink = shrink}, block_size);
+    tier->start(any_layout);
   }
 
   static BlockId id_of(std::uint64_t key) { return {{11, 12}, key}; }

@@ -35,7 +35,7 @@ class DiskStore : public DiskFolder {
   BlockStore open(std::size_t capacity) const {
     return {{memory_tier(host_source(), 4 * block_size),
              disk_tier({.dir = dir, .size = capacity * block_size})},
-            {.block_size = block_size}};
+            {.block_size = block_size, .stall = std::chrono::hours(1)}};
   }
 
   void put(BlockStore& store, std::uint64_t key) const {
@@ -169,7 +169,7 @@ TEST_F(DiskStore, ADamagedBlockIsAMissEvenInASlotThatHeldAnother) {
   EXPECT_EQ(count_of(store, 0, 8), 8);
 }
 
-TEST_F(DiskStore, AFullDiskFailsTheFlushAndLosesNothingThatWasThere) {
+TEST_F(DiskStore, ALimitOnFileSizeFailsOneFlushAndEvictsUntilItIsLifted) {
   const auto limit_files_to = [](rlim_t size) {
     const rlimit limit{size, RLIM_INFINITY};
     ::setrlimit(RLIMIT_FSIZE, &limit);
@@ -182,12 +182,16 @@ TEST_F(DiskStore, AFullDiskFailsTheFlushAndLosesNothingThatWasThere) {
     }
     const bool refused =
         testing::Value([&] { store.flush(); }, fails_with(ErrorCode::io, "File too large"));
+    const bool evicted = store.stats()[1].blocks == 5 && store.holds(space, 6, 1);
     limit_files_to(RLIM_INFINITY);
     store.flush();
-    return refused && store.stats()[1].errors >= 2;
+    for (std::uint64_t key = 7; key < 10; ++key) {
+      put(store, key);
+    }
+    return refused && evicted && store.stats()[1].errors >= 1;
   }));
   BlockStore store = open(16);
-  EXPECT_EQ(count_of(store, 0, 7), 7);
+  EXPECT_EQ(count_of(store, 0, 10), 8);
 }
 
 }  // namespace

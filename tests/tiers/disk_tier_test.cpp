@@ -191,9 +191,9 @@ TEST_F(DiskTier, RefusesAnotherBlockSize) {
 TEST_F(DiskTier, RefusesANewerVersion) {
   open();
   fill(2);
-  const DiskHeader newer = DiskHeader::of(block_size, 2);
+  const DiskHeader newer = DiskHeader::of(block_size, 3);
   overwrite(index_path, 0, {reinterpret_cast<const char*>(&newer), sizeof newer});
-  expect_refusal("format version 2");
+  expect_refusal("format version 3");
 }
 
 TEST_F(DiskTier, RefusesAFolderThatHoldsSomethingElse) {
@@ -209,8 +209,9 @@ TEST_F(DiskTier, RefusesAFolderThatHoldsSomethingElse) {
 TEST_F(DiskTier, MakesItsFolderAndTakesSpaceAsBlocksCome) {
   const std::string nested = dir + "/a/b";
   tier = open_disk_folder({.dir = nested, .size = 1024 * TiB}, MiB);
+  tier->start(any_layout);
   EXPECT_EQ(tier->traits().capacity, GiB);
-  EXPECT_THAT(tier->notes(), Contains(HasSubstr("writes will fail once that is full")));
+  EXPECT_THAT(tier->notes(), Contains(HasSubstr("will evict once that is full")));
   EXPECT_LT(std::filesystem::file_size(nested + "/" + disk_data_name), KiB);
 }
 

@@ -1,6 +1,7 @@
 // Blocks whose bytes follow from their key, and an outer tier in memory that a test can steer.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstring>
@@ -67,6 +68,11 @@ inline Tier host_blocks(std::size_t count, std::size_t block_size = small_block)
   return memory_tier(host_source(), count * block_size);
 }
 
+inline Tier engine_blocks(const BlockShape& shape, std::size_t count = 4) {
+  const std::size_t size = count * shape.layers * shape.parts * shape.part_size;
+  return memory_tier(Layout::contiguous(host_source()->allocate(size), shape));
+}
+
 // With no capacity it is a shared tier. Stores may take it in turn, or together if it is shared.
 class SteeredTier final : public OuterTier {
  public:
@@ -121,6 +127,14 @@ class SteeredTier final : public OuterTier {
     changed_.wait(lock, [&] { return inside_ != 0; });
   }
 
+  // Even while it is paused.
+  void keep_progressing() { step_ = 1; }
+  std::uint64_t progress(Activity /*activity*/) const noexcept override { return steps_ += step_; }
+
+  void expire() {
+    change([&] { blocks_.clear(); });
+  }
+
   void damage(Key key) {
     change([&] {
       for (auto& [where, block] : blocks_) {
@@ -136,7 +150,7 @@ class SteeredTier final : public OuterTier {
       action();
     }
     each(batch, [&](BlockIo& io) {
-      blocks_[where(io)] = {{io.id, io.parent, io.slot, ++counts_.stored},
+      blocks_[where(io)] = {{io.id, io.parent, io.slot, ++counts_.stored, io.layout},
                             {io.bytes.begin(), io.bytes.end()}};
     });
   }
@@ -153,6 +167,7 @@ class SteeredTier final : public OuterTier {
         io.error = "wrong checksum";
       } else {
         std::copy(found->second.bytes.begin(), found->second.bytes.end(), io.bytes.begin());
+        io.layout = found->second.kept.layout;
       }
     });
   }
@@ -169,6 +184,12 @@ class SteeredTier final : public OuterTier {
     for (const auto& [where, block] : blocks_) {
       visit(block.kept);
     }
+  }
+
+  void check(std::span<BlockIo> batch) override {
+    each(batch, [&](BlockIo& io) {
+      io.result = blocks_.contains(where(io)) ? IoResult::done : IoResult::missing;
+    });
   }
 
   std::size_t count_leading(std::span<const BlockId> ids) override {
@@ -240,10 +261,33 @@ class SteeredTier final : public OuterTier {
   std::size_t countdown_ = 0;
   std::size_t inside_ = 0;
   bool paused_ = false;
+  std::atomic<std::uint64_t> step_ = 0;
+  mutable std::atomic<std::uint64_t> steps_ = 0;
+};
+
+// Ends with the test at the latest, so that a failure does not hang it.
+class Pause {
+ public:
+  explicit Pause(SteeredTier& tier) : tier_(tier) { tier_.pause(true); }
+  Pause(const Pause&) = delete;
+  Pause& operator=(const Pause&) = delete;
+  ~Pause() { tier_.pause(false); }
+
+ private:
+  SteeredTier& tier_;
 };
 
 inline std::shared_ptr<SteeredTier> steered(std::optional<std::size_t> capacity) {
   return std::make_shared<SteeredTier>(capacity);
+}
+
+// Leaves keys 1 to `count` in the tier, as one sequence.
+inline std::shared_ptr<SteeredTier> stocked(std::optional<std::size_t> capacity,
+                                            std::size_t count) {
+  auto tier = steered(capacity);
+  BlockStore store({SteeredTier::of(tier)}, {.block_size = small_block});
+  serve(store, keys_from(1, count));
+  return tier;
 }
 
 }  // namespace tenure::test

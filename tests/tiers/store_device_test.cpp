@@ -234,6 +234,7 @@ TEST(DeviceStore, ALeaseTriesAFailedCopyAgainAndThenNamesTheDriversError) {
     BlockStore store({open_tier("cuda:0(size=4k)"), SteeredTier::of(steered(capacity))},
                      {.block_size = device_block});
     engine.write(store, 1);
+    store.flush();
     engine.write(store, 2);
     store.flush();
     STAND_IN(fail_nth)(1, 999, "cuStreamSynchronize", 0);

@@ -20,8 +20,8 @@ class StoreFaults : public testing::Test {
         draft.copy_from(region_of(blocks[i]));
         store.publish(std::move(draft), {}, keys[i], parent);
       }
+      store.flush();  // or the bucket could fall behind
     }
-    store.flush();
     store.prefetch({}, keys);
     std::size_t found = 0;
     for (std::size_t i = 0; i < keys.size(); ++i) {

@@ -72,7 +72,11 @@ class ModelledStore {
   std::size_t hits = 0;
 
  private:
-  void open() { store_.emplace(stack_.tiers, StoreOptions{.block_size = small_block, .queue = 3}); }
+  void open() {
+    store_.emplace(
+        stack_.tiers,
+        StoreOptions{.block_size = small_block, .queue = 3, .stall = std::chrono::hours(1)});
+  }
 
   std::string bytes_of(Key key) { return bytes_for({key.low, erasures_[key] << 32}); }
 
@@ -103,6 +107,7 @@ class ModelledStore {
       }
       if (letters_.find('s') != letters_.npos) {
         uploaded_.insert(keys[i]);
+        store_->flush();  // or the bucket could fall behind
       }
     }
   }
@@ -131,6 +136,7 @@ class ModelledStore {
       }
       return held;
     };
+    store_->flush();  // a disk lists a block from a bucket only once that has arrived
     const std::vector<bool> before = on_disk();
     open();
     EXPECT_EQ(on_disk(), before);
@@ -159,6 +165,8 @@ TEST_P(StoreModel, AgreesWithRandomCalls) {
   EXPECT_GT(model.hits, 100);
 }
 
+constexpr std::chrono::milliseconds short_stall{1};
+
 // Returns whether it read a block.
 bool call_at_random(BlockStore& store, const TierStack& stack, Random& random) {
   const std::vector<Key> keys = random_path(random, 4);
@@ -168,7 +176,7 @@ bool call_at_random(BlockStore& store, const TierStack& stack, Random& random) {
   } else if (choice < 45) {
     store.prefetch({}, std::span(keys).first(1 + keys.size() / 4));
   } else if (choice < 53) {
-    store.erase({}, keys.back());
+    succeeds([&] { store.erase({}, keys.back()); });
   } else if (choice < 55) {
     succeeds([&] { store.flush(); });  // it reports the writes that were told to fail
     store.check();
@@ -183,16 +191,14 @@ bool call_at_random(BlockStore& store, const TierStack& stack, Random& random) {
   return false;
 }
 
-// A lost wake-up would cost the long timeout, and be counted.
-TEST_P(StoreModel, ThreadsNeverSeeWrongBytesWhileTiersFail) {
-  const TierStack stack(GetParam());
-  BlockStore store(stack.tiers, {.block_size = small_block, .queue = 2});
+void call_from_threads(const TierStack& stack, std::chrono::milliseconds stall, int steps) {
+  BlockStore store(stack.tiers, {.block_size = small_block, .queue = 2, .stall = stall});
   std::atomic<std::size_t> reads = 0;
   std::vector<std::thread> threads;
   for (std::uint64_t seed = 1; seed <= 4; ++seed) {
     threads.emplace_back([&, seed] {
       Random random(seed);
-      for (int step = 0; step < 800; ++step) {
+      for (int step = 0; step < steps; ++step) {
         EXPECT_NO_THROW(reads += call_at_random(store, stack, random) ? 1 : 0);
       }
     });
@@ -204,8 +210,25 @@ TEST_P(StoreModel, ThreadsNeverSeeWrongBytesWhileTiersFail) {
   EXPECT_GT(reads, 20);
   for (const TierStats& tier : store.stats()) {
     EXPECT_EQ(tier.held, 0);
-    EXPECT_THAT(tier.last_error, testing::Not(testing::HasSubstr("in time")));
+    EXPECT_LE(tier.lost_writes, tier.errors);
   }
+  succeeds([&] { store.close(); });
+}
+
+TEST_P(StoreModel, ThreadsNeverSeeWrongBytesWhileTiersFail) {
+  call_from_threads(TierStack(GetParam()), std::chrono::hours(1), 800);
+}
+
+TEST_P(StoreModel, ThreadsNeverSeeWrongBytesWhileTiersStall) {
+  const TierStack stack(GetParam());
+  const std::jthread staller([&](const std::stop_token& stop) {
+    for (Random random(1); !stack.outer.empty() && !stop.stop_requested();) {
+      std::this_thread::sleep_for(short_stall);
+      const Pause pause(*stack.outer[random.below(stack.outer.size())]);
+      std::this_thread::sleep_for(3 * short_stall);
+    }
+  });
+  call_from_threads(stack, short_stall, 300);
 }
 
 TEST(StoreLru, EvictsAsAListThatIsTouchedFromEachRequestsTail) {

@@ -32,7 +32,8 @@ TEST(BlockStore, TellsKeysApartByAllTheirBitsAndByNamespace) {
   EXPECT_FALSE(store.lease(base, {1, 7}));
   for (const NamespaceOptions& other : {NamespaceOptions{.model = "a", .dtype = "bc"},
                                         {.model = "ab", .adapter = "c"},
-                                        {.model = "ab", .dtype = "c", .rank = 1}}) {
+                                        {.model = "ab", .dtype = "c", .rank = 1},
+                                        {.model = "ab", .dtype = "c", .engine = "flash"}}) {
     EXPECT_FALSE(store.lease(Namespace(other), {7, 1}));
   }
 }
@@ -153,7 +154,8 @@ TEST(StoreSpec, MistakesSayWhatWasMeant) {
            {"tiers(null(size=1m), host(size=1m))", "no bytes"},
            {"tiers(pool(disk(dir=" + testing::TempDir() + "), size=1m))", "without checksums"},
            {"tiers(host(size=1m), eviction=lur)", "did you mean 'lru'"},
-           {"tiers(host(size=1m), queue=0)", "a queue"}}) {
+           {"tiers(host(size=1m), queue=0)", "a queue"},
+           {"tiers(host(size=1m), stall_ms=0)", "a stall time"}}) {
     EXPECT_THAT([text = spec] { open_store(text, {.block_size = small_block}); },
                 fails_with(ErrorCode::invalid_configuration, words))
         << spec;

@@ -1,20 +1,13 @@
 // Blocks on their way between tiers, and what happens when a tier fails.
 #include <future>
 
+#include "support/interrupt.hpp"
 #include "tiers/fixture.hpp"
 
 namespace tenure::test {
 namespace {
 
 using Mode = SteeredTier::Mode;
-
-// Leaves keys 1 to `count` in the tier, as one sequence.
-std::shared_ptr<SteeredTier> stocked(std::optional<std::size_t> capacity, std::size_t count) {
-  auto tier = steered(capacity);
-  BlockStore store({SteeredTier::of(tier)}, {.block_size = small_block});
-  serve(store, keys_from(1, count));
-  return tier;
-}
 
 TEST(Transfers, ABlockGoesDownToEveryTierAndComesUpThroughThem) {
   BlockStore store({host_blocks(1), host_blocks(2), SteeredTier::of(steered(8))},
@@ -47,14 +40,14 @@ TEST(Transfers, ABlockGoesDownToEveryTierAndComesUpThroughThem) {
 TEST(Transfers, RunInTheBackgroundInBatchesUpToTheBoundOfTheQueue) {
   const auto disk = steered(32);
   BlockStore store({host_blocks(32), SteeredTier::of(disk)},
-                   {.block_size = small_block, .queue = 6, .timeout = short_timeout});
+                   {.block_size = small_block, .queue = 6, .stall = std::chrono::hours(1)});
   disk->pause(true);
   put_block(store, 0);
   disk->await_caller();
-  serve(store, keys_from(1, 7));
+  serve(store, keys_from(1, 6));
+  EXPECT_TRUE(is_interrupted([&] { put_block(store, 7); }));
   EXPECT_TRUE(store.holds({}, 6, 1));
   EXPECT_FALSE(store.holds({}, 7, 1));
-  EXPECT_EQ(store.stats()[1].errors, 1);
   store.check();
   disk->pause(false);
   store.flush();
@@ -66,7 +59,7 @@ TEST(Transfers, RunInTheBackgroundInBatchesUpToTheBoundOfTheQueue) {
 TEST(Transfers, AFlushCoversABlockThatAnotherThreadIsStillPutting) {
   const auto disk = steered(64);
   BlockStore store({host_blocks(64), SteeredTier::of(disk)},
-                   {.block_size = small_block, .queue = 1});
+                   {.block_size = small_block, .queue = 1, .stall = std::chrono::hours(1)});
   const std::vector<Key> keys = keys_from(0, 32);
   std::vector<std::jthread> putters;  // all but two wait for room in the queue
   disk->pause(true);
@@ -148,7 +141,7 @@ TEST(Transfers, AFailedLoadIsAMissAndNeverTheSlotsEarlierBlock) {
     disk->set(mode);
     EXPECT_FALSE(store.lease({}, 2));
     EXPECT_FALSE(store.holds({}, 1, 0));
-    EXPECT_EQ(store.lookup({}, keys_from(1, 2)), 1);
+    EXPECT_EQ(store.lookup({}, keys_from(1, 2)), mode == Mode::works ? 1 : 2);
     EXPECT_GE(store.stats()[1].errors, 1);
     disk->set(Mode::works);
     EXPECT_TRUE(put_block(store, 2, 1));
@@ -245,9 +238,13 @@ TEST(Transfers, ABlockThatIsFetchedDuringItsErasureDoesNotOutliveIt) {
     const auto bucket = stocked({}, 1);
     BlockStore store({host_blocks(2), SteeredTier::of(bucket)}, {.block_size = small_block});
     bucket->pause(true);
-    auto erasure = std::async(std::launch::async, [&] { store.erase({}, 1); });
-    bucket->await_caller();
     EXPECT_EQ(store.prefetch({}, keys_from(1, 1)), 1);
+    bucket->await_caller();
+    auto erasure = std::async(std::launch::async, [&] { store.erase({}, 1); });
+    while (store.holds({}, 1, 0)) {
+      std::this_thread::yield();
+    }
+    EXPECT_EQ(store.prefetch({}, keys_from(1, 1)), 0);
     bucket->pause(false);
     erasure.get();
     EXPECT_EQ(store.lookup({}, keys_from(1, 1)), 0);

@@ -13,12 +13,14 @@ struct DiskTierOptions {
   std::string dir;  // made if it is missing
   std::size_t size = 0;
   bool io_uring = true;
+  bool shrink = false;  // it may drop more than half of the folder's blocks to fit `size`
 };
 
-// Holds exactly `size` / block size blocks, and takes disk space as they come. The store that opens
-// it throws `invalid_configuration`, and changes nothing, if the folder is in use, has blocks of
-// another size or a newer format, or holds something else. If the folder has more blocks than fit,
-// it keeps the newest sequences, and says so in the notes of its statistics.
+// Holds exactly `size` / block size blocks, or as many as the disk has room for, and takes that
+// space as they come. The store that opens it throws `invalid_configuration`, and changes nothing,
+// if the folder is in use, has blocks of another size or a newer format, has more than twice as
+// many as fit, or holds something else. If the folder has more blocks than fit, it keeps the newest
+// sequences, and says so in the notes of its statistics.
 TENURE_API Tier disk_tier(const DiskTierOptions& options);
 
 }  // namespace tenure

@@ -28,6 +28,9 @@ struct NamespaceOptions {
   std::string_view dtype{};
   std::string_view adapter{};
   std::uint32_t rank = 0;
+
+  // What only the engine knows of how it packs a block, such as its attention kernel.
+  std::string_view engine{};
 };
 
 // A digest of whatever besides the key decides a block's bytes. It is the same in every process

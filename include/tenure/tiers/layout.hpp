@@ -7,16 +7,23 @@
 
 #include <cstddef>
 #include <iosfwd>
+#include <string>
 #include <vector>
 
 #include "tenure/storage.hpp"
 
 namespace tenure {
 
+// Tiers outside memory record it with each block, and a block of another shape is never a hit. One
+// layer of one part, with no type or dimensions, is plain bytes and matches any shape.
 struct BlockShape {
   std::size_t layers = 1;
   std::size_t parts = 2;      // in each layer; K is part 0 and V is part 1
   std::size_t part_size = 0;  // in bytes
+
+  // Of one part, in the order of memory: {tokens, heads, width}, and "float16", for instance.
+  std::vector<std::size_t> part_shape{};
+  std::string dtype{};
 };
 
 // The order of one layer's tensor.
@@ -25,7 +32,8 @@ enum class LayerOrder {
   blocks_first,  // [block][part]
 };
 
-// The factories throw `invalid_argument` unless the memory holds a whole number of blocks.
+// The factories throw `invalid_argument` unless the memory holds a whole number of blocks, the
+// layers are apart, and a part holds a whole number of bytes for each of its elements.
 class TENURE_API Layout {
  public:
   // [block][layer][part]
@@ -41,6 +49,9 @@ class TENURE_API Layout {
     return shape_.layers * shape_.parts * shape_.part_size;
   }
   Place place() const noexcept { return views_.front().place(); }
+
+  // All of its memory.
+  const std::vector<View>& views() const noexcept { return views_; }
 
   // Whether each block is in one piece.
   bool is_contiguous() const noexcept { return piece_size_ == block_size(); }

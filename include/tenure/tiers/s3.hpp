@@ -8,7 +8,8 @@
 namespace tenure {
 
 // It has no size and evicts nothing. The store that opens it throws unless it can list the bucket.
-// Later failures of the server are misses, which its statistics count as errors.
+// Later failures of the server are misses, which its statistics count as errors. Beside a tier that
+// is not shared it never slows a put: it loses the writes that it cannot keep up with.
 TENURE_API Tier s3_tier(const S3Options& options);
 
 }  // namespace tenure

@@ -27,10 +27,12 @@ class Tier {
   std::shared_ptr<const Opener> opener_;
 };
 
-// Holds exactly `size` / block size blocks, in one storage from the source.
+// Holds exactly `size` / block size blocks, in one storage from the source. Opening it throws
+// `OutOfMemory` if the tiers of this process would need more host memory than it may use.
 TENURE_API Tier memory_tier(std::shared_ptr<Source> source, std::size_t size);
 
-// On memory that the caller owns, and from now on writes only through drafts.
+// On memory that the caller owns, and from now on writes only through drafts. It serves one
+// store at a time, until that is closed and its leases and drafts are released.
 TENURE_API Tier memory_tier(Layout layout);
 
 }  // namespace tenure

@@ -192,7 +192,7 @@ def holds_right_bytes(store, key):
 
 
 def test_processes_share_blocks(url):
-    spec = f"tiers(host(size=64KiB), s3(url={url}, timeout_ms=400000))"
+    spec = f"tiers(host(size=160KiB), s3(url={url}, timeout_ms=400000), stall_ms=400000)"
     writer = """
         import random, sys, tenure
         with tenure.BlockStore(sys.argv[1], 4096) as store:

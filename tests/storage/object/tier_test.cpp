@@ -17,9 +17,14 @@ class S3Blocks : public WithFaultyS3 {
   }
 
   // Each is like another process: all that they share is the server.
+  BlockStore open_on(const Tier& first, std::size_t block_size = small_block) {
+    constexpr std::chrono::minutes patience{4};
+    return {{first, s3_tier(options)},
+            {.block_size = block_size, .timeout = patience, .stall = patience}};
+  }
+
   BlockStore open(std::size_t block_size = small_block) {
-    return {{host_blocks(64, block_size), s3_tier(options)},
-            {.block_size = block_size, .timeout = std::chrono::minutes(4)}};
+    return open_on(host_blocks(64, block_size), block_size);
   }
 
   void share(const std::vector<Key>& keys) {
@@ -106,6 +111,61 @@ TEST_F(S3Blocks, ReadsAndWritesVersion1) {
   EXPECT_EQ(server.objects(), (Texts{{name, sample}}));
   server.set_object(name, sample);
   EXPECT_EQ(leased_bytes(open(16).lease(space, key)), "sixteen KV bytes");
+}
+
+TEST_F(S3Blocks, ReadsAndWritesVersion2) {
+  const std::string name =
+      "v1/16/0123456789abcdef0000000000000007/0000000000000002fedcba9876543210";
+  const std::string sample =
+      contents_of(TENURE_SOURCE_DIR "/tests/storage/object/samples/version-2.block");
+  const Namespace space = Namespace::from_digest({7, 0x0123456789abcdef});
+  const Key key(0xfedcba9876543210, 2);
+  const BlockShape shape{1, 2, 8, {2, 2}, "float16"};
+  open_on(engine_blocks(shape), 16).put(space, key, region_of("sixteen KV bytes"));
+  EXPECT_EQ(server.objects(), (Texts{{name, sample}}));
+  server.set_object(name, sample);
+  EXPECT_EQ(leased_bytes(open_on(engine_blocks(shape), 16).lease(space, key)), "sixteen KV bytes");
+}
+
+TEST_F(S3Blocks, EachLayoutFindsOnlyItsOwnBlocksAndThoseOfNone) {
+  const auto open_as = [&](const char* dtype) {
+    return open_on(engine_blocks({2, 2, 64, {32}, dtype}));
+  };
+  share({1});
+  open_as("float16").put({}, 2, region_of(bytes_for(2)));
+  EXPECT_EQ(open_as("bfloat16").lookup({}, keys_from(1, 2)), 1);
+  EXPECT_FALSE(open_as("bfloat16").lease({}, 2));
+  open_as("bfloat16").put({}, 2, region_of(bytes_for(3)));
+  EXPECT_EQ(leased_bytes(open_as("bfloat16").lease({}, 1)), bytes_for(1));
+  EXPECT_EQ(leased_bytes(open_as("bfloat16").lease({}, 2)), bytes_for(3));
+  EXPECT_EQ(leased_bytes(open_as("float16").lease({}, 2)), bytes_for(2));
+  EXPECT_EQ(leased_bytes(open().lease({}, 2)), bytes_for(2));
+  open().erase({}, 2);
+  EXPECT_EQ(server.objects().size(), 1);
+}
+
+TEST_F(S3Blocks, AnExpiredBlockIsWrittenAgainOnAHit) {
+  BlockStore store = open();
+  serve(store, keys_from(1, 3));
+  store.flush();
+  const Texts objects = server.objects();
+  Bucket(options).remove(objects.begin()->first);
+  server.behave();
+  EXPECT_EQ(serve(store, keys_from(1, 3)), 3);
+  store.flush();
+  EXPECT_EQ(server.objects(), objects);
+  EXPECT_EQ(requests("PUT"), 1);
+}
+
+TEST_F(S3Blocks, APutAfterAFailedErasureReplacesTheOldBytes) {
+  share({1});
+  BlockStore store = open();
+  server.misbehave(refusal(403, "AccessDenied"));
+  store.erase({}, 1);
+  server.behave();
+  store.put({}, 1, region_of(bytes_for(2)));
+  store.flush();
+  EXPECT_EQ(leased_bytes(open().lease({}, 1)), bytes_for(2));
 }
 
 TEST_F(S3Blocks, ADamagedObjectIsAMissAndTheNextPutMendsIt) {

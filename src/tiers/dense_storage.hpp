@@ -1,0 +1,23 @@
+// A tier's own memory fills from its start, whole blocks at a time, and is the target of direct
+// I/O.
+#pragma once
+
+#include "base/arithmetic.hpp"
+#include "os/mapping.hpp"
+#include "tenure/storage.hpp"
+
+namespace tenure {
+
+// Asks for huge pages, which waste nothing there.
+inline Storage densely_used(Storage storage) noexcept {
+  const Address first = align_up(storage.address(), huge_page_size);
+  const Address end = align_down(storage.address() + storage.size(), huge_page_size);
+  if (storage.place().kind == Kind::host && first < end) {
+    Mapping range(first, end - first);
+    range.prefer_huge_pages();
+    range.release();
+  }
+  return storage;
+}
+
+}  // namespace tenure

@@ -1,0 +1,117 @@
+#include "tiers/memory_claim.hpp"
+
+#include <algorithm>
+#include <fstream>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "base/arithmetic.hpp"
+#include "os/lock.hpp"
+#include "os/memory.hpp"
+#include "tenure/error.hpp"
+
+namespace tenure {
+namespace {
+
+struct MemoryClaims {
+  Lock lock;
+  std::set<const MemoryClaim*> all;
+};
+
+MemoryClaims& memory_claims = *new MemoryClaims;
+
+bool takes_host_memory(Place place) noexcept {
+  return place.kind == Kind::host || place.kind == Kind::shm || place.kind == Kind::pinned;
+}
+
+// Such pages can be written back, so they need no memory of their own.
+bool is_shared_mapping_of_a_file(Address address) {
+  std::ifstream maps("/proc/self/maps");
+  Address start = 0;
+  Address end = 0;
+  char dash = 0;
+  for (std::string rights, rest;
+       maps >> std::hex >> start >> dash >> end >> rights && std::getline(maps, rest);) {
+    if (start <= address && address < end) {
+      const std::string path = rest.substr(std::min(rest.find('/'), rest.size()));
+      return rights.ends_with('s') && !path.empty() && !path.starts_with("/dev/") &&
+             !path.starts_with("/memfd:") && !path.starts_with("/SYSV");
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+MemoryClaim::MemoryClaim() : fork_depth_(fork_depth()) {
+  const std::lock_guard guard(memory_claims.lock);
+  memory_claims.all.insert(this);
+}
+
+MemoryClaim::~MemoryClaim() {
+  const std::lock_guard guard(memory_claims.lock);
+  memory_claims.all.erase(this);
+}
+
+void MemoryClaim::admit(Place place, std::size_t size) {
+  if (!takes_host_memory(place)) {
+    return;
+  }
+  const std::size_t limit = machine_memory();
+  std::size_t others = 0;
+  const std::lock_guard guard(memory_claims.lock);
+  for (const MemoryClaim* claim : memory_claims.all) {
+    others += claim->fork_depth_ == fork_depth_ ? claim->host_bytes_ : 0;
+  }
+  if (size > saturating_subtract(limit, others)) {
+    throw OutOfMemory(size > limit ? ErrorCode::too_large : ErrorCode::out_of_memory,
+                      "a tier of " + format_size(size) + " on " + to_string(place) +
+                          " cannot be backed: this process may use " + format_size(limit) +
+                          " of memory" +
+                          (others != 0 ? ", and its other tiers take " + format_size(others) : ""));
+  }
+  host_bytes_ = size;
+}
+
+void MemoryClaim::admit(const Layout& layout) {
+  if (takes_host_memory(layout.place()) &&
+      !is_shared_mapping_of_a_file(layout.views().front().address())) {
+    admit(layout.place(), layout.blocks() * layout.block_size());
+  }
+}
+
+// A forked child has a private copy of what its parent's stores hold in host memory.
+bool MemoryClaim::overlaps(const MemoryClaim& other) const noexcept {
+  for (const Region& theirs : other.regions_) {
+    for (const Region& ours : regions_) {
+      if (ours.address < theirs.address + theirs.size &&
+          theirs.address < ours.address + ours.size) {
+        return other.fork_depth_ == fork_depth_ || !theirs.place.survives_fork();
+      }
+    }
+  }
+  return false;
+}
+
+void MemoryClaim::cover(const Layout& layout) {
+  if (!layout.place().host_accessible() && !layout.place().device_accessible()) {
+    return;
+  }
+  std::vector<Region> regions;
+  for (const View& view : layout.views()) {
+    regions.push_back(view.region());
+  }
+  const std::lock_guard guard(memory_claims.lock);
+  regions_ = std::move(regions);
+  if (std::any_of(memory_claims.all.begin(), memory_claims.all.end(),
+                  [&](const MemoryClaim* other) { return other != this && overlaps(*other); })) {
+    regions_.clear();
+    throw Error(ErrorCode::invalid_configuration,
+                "the memory of a tier on " + to_string(layout.place()) +
+                    " is in use by another tier, and each would overwrite the other's blocks; "
+                    "first close that store, and release its leases and drafts");
+  }
+}
+
+}  // namespace tenure
