@@ -161,11 +161,22 @@ def python_with_torch(cpu: bool) -> str | None:
 
 def configure(runner: Runner, build: Path, python: str | None) -> list[str]:
     """Leaves out what lacks a dependency, and returns the targets that remain."""
-    command = ["cmake", "--preset=gpu", f"-S{ROOT}", f"-DCMAKE_PREFIX_PATH={OFFLINE}/usr"]
-    command += ["--log-level=ERROR", f"-DPython3_EXECUTABLE={python or sys.executable}"]
-    if output_of(*command, "-DTENURE_TOOLS=ON", "-DTENURE_TESTS=ON") is None:
-        runner.say(f"It builds only the library and the adapters: {PACK}")
-        runner.run("configure", [*command, "-DTENURE_TOOLS=OFF", "-DTENURE_TESTS=OFF"])
+    libraries = OFFLINE / f"usr/lib/{os.uname().machine}-linux-gnu"  # Debian's, on any system
+    settings = {
+        "CMAKE_PREFIX_PATH": f"{OFFLINE}/usr;{libraries}/cmake",
+        "CMAKE_LIBRARY_PATH": libraries,
+        "CMAKE_DISABLE_FIND_PACKAGE_CURL": "ON",  # no part needs S3
+        "Python3_EXECUTABLE": python or sys.executable,
+    }
+    command = ["cmake", "--preset=gpu", f"-S{ROOT}", "--log-level=ERROR"]
+    command += [f"-D{name}={value}" for name, value in settings.items()]
+    for whole in ("ON", "OFF"):
+        choice = [f"-DTENURE_TOOLS={whole}", f"-DTENURE_TESTS={whole}"]
+        if runner.run("configure", command + choice, hide=r'^(--|Preset|  \w+=")|^$') is not None:
+            break
+        if whole == "ON":
+            runner.failures.pop()
+            runner.say(f"So it builds only the library and the adapters: {PACK}")
     listed = output_of("cmake", "--build", build, "--target", "help") or ""
     return re.findall(r"^(\w+): phony", listed, re.MULTILINE)
 

@@ -22,6 +22,7 @@ def _prepare_child() -> None:
 class Runner:
     def __init__(self, log: Path) -> None:
         self.log = log
+        log.touch()
         self.deadline = 0.0
         self.failures: list[str] = []
 

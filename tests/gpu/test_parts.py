@@ -54,7 +54,7 @@ def test_the_driver_timings_break_none_of_the_stand_ins_rules(gpu, tmp_path):
 def test_a_run_that_hangs_stops_neither_its_part_nor_the_next(gpu, write):
     python = write(PYTHON, "python")
     python.chmod(0o755)
-    done = gpu("--seconds=10", "gpt2", "driver", TENURE_TORCH_PYTHON=str(python))
+    done = gpu("--seconds=12", "gpt2", "driver", TENURE_TORCH_PYTHON=str(python))
     assert done.returncode == 1
     order = r"about to hang.*\nFAILED: gpt2 under expandable: not done.*\ndefault .*== driver"
     assert re.search(order, done.stdout, re.DOTALL), done.stdout
