@@ -2,8 +2,8 @@
 //
 // While a thread has an `InterruptScope`, the library's waits on that thread call its check every
 // 50 ms or so, with no lock held. Once the check says true, the call throws `Interrupted`, and
-// leaves what any other failure would. Destructors and frees are never interrupted, since memory
-// must outlast the work that uses it. A thread with no scope waits as if none of this existed.
+// leaves what any other failure would. Freeing memory is never interrupted, since it must outlast
+// the work that uses it. A thread with no scope waits as if none of this existed.
 #pragma once
 
 #include <chrono>

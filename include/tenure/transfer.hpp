@@ -29,9 +29,9 @@ struct TransferOptions {
 };
 
 // It ends by its deadline, and after that Tenure no longer touches the local memory. It keeps the
-// local views alive, so destroying it waits for that end, or cancels it if a wait for it was
-// interrupted. Move-only; the const functions are thread-safe. One that was never started has
-// succeeded.
+// local views alive, so destroying it waits for that end. If a wait for any of its agent's
+// transfers was interrupted since it began, that cancels it instead. Move-only; the const functions
+// are thread-safe. One that was never started has succeeded.
 class TENURE_API Transfer {
  public:
   struct State;

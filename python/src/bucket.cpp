@@ -30,7 +30,7 @@ void construct_bucket(Bucket* self, const std::string& url, const OptionalText& 
 
 void put_object(const Bucket& self, const std::string& key, nb::handle source) {
   const Access from = reach(source, {});
-  unlocked([&] { self.put(key, from.bytes, from.memory->stream()); });
+  unlocked([&] { self.put(key, from.bytes, from.stream); });
 }
 
 void get_object_into(const Bucket& self, const std::string& key, nb::handle target,
@@ -38,7 +38,7 @@ void get_object_into(const Bucket& self, const std::string& key, nb::handle targ
   const Access to = reach(target, {});
   const std::size_t start = to_size(offset);
   require_writable(to);
-  unlocked([&] { self.get(key, to.bytes, start, to.memory->stream()); });
+  unlocked([&] { self.get(key, to.bytes, start, to.stream); });
 }
 
 StorageObject open_object(const Bucket& self, const std::string& key, const SizeArgument& size) {

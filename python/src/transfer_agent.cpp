@@ -13,7 +13,6 @@ namespace {
 struct Flight {
   std::vector<Access> memory;  // let go of once the transfer is seen to have ended
   Transfer transfer;
-  bool interrupted = false;
 };
 
 class TransferObject {
@@ -22,10 +21,9 @@ class TransferObject {
   TransferObject(TransferObject&&) noexcept = default;
   TransferObject& operator=(TransferObject&&) = delete;
 
-  // The library's destructor would wait too, but nothing could interrupt it.
   ~TransferObject() {
-    if (flight_ && !flight_->interrupted) {
-      wait_in_destructor([&] { flight_->transfer.done(to_timeout(HUGE_VAL)); });
+    if (flight_ && !flight_->memory.empty()) {
+      wait_in_destructor([&] { flight_->transfer = {}; });
     }
   }
 
@@ -33,14 +31,7 @@ class TransferObject {
 
   bool done(double timeout) const {
     const std::chrono::milliseconds patience = to_timeout(timeout);
-    const bool ended = unlocked([&] {
-      try {
-        return transfer().done(patience);
-      } catch (const Interrupted&) {
-        flight_->interrupted = true;
-        throw;
-      }
-    });
+    const bool ended = unlocked([&] { return transfer().done(patience); });
     if (ended) {
       const std::vector<Access> dropped = std::exchange(flight_->memory, {});
     }
@@ -83,7 +74,7 @@ TransferObject start_batch(const AgentObject& self, const nb::iterable& batch,
   }
   unlocked([&] {
     for (const Access& local : flight->memory) {
-      order_streams(local.bytes.place(), local.memory->stream(), options.stream);
+      order_streams(local.bytes.place(), local.stream, options.stream);
     }
     flight->transfer = reads ? self.agent->read(pairs, options) : self.agent->write(pairs, options);
   });

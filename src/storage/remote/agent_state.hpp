@@ -36,6 +36,7 @@ struct __attribute__((visibility("hidden"))) TransferAgent::State
 
   const ForkGuard fork_guard{false};
   remote::Self self;
+  std::atomic<std::uint64_t> interrupts{0};  // of waits for its transfers
 
  private:
   void post(std::shared_ptr<remote::Job> job);

@@ -1,7 +1,6 @@
 // From a caller's batch to a job, and the handle that waits for it.
 #include "tenure/transfer.hpp"
 
-#include <atomic>
 #include <ostream>
 #include <thread>
 
@@ -16,20 +15,28 @@ struct __attribute__((visibility("hidden"))) Transfer::State {
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
+  // Whoever interrupts one wait does not want to sit through the rest of that agent's.
   ~State() {
-    if (outcome.valid() && !fork_guard.inherited()) {
-      if (const auto owner = interrupted ? agent.lock() : nullptr) {
-        owner->cancel(job);
-      }
-      outcome.wait();
+    if (!outcome.valid() || fork_guard.inherited()) {
+      return;
     }
+    const auto owner = agent.lock();
+    if (owner && (owner->interrupts != interrupts_before ||
+                  !succeeds([&] { wait_until(interruptibly::never); }))) {
+      owner->cancel(job);
+    }
+    outcome.wait();
   }
 
-  bool wait_until(remote::Clock::time_point time) {
-    Undo note([&] { interrupted = true; });
-    const bool ended = interruptibly::wait(end(), time);
-    note.dismiss();
-    return ended;
+  bool wait_until(remote::Clock::time_point time) const {
+    try {
+      return interruptibly::wait(end(), time);
+    } catch (const Interrupted&) {
+      if (const auto owner = agent.lock()) {
+        ++owner->interrupts;
+      }
+      throw;
+    }
   }
 
   const std::shared_future<remote::Outcome>& end() const {
@@ -44,7 +51,7 @@ struct __attribute__((visibility("hidden"))) Transfer::State {
   std::shared_future<remote::Outcome> outcome;
   std::weak_ptr<TransferAgent::State> agent;
   std::weak_ptr<remote::Job> job;
-  std::atomic<bool> interrupted{false};
+  std::uint64_t interrupts_before = 0;
 };
 
 namespace {
@@ -154,6 +161,7 @@ Transfer TransferAgent::State::transfer(Direction direction, std::span<const Tra
   state->outcome = job->promise.future();
   state->agent = weak_from_this();
   state->job = job;
+  state->interrupts_before = interrupts;
   post(std::move(job));
   return Transfer(std::move(state));
 }
@@ -164,7 +172,10 @@ std::string TransferAgent::State::add_peer(std::string_view metadata) {
   const std::weak_ptr<Job> posted = greeting;
   std::string peer;
   thread().call([&](auto& engine) { peer = engine.add_peer(metadata, std::move(greeting)); });
-  Undo undo([&] { cancel(posted); });
+  Undo undo([&] {
+    cancel(posted);
+    outcome.wait();
+  });
   interruptibly::wait(outcome);
   undo.dismiss();
   remote::throw_if_failed(outcome.get());

@@ -139,15 +139,16 @@ void Caller::expire() {
       continue;
     }
     run->outcome = run->outcome.value_or(run->job->lateness());
-    must_drop |= run->in_flight != 0 || !welcomed_;
+    must_drop |= run->in_flight != 0;
+    if (!welcomed_) {
+      disconnect();  // before anyone hears of it and revives the peer: see docs/remote.md, on UCX
+    }
     if (run->in_flight == 0) {
       end(run);
     }
   }
   if (must_drop && welcomed_) {
     recover("another transfer to it passed its deadline", false);
-  } else if (must_drop) {
-    disconnect();
   }
 }
 

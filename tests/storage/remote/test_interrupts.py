@@ -56,6 +56,7 @@ def test_each_wait_ends_and_the_agent_goes_on(pair):
         "agent.read(storage, remote).wait()",
         "agent.read(storage, remote).done(1e6)",
         "agent.read(storage, remote) and None",  # dropping it waits
+        "[t.wait() for t in [agent.read(storage, remote) for _ in range(3)]]",
         "agent.open(remote).tobytes()",
         "agent.next_notification(1e6)",
     ]:
