@@ -82,14 +82,16 @@ def ctrl_c():
                 raise raised
 
         earlier = signal.signal(signal.SIGALRM, handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+        caught = None
         try:
-            with pytest.raises(KeyboardInterrupt) as caught:
-                call()
+            signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+            call()
+        except KeyboardInterrupt as error:
+            caught = error
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, earlier)
-        assert caught.value is raised
+        assert caught is raised
         assert raised.__context__ is None, "the wait ran on until it failed"
 
     return interrupt
