@@ -22,8 +22,6 @@ struct StoreObject : Closable<BlockStore> {
       : Closable(slow_to_drop(std::move(store)), "the block store is closed"),
         lent_tiers(std::move(lent)) {}
 
-  void close() { close_and_raise(true); }
-
   // An error must not take the place of an exception that is on its way out of a `with` block.
   void close_and_raise(bool raises) {
     if (closed()) {
@@ -272,8 +270,9 @@ void bind_block_store(nb::module_& module) {
   const StoreOptions usual;
   nb::class_<StoreObject> type(module, "BlockStore",
                                "A cache of immutable blocks of one size, over a list of tiers.");
-  type.def("close", &StoreObject::close,
-           "Flushes and closes the tiers. Raises TransferError for what could not be written.")
+  type.def(
+          "close", [](StoreObject& self) { self.close_and_raise(true); },
+          "Flushes and closes the tiers. Raises TransferError for what could not be written.")
       .def_prop_ro("closed", &StoreObject::closed)
       .def("__enter__", enter_context, nb::sig(enter_signature))
       .def(

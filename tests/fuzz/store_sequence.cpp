@@ -1,5 +1,6 @@
 // The block store over any tiers, against a model of what was put. A key's bytes change each time
 // that it is erased, so a stale copy in any tier shows, and so does a slot reused under a lease.
+#include <algorithm>
 #include <map>
 
 #include "fuzz/choices.hpp"

@@ -2,6 +2,7 @@
 #include <future>
 #include <thread>
 
+#include "base/undo.hpp"
 #include "support/interrupt.hpp"
 #include "tiers/fixture.hpp"
 
@@ -69,7 +70,7 @@ TEST(SlowTier, APrefetchFromAStalledBucketGivesItsSlotsUp) {
     EXPECT_EQ(leased_bytes(store.lease({}, key)), bytes_for(key));
   }
   store.check();
-  store.close(std::nothrow);
+  succeeds([&] { store.close(); });  // it reports the writes that were lost
 }
 
 TEST(SlowTier, ALookupGivesWhatTheOthersHaveWhileABucketIsSilent) {
@@ -116,7 +117,7 @@ TEST(SlowTier, AStalledReadHoldsUpNoPut) {
   EXPECT_EQ(leased_bytes(store.lease({}, 107)), bytes_for(107));
   disk->pause(false);
   EXPECT_EQ(leased_bytes(store.lease({}, 2)), bytes_for(2));
-  store.close(std::nothrow);
+  succeeds([&] { store.close(); });  // it reports the writes that were lost
 }
 
 // Each look finds progress, though the batch takes many times the timeout.
