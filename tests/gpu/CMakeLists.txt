@@ -7,6 +7,9 @@ if(NOT CMAKE_CUDA_COMPILER)
 endif()
 
 set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real)
+if(NOT CMAKE_CUDA_HOST_COMPILER AND CMAKE_CXX_COMPILER_ID STREQUAL GNU) # or two runtimes are linked
+  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+endif()
 enable_language(CUDA)
 add_library(tenure_kernels STATIC kernels.cu)
 set_target_properties(tenure_kernels PROPERTIES CUDA_STANDARD 17)

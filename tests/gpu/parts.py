@@ -70,7 +70,7 @@ class Parts:
 
     def kernels(self) -> None:
         """checks the pool's memory with kernels, and times it beside cudaMalloc"""
-        program = self._program("tenure_gpu", "there is no nvcc")
+        program = self._program("tenure_gpu", "it needs nvcc")
         self.runner.run("checks", [program, "checks"], 0.5)
         self.runner.run("timings", [program, "timings"])
 
