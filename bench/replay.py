@@ -1,11 +1,14 @@
 """Time `tenure replay` as a whole: reading a snapshot and comparing all three allocators.
 
-The snapshots are the example trace, repeated, in the form that PyTorch writes.
+The snapshots are the example trace, repeated, in the form that PyTorch writes. Where the public
+snapshots are at hand, it first prints the memory that each allocator needs for them.
 """
 
 import argparse
 import gzip
+import json
 import pickle
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,7 +16,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-EXAMPLE = Path(__file__).resolve().parent.parent / "examples/gpt2-train.trace.gz"
+ROOT = Path(__file__).resolve().parent.parent
+EXAMPLE = ROOT / "examples/gpt2-train.trace.gz"
 SMALL_SIZE = 4_000_000
 TARGET_SECONDS = 0.5
 
@@ -65,10 +69,28 @@ def measure(program: Path, snapshot: bytes) -> tuple[float, float]:
     return min(times), peak / 1024
 
 
+def print_memory(program: Path, snapshots: list[Path]) -> None:
+    """How far the smallest device and peak reserved lie above the live peak. Both are simulated."""
+    keys = ("min_capacity_bytes", "peak_reserved_bytes")
+    print("\nsmallest device, then peak reserved: torch, torch-expandable and pool\n")
+    rows = []
+    for path in snapshots:
+        report = json.loads(subprocess.check_output([program, "replay", "--json", path]))
+        live = report["trace"]["peak_live_bytes"]
+        rows.append([result[key] / live - 1 for key in keys for result in report["results"]])
+        print(f"{path.stem:20}{live / 2**30:6.2f} GiB", *(f"{share:6.1%}" for share in rows[-1]))
+    for name, summary in (("mean", statistics.mean), ("worst", max)):
+        print(f"{name:30}", *(f"{summary(column):6.1%}" for column in zip(*rows, strict=True)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Time tenure replay on snapshots of two sizes.")
     parser.add_argument("program", type=Path, help="the built tenure")
-    program = parser.parse_args().program
+    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
+    arguments = parser.parse_args()
+    program = arguments.program
+    if snapshots := sorted(arguments.data.glob("torch/*.pickle")):
+        print_memory(program, snapshots)
     events = SMALL_SIZE * 10_000 // len(make_snapshot(10_000))
     small, large = (measure(program, make_snapshot(count)) for count in (events, 10 * events))
     verdict = "met" if small[0] <= TARGET_SECONDS else "MISSED"

@@ -19,6 +19,10 @@ TENURE_API void tenure_record_sites(const char* (*site)(void* context), void* co
  * fits, ends that with a NUL, and returns the length of the whole: 0 if there is no file. */
 TENURE_API size_t tenure_record_path(tenure_allocator* allocator, char* text, size_t capacity);
 
+/* From now on, the data files that this process maps, such as a model's weights, count as live in
+ * the trace. Use it on one allocator of host memory. Does nothing to one that is not recorded. */
+TENURE_API int tenure_record_mapped_files(tenure_allocator* allocator);
+
 /* Ends the file, as `tenure_close` or `exit` would; the allocator goes on working. TENURE_IO if
  * records were lost. Does nothing to an allocator that is not recorded. */
 TENURE_API int tenure_record_finish(tenure_allocator* allocator);

@@ -14,8 +14,9 @@
 namespace tenure {
 
 // Calls through the result are recorded; its `policy()` is the allocator's. In `path`, %p is the
-// process id and %r is $RANK. Throws `io` if the file cannot be written. A later failure stops the
-// recording, with one line on standard error, and leaves allocation alone.
+// process id and %r is $RANK. Throws `io` if the file cannot be written, or exists and is no trace.
+// A later failure stops the recording, with one line on standard error, and leaves allocation
+// alone.
 TENURE_API std::shared_ptr<Allocator> record(std::shared_ptr<Allocator> allocator,
                                              std::string_view path);
 
@@ -25,6 +26,10 @@ TENURE_API std::string record_path(const Allocator& allocator);
 // Ends the file, as destroying the allocator or leaving the process would; the allocator goes on
 // working. Throws `io` if records were lost. Does nothing to an allocator that is not recorded.
 TENURE_API void record_finish(Allocator& allocator);
+
+// From now on, the data files that this process maps, such as a model's weights, count as live in
+// the trace. Use it on one allocator of host memory. Does nothing to one that is not recorded.
+TENURE_API void record_mapped_files(Allocator& allocator);
 
 // Gives the "file:line" of this thread's allocation, or null. The text is copied at once.
 using SiteCallback = const char* (*)(void* context);

@@ -30,11 +30,14 @@ class TraceFacts(TypedDict):
     file: str
     format: str
     device: int
+    device_kind: str
+    allocator: str | None
     other_devices: list[int]
     events: int
     allocations: int
     live_at_start: int
     peak_live_bytes: int
+    mapped_bytes: int
     recorded_peak_reserved_bytes: int | None
     caveats: list[str]
     finished: bool
@@ -112,7 +115,7 @@ class Verdict(TypedDict):
     cause: str
     summary: str
     text: str
-    model: str
+    model: str | None
     state_only: bool
     memory: Breakdown
     expandable_segments_suffice: bool | None
@@ -141,8 +144,9 @@ def replay(
 ) -> Comparison:
     """Plays a trace on each allocator, and returns what `tenure replay --json` prints.
 
-    An allocator is a spec or a model; by default they are torch, torch-expandable and pool. One
-    that runs out of room is no error: its result says so. `html` is where to write the page.
+    An allocator is a spec or a model; by default they are pool, torch and torch-expandable on a
+    GPU, and the one that made a recording. One that runs out of room is no error: its result says
+    so. `html` is where to write the page.
     """
     file = os.path.join(os.curdir, os.path.expanduser(os.fsdecode(path)))  # never an option
     if not os.path.exists(file):

@@ -18,3 +18,7 @@ size_t tenure_record_path(tenure_allocator* allocator, char* text, size_t capaci
 int tenure_record_finish(tenure_allocator* allocator) {
   return guarded([&] { record_finish(inner(allocator)); });
 }
+
+int tenure_record_mapped_files(tenure_allocator* allocator) {
+  return guarded([&] { record_mapped_files(inner(allocator)); });
+}

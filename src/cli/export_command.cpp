@@ -33,8 +33,9 @@ std::string export_summary(const std::string& output, const trace::Trace& trace,
 
 Outcome run_export(const ExportArguments& arguments) {
   const bool piped = arguments.output == "-";
+  const OutputFile output{"--output", arguments.output, OutputKind::snapshot};
   if (!piped) {
-    check_output("--output", arguments.output, arguments.file);
+    output.check(arguments.file);
   } else if (::isatty(STDOUT_FILENO) == 1) {
     throw Error(ErrorCode::invalid_argument,
                 "--output: a snapshot is binary, and this is a terminal");
@@ -50,7 +51,7 @@ Outcome run_export(const ExportArguments& arguments) {
   if (piped) {
     return {std::move(snapshot)};
   }
-  write_output("--output", arguments.output, snapshot);
+  output.write(snapshot);
   return {export_summary(arguments.output, trace, simulated)};
 }
 

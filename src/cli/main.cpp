@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "base/home.hpp"
 #include "base/text.hpp"
 #include "cli/export_command.hpp"
 #include "cli/kv_command.hpp"
@@ -66,7 +67,7 @@ void add_replay(CLI::App& app, ReplayArguments& arguments) {
   command
       .add_option("--allocator", arguments.allocators,
                   "A spec such as 'pool(shm)', or the model torch or torch-expandable; repeatable "
-                  "(default: both models and pool)")
+                  "(default: pool, both models on a GPU, and the allocator that made a recording)")
       ->type_name("SPEC")
       ->allow_extra_args(false);
   command.add_option("--capacity", arguments.capacity, "The memory of the device, such as 24GiB")
@@ -76,7 +77,8 @@ void add_replay(CLI::App& app, ReplayArguments& arguments) {
       ->transform(whole_number(1, 1'000'000));
   command.add_flag("--json", arguments.json, "Print one JSON object instead of the table");
   command.add_option("--html", arguments.html, "Also write a page with the verdict and charts")
-      ->type_name("OUT");
+      ->type_name("OUT")
+      ->transform(expand_home);
 }
 
 void add_plan(CLI::App& app, PlanArguments& arguments) {
@@ -93,7 +95,8 @@ void add_plan(CLI::App& app, PlanArguments& arguments) {
   command.add_option("--time", arguments.time, "How long to look at most (default: 10)")
       ->type_name("SECONDS");
   command.add_option("-o,--output", arguments.output, "Write the buffers with their offsets")
-      ->type_name("OUT.csv");
+      ->type_name("OUT.csv")
+      ->transform(expand_home);
   command.add_flag("--ignore-offsets", arguments.ignore_offsets,
                    "Place anew the buffers whose offsets the file fixes");
   command
@@ -128,6 +131,7 @@ void add_export(CLI::App& app, ExportArguments& arguments) {
   add_trace(command, arguments.file, arguments.device);
   command.add_option("-o,--output", arguments.output, "The pickle to write; - for standard output")
       ->type_name("OUT")
+      ->transform(expand_home)
       ->required();
 }
 
@@ -142,7 +146,8 @@ void add_run(CLI::App& app, RunArguments& arguments) {
       ->allow_extra_args(false);
   CLI::Option* record =
       command.add_option("--record", arguments.record, "Write a trace; each rank gets its own")
-          ->type_name("OUT");
+          ->type_name("OUT")
+          ->transform(expand_home);
   command.add_flag("--lines", arguments.lines, "Record the Python line of each allocation")
       ->needs(record);
   command.add_flag("--quiet", arguments.quiet, "Print no summary");
@@ -175,7 +180,8 @@ void add_doctor(CLI::App& app, DoctorArguments& arguments) {
   CLI::App& command =
       *app.add_subcommand("doctor", "Say which back ends work here, and if not, why");
   command.add_option("--dir", arguments.dir, "Where to try the disk (default: /var/tmp)")
-      ->type_name("DIR");
+      ->type_name("DIR")
+      ->transform(expand_home);
   command.add_option("--s3", arguments.s3_url, "A bucket to try (default: contact nothing)")
       ->type_name("URL");
   command.add_flag("--json", arguments.json, "Print one JSON object instead of the table");

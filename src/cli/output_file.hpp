@@ -1,4 +1,5 @@
-// A file that a command writes. What was there stays until all of the new content is written.
+// A file that a command writes. What was there stays until all of the new content is written, and
+// only an earlier output of the same kind is ever replaced.
 #pragma once
 
 #include <string>
@@ -6,11 +7,26 @@
 
 namespace tenure::cli {
 
-// To be called before long work. Throws if `path` is the file `input`, or plainly cannot be
-// written. Errors start with `option`.
-void check_output(std::string_view option, const std::string& path, const std::string& input);
+enum class OutputKind {
+  page,      // any HTML document
+  plan,      // a list of buffers that all have offsets
+  snapshot,  // one that `tenure export` wrote, since PyTorch's own cannot be made again
+};
 
-// A pipe or a device is written in place, and a link is followed.
-void write_output(std::string_view option, const std::string& path, std::string_view content);
+struct OutputFile {
+  std::string_view option;  // with which errors start
+  std::string path;
+  OutputKind kind;
+
+  // To be called before long work. Throws if the file is `input`, is of another kind, or plainly
+  // cannot be written.
+  void check(const std::string& input) const;
+
+  // To be called again after it. Throws if the file is of another kind.
+  void check_kind() const;
+
+  // A pipe or a device is written in place, and a link is followed.
+  void write(std::string_view content) const;
+};
 
 }  // namespace tenure::cli

@@ -53,7 +53,9 @@ std::vector<Lifetime> lifetimes_of(const trace::Trace& trace) {
   std::vector<Lifetime> buffers(trace.sizes.size());
   std::int64_t now = 0;
   for (const trace::Event& event : trace.events) {
-    if (event.action == trace::Event::Action::allocate) {
+    // No allocator is asked for a mapped file.
+    if (event.action == trace::Event::Action::allocate &&
+        !trace.is_mapped(trace.origin_of(event.block))) {
       buffers[event.block] = {now, std::ssize(trace.events) + 1, trace.sizes[event.block],
                               Pool::alignment};
     } else if (event.action == trace::Event::Action::free) {
@@ -61,6 +63,7 @@ std::vector<Lifetime> lifetimes_of(const trace::Trace& trace) {
     }
     ++now;
   }
+  std::erase_if(buffers, [](const Lifetime& buffer) { return buffer.size == 0; });
   return buffers;
 }
 
@@ -102,8 +105,9 @@ Outcome run_plan(const PlanArguments& arguments) {
   if (arguments.capacity) {
     planning.capacity = parse_capacity(*arguments.capacity);
   }
+  const OutputFile output{"--output", arguments.output.value_or(""), OutputKind::plan};
   if (arguments.output) {
-    check_output("--output", *arguments.output, arguments.file);
+    output.check(arguments.file);
   }
   PlanFile problem = read_problem(arguments);
   if (arguments.ignore_offsets) {
@@ -123,7 +127,8 @@ Outcome run_plan(const PlanArguments& arguments) {
   planning.interrupted = plan_interrupted;
   if (arguments.output &&
       (planning.plan.fits() || (planning.interrupted && status == PlanStatus::not_found))) {
-    problem.write(*arguments.output, planning.plan.buffers);
+    output.check_kind();
+    problem.write(output.path, planning.plan.buffers);
     planning.output = arguments.output;
   }
   planning.seconds = elapsed().count();

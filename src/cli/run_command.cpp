@@ -47,7 +47,8 @@ void set_variable(const char* name, const std::string& value) {
 
 void set_environment(const RunArguments& arguments) {
   set_variable("TENURE_RUN_ALLOCATORS", checked_specs(arguments.allocators));
-  set_variable("TENURE_RUN_RECORD", arguments.record ? checked_output(*arguments.record) : "");
+  set_variable("TENURE_RUN_RECORD",
+               arguments.record ? checked_output(*arguments.record, arguments.command) : "");
   set_variable("TENURE_RUN_LINES", arguments.lines ? "1" : "");
   const char* earlier = std::getenv("PYTHONPATH");
   const bool has_earlier = earlier != nullptr && *earlier != '\0';

@@ -9,6 +9,8 @@
 #include <system_error>
 #include <tuple>
 
+#include "base/trace_words.hpp"
+
 namespace tenure::cli {
 namespace {
 
@@ -18,6 +20,20 @@ std::string with_percent_doubled(const std::string& path) {
     pattern.append(c == '%' ? 2 : 1, c);
   }
   return pattern;
+}
+
+// Of a pattern that has no %p or %r. Any other names no file that can be known yet.
+std::string with_percent_halved(std::string pattern) {
+  for (std::size_t at = 0; (at = pattern.find("%%", at)) != pattern.npos; ++at) {
+    pattern.erase(at, 1);
+  }
+  return pattern;
+}
+
+bool is_other_kind(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::exists(path, error) &&
+         !(std::filesystem::is_regular_file(path, error) && may_record_over(path));
 }
 
 // Among equals the first to be opened wins, which is a parent before its children.
@@ -32,7 +48,7 @@ bool matters_more(const Use& a, const Use& b) {
 
 }  // namespace
 
-std::string checked_output(const std::string& pattern) {
+std::string checked_output(const std::string& pattern, std::span<char*> command) {
   namespace fs = std::filesystem;
   const auto refuse = [&](const std::string& reason) {
     throw std::invalid_argument("--record: cannot write '" + pattern + "': " + reason);
@@ -51,6 +67,16 @@ std::string checked_output(const std::string& pattern) {
   if (::access((real.parent_path() / ".").c_str(), W_OK) != 0 ||
       (::access(real.c_str(), W_OK) != 0 && errno != ENOENT)) {
     refuse(std::generic_category().message(errno));
+  }
+  const fs::path target = real.parent_path() / with_percent_halved(real.filename());
+  if (is_other_kind(target)) {
+    refuse(not_a_recording);
+  }
+  for (const std::string_view word : command) {
+    if (fs::equivalent(word, target, error) ||
+        fs::equivalent(word.substr(word.find('=') + 1), target, error)) {
+      refuse("it is an input of the command");
+    }
   }
   return fs::path(with_percent_doubled(real.parent_path())) / real.filename();
 }
@@ -73,7 +99,11 @@ std::vector<std::string> name_traces(std::vector<Use>& uses) {
     }
     std::error_code error;
     const bool is_launcher = has_ranks && use.rank.empty() && use.is_slight();
-    if (chosen[use.target] == &use && !is_launcher) {
+    const bool takes_target = chosen[use.target] == &use && !is_launcher;
+    if (takes_target && is_other_kind(use.target)) {
+      failures.push_back("cannot rename " + use.trace + " to " + use.target + ": " +
+                         not_a_recording);
+    } else if (takes_target) {
       std::filesystem::rename(use.trace, use.target, error);
       if (error) {
         failures.push_back("cannot rename " + use.trace + ": " + error.message());

@@ -4,6 +4,7 @@
 // at the end is it known which of them the user meant.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,8 +12,9 @@
 
 namespace tenure::cli {
 
-// OUT as an absolute pattern. Throws if no trace could be written there.
-std::string checked_output(const std::string& pattern);
+// OUT as an absolute pattern. Throws if no trace could be written there, or if it is a file of
+// another kind or one that `command` names.
+std::string checked_output(const std::string& pattern, std::span<char*> command);
 
 // Renames the trace that matters most to its target, and removes those that do not matter. Returns
 // what went wrong.

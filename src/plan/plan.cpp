@@ -10,6 +10,7 @@
 #include "plan/admission.hpp"
 #include "plan/portfolio.hpp"
 #include "plan/verify.hpp"
+#include "tenure/interrupt.hpp"
 
 namespace tenure {
 namespace {
@@ -51,6 +52,7 @@ void supervise(plan::Portfolio& portfolio, const PlanOptions& options, std::size
     while (search.wait_for(std::min<Seconds>(interval, left())) != std::future_status::ready &&
            left() > Seconds(0) &&
            (!options.progress || options.progress({portfolio.height_bytes(), lower_bound}))) {
+      check_interrupt();
     }
   }
   search.get();

@@ -9,6 +9,7 @@
 #include "core/named_stats.hpp"
 #include "core/not_live.hpp"
 #include "plan/verify.hpp"
+#include "tenure/interrupt.hpp"
 
 namespace tenure {
 namespace plan {
@@ -115,6 +116,7 @@ bool Planned::clear_for(Slot slot, std::size_t size) {
       return obstacle == no_slot;
     }
     const auto [begin, end] = lingering_.equal_range(obstacle);
+    const InterruptScope none;  // no signal handler may run under the lock
     std::for_each(begin, end, [](const auto& entry) { entry.second.synchronize(); });
     lingering_.erase(begin, end);
     vacate(obstacle);

@@ -13,6 +13,7 @@
 #include <optional>
 
 #include "base/text.hpp"
+#include "base/trace_words.hpp"
 #include "os/lock.hpp"
 
 namespace tenure {
@@ -80,8 +81,10 @@ std::string infix_of(Place place) {
   throw system_error(ErrorCode::io, "cannot record to '" + printable(path) + "'", error_number);
 }
 
-// Nothing if the file is another recording's.
-std::optional<Claim> try_claim(const std::string& path, bool shared) {
+enum class NamedBy { user, recorder };
+
+// Nothing if the file is another recording's, or if a name of the recorder's is taken otherwise.
+std::optional<Claim> try_claim(const std::string& path, bool shared, NamedBy named_by) {
   File file(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666));
   struct stat status {};
   if (!file || ::fstat(file.descriptor(), &status) != 0) {
@@ -98,6 +101,12 @@ std::optional<Claim> try_claim(const std::string& path, bool shared) {
       refuse_path(path, EBUSY);
     }
     return std::nullopt;
+  }
+  if (regular && status.st_size != 0 && !may_record_over(path)) {
+    if (named_by == NamedBy::recorder) {
+      return std::nullopt;
+    }
+    throw Error(ErrorCode::io, "cannot record to '" + printable(path) + "': " + not_a_recording);
   }
   if (regular && ::ftruncate(file.descriptor(), 0) != 0) {
     refuse_path(path, errno);
@@ -120,16 +129,17 @@ Claim claim_file(const Destination& destination, Place place) {
   if (error) {
     refuse_path(given, error.value());
   }
-  std::optional<Claim> claim = try_claim(path, destination.shared);
+  std::optional<Claim> claim = try_claim(path, destination.shared, NamedBy::user);
   if (claim) {
     claim->kept = destination.shared && claim->regular;
   } else if (!ClaimedPaths::all().has(path)) {
     path = with_infix(path, process);
-    claim = try_claim(path, destination.shared);
+    claim = try_claim(path, destination.shared, NamedBy::recorder);
   }
   for (std::size_t number = 1; !claim; ++number) {
     const std::string suffix = number > 1 ? "-" + std::to_string(number) : "";
-    claim = try_claim(with_infix(path, infix_of(place) + suffix), destination.shared);
+    claim = try_claim(with_infix(path, infix_of(place) + suffix), destination.shared,
+                      NamedBy::recorder);
   }
   return std::move(*claim);
 }

@@ -20,6 +20,8 @@ struct Destination {
   // The path is for every allocator of the program, as TENURE_RECORD's is. So it is not free again
   // when one of them has ended its file, but only when this process has ended.
   bool shared = false;
+
+  std::string spec{};  // for the trace's header; without one, the allocator's name stands there
 };
 
 struct Claim {
@@ -31,7 +33,8 @@ struct Claim {
   bool kept = false;  // locked until the process ends
 };
 
-// Throws `io`, or `invalid_configuration` for a pattern that gives no path.
+// Replaces only an empty file or a trace. Throws `io`, or `invalid_configuration` for a pattern
+// that gives no path.
 Claim claim_file(const Destination& destination, Place place);
 
 // False once the program has closed the descriptor, whose number may now be a file of its own.

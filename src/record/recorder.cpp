@@ -136,6 +136,12 @@ void record_finish(Allocator& allocator) {
   }
 }
 
+void record_mapped_files(Allocator& allocator) {
+  if (const auto* recorder = dynamic_cast<const Recorder*>(&allocator)) {
+    recorder->recording().include_mapped_files();
+  }
+}
+
 void record_sites(SiteCallback site, void* context) {
   RecordingProcess& process = recording_process();
   const SiteHook hook{site, context};

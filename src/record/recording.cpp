@@ -2,11 +2,15 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <mutex>
 #include <thread>
 #include <utility>
+
+#include "base/arithmetic.hpp"
+#include "base/trace_words.hpp"
 
 namespace tenure {
 
@@ -22,8 +26,9 @@ Recording::~Recording() {
 }
 
 void Recording::start() {
-  output_ = std::make_unique<Output>(claim_file(destination_, place_),
-                                     allocator_name_ + " in process " + std::to_string(::getpid()));
+  std::string description = destination_.spec.empty() ? allocator_name_ : destination_.spec;
+  description.append(trace_process_words).append(std::to_string(::getpid()));
+  output_ = std::make_unique<Output>(claim_file(destination_, place_), description);
   path_ = output_->file.path();
 }
 
@@ -72,11 +77,15 @@ void Recording::allocated(const Request& request, Block block) noexcept {
     }
     // Its address is in use again, so it was freed without the recorder.
     if (const auto earlier = block ? output_->live.remove(block.address) : std::nullopt) {
+      output_->live_bytes -= earlier->size;
       output_->file.words("free ").number(earlier->id);
       end_record({}, Stream{});
     }
+    write_mapped_files(!block);
     write_request(request, block);
-    if (!block) {  // the program may be about to die of it
+    // The program may be about to die of a refusal, or to be killed for a new peak.
+    if (!block || output_->live_bytes >= output_->flushed_peak + MiB) {
+      output_->flushed_peak = std::max(output_->flushed_peak, output_->live_bytes);
       output_->file.flush();
     }
   });
@@ -86,17 +95,20 @@ void Recording::write_request(const Request& request, Block block) {
   const std::uint64_t site = site_number(request.site);
   TraceFile& file = output_->file;
   if (block) {
-    output_->live.insert(block.address, {block.token, ++output_->last_id, request.stream});
+    output_->live.insert(block.address,
+                         {block.token, ++output_->last_id, request.size, request.stream});
+    output_->live_bytes += request.size;
     file.words("alloc ").number(output_->last_id).words(" ");
   } else {
     file.words("refused ");
   }
   file.number(request.size);
+  // Mapped files are live in the trace, and lie outside the allocator and its limit.
   if (request.reserved_bytes) {
-    file.words(" reserved=").number(*request.reserved_bytes);
+    file.words(" reserved=").number(*request.reserved_bytes + mapped_bytes());
   }
   if (request.capacity != unlimited) {
-    file.words(" limit=").number(request.capacity);
+    file.words(" limit=").number(saturating_add(request.capacity, mapped_bytes()));
   }
   if (!request.tag.empty()) {
     file.words(" tag=").text(request.tag);
@@ -105,6 +117,52 @@ void Recording::write_request(const Request& request, Block block) {
     file.words(" site=").number(site);
   }
   end_record(request.stream, Stream{});
+}
+
+void Recording::include_mapped_files() noexcept {
+  const std::lock_guard guard(lock_);
+  with_mapped_files_ = true;
+}
+
+// A file that grows gets a further block. One that has lost half of its bytes starts anew.
+void Recording::write_mapped_files(bool urgent) {
+  constexpr std::size_t least_block = 64 * KiB;
+  if (!with_mapped_files_ || !output_->mapped_files.update(urgent)) {
+    return;
+  }
+  const MappedFiles::Files& files = output_->mapped_files.files();
+  auto& written = output_->mapped_blocks;
+  for (auto entry = written.begin(); entry != written.end();) {
+    const auto file = files.find(entry->first);
+    if (file != files.end() && file->second.bytes() > entry->second.bytes / 2) {
+      ++entry;
+      continue;
+    }
+    for (const std::uint64_t id : entry->second.ids) {
+      output_->file.words("free ").number(id);
+      end_record({}, Stream{});
+    }
+    entry = written.erase(entry);
+  }
+  for (const auto& [key, file] : files) {
+    MappedBlocks& blocks = written[key];
+    if (file.bytes() >= blocks.bytes + least_block) {
+      const std::uint64_t site = site_number(file.path);
+      output_->file.words("alloc ").number(blocks.ids.emplace_back(++output_->last_id)).words(" ");
+      output_->file.number(file.bytes() - blocks.bytes).words(" tag=").text(mapped_file_tag);
+      output_->file.words(" site=").number(site);
+      end_record({}, Stream{});
+      blocks.bytes = file.bytes();
+    }
+  }
+}
+
+std::size_t Recording::mapped_bytes() const noexcept {
+  std::size_t bytes = 0;
+  for (const auto& [key, blocks] : output_->mapped_blocks) {
+    bytes += blocks.bytes;
+  }
+  return bytes;
 }
 
 std::uint64_t Recording::site_number(std::string_view site) {
@@ -135,7 +193,9 @@ void Recording::freeing(Block block, Stream stream) noexcept {
   attempt([&] {
     const auto live = output_ ? output_->live.find(block.address) : std::nullopt;
     if (live && live->token == block.token) {
+      write_mapped_files(false);
       output_->live.remove(block.address);
+      output_->live_bytes -= live->size;
       output_->file.words("free ").number(live->id);
       end_record(stream, live->stream);
     }
@@ -156,6 +216,7 @@ void Recording::end_record(Stream stream, std::optional<Stream> implied) {
 void Recording::finish_locked() noexcept {
   attempt([&] {
     if (output_) {
+      write_mapped_files(true);
       output_->file.finish();
     }
   });

@@ -10,14 +10,17 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
 #include "core/address_table.hpp"
 #include "os/lock.hpp"
+#include "record/mapped_files.hpp"
 #include "record/trace_file.hpp"
 #include "tenure/allocator.hpp"
 
@@ -52,6 +55,9 @@ class Recording {
   // Before the allocator hears of it, and can give the memory to another thread.
   void freeing(Block block, Stream stream) noexcept;
 
+  // From now on, the files that the process maps are blocks of the trace too.
+  void include_mapped_files() noexcept;
+
   // Returns what stopped it early, if anything did.
   std::exception_ptr finish() noexcept;
 
@@ -64,11 +70,18 @@ class Recording {
   struct Live {
     std::uint64_t token = 0;
     std::uint64_t id = 0;
+    std::size_t size = 0;
     Stream stream;
   };
 
   struct TextHash : std::hash<std::string_view> {
     using is_transparent = void;
+  };
+
+  // The blocks that stand for one mapped file.
+  struct MappedBlocks {
+    std::vector<std::uint64_t> ids;
+    std::size_t bytes = 0;
   };
 
   // All that belongs to one file.
@@ -79,6 +92,10 @@ class Recording {
     AddressTable<Live> live;
     std::unordered_map<std::string, std::uint64_t, TextHash, std::equal_to<>> sites;
     std::uint64_t last_id = 0;
+    std::size_t live_bytes = 0;
+    std::size_t flushed_peak = 0;  // the file shows live bytes reaching this
+    MappedFiles mapped_files;
+    std::map<std::string, MappedBlocks> mapped_blocks;  // by the keys of those
   };
 
   template <typename Action>
@@ -89,6 +106,8 @@ class Recording {
   void finish_locked() noexcept;
   std::uint64_t site_number(std::string_view site);
   void write_request(const Request& request, Block block);
+  void write_mapped_files(bool urgent);
+  std::size_t mapped_bytes() const noexcept;
   void end_record(Stream stream, std::optional<Stream> implied);
 
   Destination destination_;
@@ -100,6 +119,7 @@ class Recording {
   std::uint32_t fork_depth_ = fork_depth();  // of the process that all below belongs to
   std::unique_ptr<Output> output_;           // null once stopped, and in a child until it allocates
   std::string path_;
+  bool with_mapped_files_ = false;
   std::exception_ptr failure_;
 };
 

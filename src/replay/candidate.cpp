@@ -8,7 +8,7 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
-#include "replay/torch_model.hpp"
+#include "replay/recorded.hpp"
 #include "tenure/sim.hpp"
 
 namespace tenure::replay {
@@ -68,6 +68,22 @@ Candidate::Candidate(std::string text) : text_(std::move(text)) {
   }
 }
 
+Candidate Candidate::suited_to(const trace::Trace& trace) const {
+  Candidate suited = *this;
+  if (is_model()) {
+    suited.rules_ = rules_of(trace, spec_.name == expandable_model);
+  } else if (source_->column == 0) {  // the default source was not parsed
+    suited.source_ = simulated_memory(trace);
+    suited.traits_ = open_source(*suited.source_)->traits();
+    if (std::optional<RecordedAllocator> recorded = recorded_allocator(trace)) {
+      recorded->spec.set("record", "off");
+      suited.recorded_ = to_string(recorded->spec) == to_string(spec_);
+      suited.recorded_limit_ = suited.recorded_ ? recorded->limit : std::nullopt;
+    }
+  }
+  return suited;
+}
+
 Instance Candidate::open(std::optional<std::size_t> capacity) const {
   if (is_model()) {
     return simulate(capacity.value_or(SimOptions::max_capacity));
@@ -85,7 +101,7 @@ Instance Candidate::open(std::optional<std::size_t> capacity) const {
 Instance Candidate::simulate(std::size_t capacity) const {
   capacity = std::min(capacity, SimOptions::max_capacity);
   if (is_model()) {
-    auto model = std::make_shared<TorchModel>(spec_.name == expandable_model, capacity);
+    auto model = std::make_shared<TorchModel>(spec_.name == expandable_model, capacity, rules_);
     return {model, {model, &model->meter()}, ""};
   }
   return open_on(sim_source({.capacity = capacity,

@@ -7,7 +7,9 @@
 #include <string>
 #include <string_view>
 
+#include "replay/torch_model.hpp"
 #include "tenure/spec.hpp"
+#include "trace/trace.hpp"
 
 namespace tenure::replay {
 
@@ -24,6 +26,13 @@ class Candidate {
  public:
   // Throws `invalid_configuration` for a bad spec.
   explicit Candidate(std::string text);
+
+  // A spec that names no source takes the trace's kind of memory, and a model the device's rules.
+  Candidate suited_to(const trace::Trace& trace) const;
+
+  // Whether that found it to be the allocator that made the recording, and the limit that it had.
+  bool is_recorded() const noexcept { return recorded_; }
+  std::optional<std::size_t> recorded_limit() const noexcept { return recorded_limit_; }
 
   const std::string& text() const noexcept { return text_; }
   const std::string& policy() const noexcept { return spec_.name; }
@@ -45,6 +54,9 @@ class Candidate {
   std::optional<Spec> source_;
   SourceTraits traits_;
   std::size_t capacity_ = 0;
+  TorchRules rules_;
+  bool recorded_ = false;
+  std::optional<std::size_t> recorded_limit_;
 };
 
 }  // namespace tenure::replay

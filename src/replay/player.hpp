@@ -1,8 +1,12 @@
 // Plays a trace on an allocator, one pass at a time. Not thread-safe.
+//
+// A segment of a private pool is one block to the allocator, held to the end of the pass. The
+// blocks inside it keep their offsets there, and the allocator never hears of them.
 #pragma once
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,6 +21,9 @@ struct Refusal {
   std::string reason;
 };
 
+// The stream on which the segments of private pools are allocated.
+inline constexpr Stream private_pool_stream{0x7fff'ffff'ffff'ff00};
+
 class Player {
  public:
   // Is given the index of each event that was played, and the address of its block if it is live.
@@ -29,6 +36,11 @@ class Player {
   std::optional<Refusal> play(bool tagged, const Watcher& watcher = {});
 
  private:
+  // Each returns the size that found no room, or 0.
+  std::size_t allocate(trace::BlockId id, Stream stream, bool tagged);
+  std::size_t take_private_segments(trace::BlockId id);
+
+  Address address_of(trace::BlockId id) const;
   void free(trace::BlockId id, Stream stream, bool tagged);
 
   struct Held {
@@ -39,7 +51,9 @@ class Player {
   const trace::Trace& trace_;
   Allocator& allocator_;
   Place place_;
-  std::vector<Held> held_;  // by block
+  std::vector<Held> held_;      // by block
+  std::vector<Held> segments_;  // by private segment
+  std::multimap<trace::BlockId, std::size_t> segments_by_first_block_;
 };
 
 }  // namespace tenure::replay

@@ -9,7 +9,6 @@ namespace tenure::replay {
 namespace {
 
 constexpr std::size_t warm_up_passes = 2;
-constexpr std::size_t capacity_step = 2 * MiB;
 
 // The peak reserved on a simulated device, or nothing if the trace does not fit on it.
 std::optional<std::size_t> simulated_peak(const trace::Trace& trace, const Candidate& candidate,
@@ -125,6 +124,15 @@ Result replay(const trace::Trace& trace, const Candidate& candidate, const Repla
       options.capacity || !result.fits()
           ? smallest_device(trace, candidate, options.passes)
           : CapacitySearch(trace, candidate, options.passes).run(result.peak_reserved_bytes);
+
+  // The recorded allocator gave memory back to stay within its limit.
+  const std::optional<std::size_t> limit = candidate.recorded_limit();
+  if (limit && !options.capacity && result.peak_reserved_bytes > *limit) {
+    if (Result bounded = measure(trace, candidate, {limit, options.passes}); bounded.fits()) {
+      bounded.min_capacity_bytes = result.min_capacity_bytes;
+      return bounded;
+    }
+  }
   return result;
 }
 

@@ -14,6 +14,9 @@
 
 namespace tenure::replay {
 
+// A smallest device is a multiple of it.
+inline constexpr std::size_t capacity_step = 2 * MiB;
+
 struct ReplayOptions {
   std::optional<std::size_t> capacity{};
   std::size_t passes = 1;

@@ -1,6 +1,7 @@
 #include "replay/torch_model.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <iterator>
 #include <vector>
 
@@ -24,11 +25,20 @@ std::size_t page_size(bool small) {
 
 }  // namespace
 
+std::size_t TorchRules::rounded(std::size_t size) const {
+  size += padding;
+  const auto above = divisions.upper_bound(std::max(size, MiB));
+  const std::size_t steps = above != divisions.begin() ? std::prev(above)->second : 0;
+  const bool divided = steps > 1 && size > rounding * steps;
+  const std::size_t unit = divided ? std::max(std::bit_floor(size) / steps, rounding) : rounding;
+  return align_up(divide_up(size, unit) * unit, rounding);
+}
+
 Block TorchModel::try_allocate(std::size_t size, Stream stream) {
   if (size == 0 || size > SimOptions::max_capacity) {
     return {};
   }
-  const std::size_t rounded = align_up(size, rounding);
+  const std::size_t rounded = rules_.rounded(size);
   const bool small = rounded <= small_size;
   Cache& cache = caches_.try_emplace({stream, small}, Cache{stream, small}).first->second;
 
@@ -44,7 +54,8 @@ Block TorchModel::try_allocate(std::size_t size, Stream stream) {
     return {};
   }
   const std::size_t rest = chunk->second.size - rounded;
-  if (small || expandable_ ? rest >= rounding : rest > small_size) {
+  if (small || expandable_ ? rest >= rounding
+                           : rest > small_size && rounded < rules_.max_split_size) {
     split(chunk, rounded);
   }
   change(chunk, State::live)->second.requested = size;
@@ -102,7 +113,9 @@ TorchModel::Cursor TorchModel::best_fit(Cache& cache, std::size_t size) {
     }
     best = other;
   }
-  return best;
+  // A chunk that must not be split goes only to a request of nearly its size.
+  const std::size_t most = rules_.max_split_size;
+  return best->second.size < (size < most ? most : size + shared_segment) ? best : chunks_.end();
 }
 
 TorchModel::Cursor TorchModel::try_grow(Cache& cache, std::size_t size) {

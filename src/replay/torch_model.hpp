@@ -1,5 +1,5 @@
-// A model of PyTorch's CUDA caching allocator with its default settings, or with expandable
-// segments. It has no memory, and follows the rules in docs/replay.md.
+// A model of PyTorch's CUDA caching allocator with or without expandable segments.
+// It has no memory, and follows the rules in docs/replay.md.
 //
 // Not thread-safe, unlike real allocators. An operation takes logarithmic time, as in PyTorch.
 #pragma once
@@ -16,9 +16,19 @@
 
 namespace tenure::replay {
 
+// Where an allocator departs from CUDA's with its default settings.
+struct TorchRules {
+  std::size_t padding = 0;  // added to each request
+  std::size_t max_split_size = unlimited;
+  std::map<std::size_t, std::size_t> divisions{};  // as in `trace::Settings`
+
+  std::size_t rounded(std::size_t size) const;
+};
+
 class TorchModel final : public Allocator {
  public:
-  TorchModel(bool expandable, std::size_t capacity) : expandable_(expandable), meter_(capacity) {}
+  TorchModel(bool expandable, std::size_t capacity, TorchRules rules = {})
+      : expandable_(expandable), rules_(std::move(rules)), meter_(capacity) {}
 
   Block try_allocate(std::size_t size, Stream stream = {}) override;
   bool free(Block block, Stream stream = {}) noexcept override;
@@ -85,6 +95,7 @@ class TorchModel final : public Allocator {
   Cursor change(Cursor chunk, State state);
 
   bool expandable_;
+  TorchRules rules_;
   Meter meter_;
   std::map<std::pair<Stream, bool>, Cache> caches_;
   Chunks chunks_;

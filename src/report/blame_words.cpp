@@ -104,7 +104,7 @@ Answer explain_blame(const Comparison& comparison) {
         {"Blocks with no stack are usually the backward pass's, whose thread runs no Python."});
   }
   // The readers of other formats say how to get stacks.
-  if (verdict.basis != Basis::stacks && comparison.trace.format.starts_with("Tenure")) {
+  if (verdict.basis != Basis::stacks && comparison.trace.format == trace::text_format) {
     answer.passages.push_back({"To see lines, record with: tenure run --record OUT --lines"});
   }
   return answer;
@@ -120,7 +120,7 @@ Answer explain_growth(const Comparison& comparison) {
     return {"A pattern that keeps memory",
             {{fmt::format("The same requests come again and again, and {} stays live each time. "
                           "That is normal if these are the layers of one forward pass. If they are "
-                          "steps, memory grows with each. The file has no stacks to tell by.",
+                          "steps, memory grows with each. The file has no call stacks to tell by.",
                           format_size(growth.bytes_per_step()))}}};
   }
   Passage passage{fmt::format(

@@ -3,8 +3,6 @@
 
 #include <fmt/format.h>
 
-#include "base/arithmetic.hpp"
-#include "base/text.hpp"
 #include "report/figures.hpp"
 #include "report/verdict_words.hpp"
 
@@ -12,7 +10,6 @@ namespace tenure::report {
 namespace {
 
 using verdict::Breakdown;
-using verdict::Cause;
 using verdict::Failure;
 
 // The kinds of waste that there is none of are left out.
@@ -31,88 +28,6 @@ void add_breakdown(Passages& passages, const std::string& opening, const Breakdo
                      "of lines, count that as live.",
                      format_size(breakdown.pending))});
   }
-}
-
-std::string waste_phrase(Cause cause) {
-  switch (cause) {
-    case Cause::fragmentation:
-      return "fragmentation";
-    case Cause::rounding:
-      return "rounding";
-    case Cause::stranded:
-      return "memory stranded on a stream";
-    case Cause::private_pools:
-      return "free memory in private pools";
-    default:
-      return "cache that is not in use";
-  }
-}
-
-// What follows "because".
-std::string reason_for(const Failure& failure) {
-  const std::string asked = format_size(failure.request.size);
-  const std::string live = format_size(failure.live_bytes);
-  const std::string needed = format_size(saturating_add(failure.live_bytes, failure.request.size));
-  const std::string room = format_size(failure.room_bytes.value_or(0));
-  switch (failure.cause) {
-    case Cause::live_data:
-      return fmt::format(
-          "because live data alone is too large: {} was live and {} more was asked "
-          "for, with room for {}.",
-          live, asked, room);
-    case Cause::limit:
-      return fmt::format(
-          "although there was room for the {} that was asked for, beside {} live. "
-          "Look for a limit, such as PyTorch's set_per_process_memory_fraction.",
-          asked, live);
-    case Cause::unknown:
-      return fmt::format("when {} was live and {} more was asked for, which makes {}{}.", live,
-                         asked, needed, failure.room_bytes ? " and would fit in " + room : "");
-    default:
-      return fmt::format(
-          "because of {}: live data and the request for {} make only {}, with room "
-          "for {}.",
-          waste_phrase(failure.cause), asked, needed, room);
-  }
-}
-
-std::string waste_headline(const Comparison& comparison) {
-  const verdict::Verdict& verdict = comparison.verdict;
-  const Breakdown& breakdown = verdict.breakdown;
-  const std::string reserved = format_size(breakdown.reserved());
-  const char* when = "that PyTorch's allocator would reserve";
-  if (verdict.of_state) {
-    when = "reserved in this snapshot";
-  } else if (comparison.trace.recorded_peak_reserved_bytes) {
-    when = "reserved at the peak";
-  }
-  const std::string live = format_size(breakdown.live);
-  if (verdict.cause == Cause::live_data) {
-    return fmt::format("Live data takes nearly all of the memory: {} of the {} {}.", live, reserved,
-                       when);
-  }
-  const bool most = 2 * breakdown.bytes_of(verdict.cause) > breakdown.waste();
-  return fmt::format("Of the {} {}, {} is live data. {} of the other {} ({}) is {}.", reserved,
-                     when, live, most ? "Most" : "The largest part", format_size(breakdown.waste()),
-                     percent(breakdown.waste(), breakdown.reserved()), waste_phrase(verdict.cause));
-}
-
-// The log does not say what RMM held, so this tells only what another allocator would.
-std::string rmm_headline(const Comparison& comparison) {
-  const verdict::Verdict& verdict = comparison.verdict;
-  std::string text = "Live data reaches " + format_size(verdict.breakdown.live);
-  if (!verdict.best_other) {
-    return text + ".";
-  }
-  const replay::Result& best = comparison.results[*verdict.best_other];
-  text += ", and " + printable(best.allocator);
-  if (const std::optional<std::size_t>& capacity = comparison.options.capacity) {
-    return text + (best.fits() ? " fits" : " does not fit") + " it in " + format_size(*capacity) +
-           ".";
-  }
-  return text + (best.fits()
-                     ? " would reserve " + format_size(best.peak_reserved_bytes) + " for it."
-                     : " cannot hold it.");
 }
 
 // "a request for 1.00 GiB from train.py:7 in step"
@@ -233,37 +148,6 @@ Passages describe_peak(const Comparison& comparison) {
 
 }  // namespace
 
-std::string headline_of(const Comparison& comparison) {
-  const verdict::Verdict& verdict = comparison.verdict;
-  const std::optional<std::size_t>& capacity = comparison.options.capacity;
-  std::string text;
-  if (!verdict.recorded_failures.empty()) {
-    text = "The program ran out of memory " + reason_for(verdict.recorded_failures.front());
-  } else if (comparison.trace.sizes.empty() && !verdict.of_state) {
-    text = "The file has no allocations.";
-  } else if ((verdict.modelled_failure || verdict.of_rmm) &&
-             verdict.breakdown.live > capacity.value_or(unlimited)) {
-    text = fmt::format("Live data alone is too large: it reaches {}, and the device has {}.",
-                       format_size(verdict.breakdown.live), format_size(*capacity));
-  } else if (verdict.of_rmm) {
-    text = rmm_headline(comparison);
-  } else if (verdict.modelled_failure) {
-    text = "PyTorch's allocator runs out of memory " + reason_for(*verdict.modelled_failure);
-  } else if (capacity && verdict.of_state) {
-    text = fmt::format("Its live blocks fit in {}. {}", format_size(*capacity),
-                       waste_headline(comparison));
-  } else if (capacity) {
-    text = fmt::format("It fits in {} with PyTorch's allocator. {}", format_size(*capacity),
-                       verdict.breakdown.reserved() <= *capacity
-                           ? waste_headline(comparison)
-                           : "For that it has to give its cache back when the device is full.");
-  } else {
-    text = waste_headline(comparison);
-  }
-  const bool grows = verdict.growth && !verdict.growth->may_be_layers;
-  return grows ? text + " Memory grows from step to step." : text;
-}
-
 Answer explain_cause(const Comparison& comparison) {
   const verdict::Verdict& verdict = comparison.verdict;
   if (!verdict.recorded_failures.empty()) {
@@ -276,7 +160,7 @@ Answer explain_cause(const Comparison& comparison) {
                                  grouped(failure->request.position + 1), request_words(*failure)));
     return answer;
   }
-  if (verdict.breakdown.reserved() == 0 || verdict.of_rmm) {
+  if (verdict.breakdown.reserved() == 0 || (verdict.model.empty() && !verdict.of_state)) {
     return {};
   }
   return {"Where the memory goes",

@@ -5,6 +5,7 @@
 #include "report/kv_report.hpp"
 #include "report/plan_report.hpp"
 #include "report/verdict_words.hpp"
+#include "trace/device_kind.hpp"
 #include "trace/peak.hpp"
 
 namespace tenure::report {
@@ -22,7 +23,7 @@ std::string dump(const Json& root) {
   return root.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
-Json describe(const replay::Result& result) {
+Json describe(const replay::Result& result, bool has_driver_time) {
   const std::optional<replay::Warmth>& warmth = result.warmth;
   return {
       {"allocator", result.allocator},
@@ -32,7 +33,8 @@ Json describe(const replay::Result& result) {
       {"driver_calls", result.driver_calls},
       {"warm_up_driver_calls", warmth ? Json(warmth->warm_up_calls) : Json()},
       {"warm_up_driver_seconds",
-       warmth ? Json(std::chrono::duration<double>(warmth->warm_up_time).count()) : Json()},
+       has_driver_time ? Json(std::chrono::duration<double>(warmth->warm_up_time).count())
+                       : Json()},
       {"warm_driver_calls", warmth ? Json(warmth->warm_calls) : Json()},
       {"nanoseconds_per_operation", warmth ? Json(warmth->nanoseconds_per_operation) : Json()},
       {"simulated", result.simulated},
@@ -115,7 +117,7 @@ Json describe_verdict(const Comparison& comparison) {
       {"cause", key_of(verdict.cause)},
       {"summary", headline_of(comparison)},
       {"text", verdict_text(comparison)},
-      {"model", verdict.of_rmm ? Json() : Json(verdict.model)},
+      {"model", verdict.model.empty() ? Json() : Json(verdict.model)},
       {"state_only", verdict.of_state},
       {"memory", describe(verdict.breakdown)},
       {"expandable_segments_suffice", or_null(verdict.expandable_suffices)},
@@ -137,18 +139,21 @@ std::string to_json(const Comparison& comparison) {
   const trace::Trace& trace = comparison.trace;
   Json results = Json::array();
   for (const replay::Result& result : comparison.results) {
-    results.push_back(describe(result));
+    results.push_back(describe(result, comparison.has_driver_time(result)));
   }
   const Json root{
       {"trace",
        {{"file", comparison.file},
         {"format", trace.format},
         {"device", trace.device},
+        {"device_kind", trace::name_of(trace.device_kind)},
+        {"allocator", trace.allocator.empty() ? Json() : Json(trace.allocator)},
         {"other_devices", trace.other_devices},
         {"events", trace.events.size()},
         {"allocations", trace.sizes.size()},
         {"live_at_start", trace.live_at_start},
         {"peak_live_bytes", trace.peak_live_bytes},
+        {"mapped_bytes", comparison.verdict.mapped_bytes},
         {"recorded_peak_reserved_bytes", or_null(trace.recorded_peak_reserved_bytes)},
         {"caveats", trace.caveats},
         {"finished", trace.finished},
@@ -198,6 +203,7 @@ std::string to_json(const replay::KvResult& result) {
                      {"read_bytes", tier.read_bytes},
                      {"evictions", tier.evictions},
                      {"errors", tier.errors},
+                     {"lost_writes", tier.lost_writes},
                      {"last_error", tier.last_error},
                      {"notes", tier.notes}});
   }

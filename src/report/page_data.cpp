@@ -189,7 +189,7 @@ std::string allocators_json(const Comparison& comparison) {
   for (const replay::Candidate& candidate : comparison.candidates) {
     add(candidate.text(), replay::replayed_layout(trace, candidate, comparison.options.capacity),
         true,
-        candidate.policy() == "pool"
+        candidate.policy() == "pool" && trace.device_kind != trace::DeviceKind::host
             ? "These are the addresses of a replay. The pool maps free pages a second time to "
               "join them, so it uses more addresses than memory."
             : "These are the addresses of a replay.");

@@ -18,6 +18,12 @@ struct Comparison {
   std::vector<replay::Candidate> candidates;
   std::vector<replay::Result> results;  // by candidate
   verdict::Verdict verdict;
+
+  // The estimates are from CUDA's costs, which say nothing of other memory.
+  bool has_driver_time(const replay::Result& result) const noexcept {
+    return result.warmth && (!result.simulated || trace.device_kind == trace::DeviceKind::cuda ||
+                             trace.device_kind == trace::DeviceKind::cuda_on_windows);
+  }
 };
 
 // The sentences of the verdict are broken to fit in `columns`.

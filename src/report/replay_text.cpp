@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
+#include "base/trace_words.hpp"
 #include "report/figures.hpp"
 #include "report/verdict_words.hpp"
 #include "trace/peak.hpp"
@@ -20,7 +21,10 @@ std::string duration(std::chrono::duration<double, std::milli> time) {
 std::string tag_table(const trace::Trace& trace) {
   constexpr std::size_t most_rows = 10;
   std::vector<trace::Share> shares = shares_of_peak(trace, &trace::Origin::tag);
-  if (shares.empty()) {
+  const auto has_own_tag = [](const trace::Share& share) {
+    return !share.name.empty() && share.name != mapped_file_tag;
+  };
+  if (std::none_of(shares.begin(), shares.end(), has_own_tag)) {
     return "";
   }
   if (shares.size() > most_rows) {
@@ -39,7 +43,8 @@ std::string tag_table(const trace::Trace& trace) {
   return "\n" + format_table(rows);
 }
 
-Row row_of(const Result& result, std::size_t peak_live) {
+Row row_of(const Comparison& comparison, const Result& result) {
+  const std::size_t peak_live = comparison.trace.peak_live_bytes;
   Row row{printable(result.allocator), "does not fit", "-", "none", "-", "-", "-", "-"};
   if (result.fits()) {
     row[1] = format_size(result.peak_reserved_bytes);
@@ -50,9 +55,11 @@ Row row_of(const Result& result, std::size_t peak_live) {
   }
   if (result.warmth) {
     row[4] = grouped(result.warmth->warm_up_calls);
-    row[5] = (result.simulated ? "~" : "") + duration(result.warmth->warm_up_time);
     row[6] = grouped(result.warmth->warm_calls);
     row[7] = fmt::format("{:.0f}", result.warmth->nanoseconds_per_operation);
+  }
+  if (comparison.has_driver_time(result)) {
+    row[5] = (result.simulated ? "~" : "") + duration(result.warmth->warm_up_time);
   }
   return row;
 }
@@ -96,6 +103,9 @@ std::string findings(const Comparison& comparison, const Result& result) {
 
 std::string describe_source(const Comparison& comparison) {
   const trace::Trace& trace = comparison.trace;
+  if (comparison.verdict.of_recording) {
+    return fmt::format("{} of {}", trace.format, printable(trace.allocator));
+  }
   return fmt::format("{}, device {}{}", trace.format, trace::device_label(trace.device),
                      trace.device_name.empty() ? "" : " (" + printable(trace.device_name) + ")");
 }
@@ -123,7 +133,7 @@ std::vector<Row> result_rows(const Comparison& comparison) {
       {"allocator", "reserved", "waste", "device", "calls", "time", "calls", "operation"},
   };
   for (const Result& result : comparison.results) {
-    rows.push_back(row_of(result, comparison.trace.peak_live_bytes));
+    rows.push_back(row_of(comparison, result));
   }
   return rows;
 }
@@ -131,14 +141,18 @@ std::vector<Row> result_rows(const Comparison& comparison) {
 std::string result_notes(const Comparison& comparison) {
   std::string notes;
   bool simulated = false;
+  bool estimated = false;
   for (const Result& result : comparison.results) {
     notes += findings(comparison, result);
     simulated = simulated || (result.simulated && result.warmth);
+    estimated = estimated || (result.simulated && comparison.has_driver_time(result));
   }
   notes +=
       "Waste is peak reserved over peak live. Calls are driver calls; warm-up is two passes.\n";
-  if (simulated) {
+  if (estimated) {
     notes += "Rows with ~ are simulated, and that time is estimated from published CUDA costs.\n";
+  } else if (simulated) {
+    notes += "Rows with no warm-up time are simulated.\n";
   }
   return notes;
 }

@@ -10,6 +10,25 @@
 namespace tenure::report {
 namespace {
 
+// On the rows of the table that the program could not use.
+std::string note_on_unusable(const Comparison& comparison) {
+  bool models = false;
+  bool others = false;
+  for (std::size_t index = 0; index < comparison.results.size(); ++index) {
+    (comparison.results[index].model ? models : others) |= !comparison.verdict.needs[index].usable;
+  }
+  std::string note;
+  if (models) {
+    note = fmt::format("The models in the table are for comparison: none is of {}.",
+                       comparison.verdict.of_rmm ? "an RMM resource" : "this memory's allocator");
+  }
+  if (others) {
+    note += models ? " " : "";
+    note += "Tenure has no adapter for this device, so its own rows are only for comparison.";
+  }
+  return note;
+}
+
 Answer explain_file(const Comparison& comparison) {
   const trace::Trace& trace = comparison.trace;
   Passages notes;
@@ -22,15 +41,12 @@ Answer explain_file(const Comparison& comparison) {
                      "Choose one with --device.",
                      trace::device_label(trace.device), fmt::join(others, ", "))});
   }
-  if (trace.device == trace::cpu_device) {
-    notes.push_back(
-        {"The models show what PyTorch's CUDA allocator would make of these requests for host "
-         "memory."});
+  if (const std::string note = note_on_unusable(comparison); !note.empty()) {
+    notes.push_back({note});
   }
-  const auto& results = comparison.results;
-  if (comparison.verdict.of_rmm &&
-      std::any_of(results.begin(), results.end(), [](const auto& one) { return one.model; })) {
-    notes.push_back({"The models in the table are for comparison: none is of an RMM resource."});
+  if (!trace.allocator.empty() && !comparison.verdict.of_recording) {
+    notes.push_back({fmt::format("It was recorded on {}, which cannot be opened here.",
+                                 quote_spec(trace.allocator))});
   }
   if (!trace.finished) {
     notes.push_back(

@@ -1,6 +1,7 @@
 // The verdict in plain words, once for the terminal, the JSON and the page. All of it is printable.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,9 @@ struct Answer {
 
 std::string headline_of(const Comparison& comparison);
 
+// What follows "it ran out of memory".
+std::string reason_for(const verdict::Failure& failure);
+
 // Those that have something to say.
 std::vector<Answer> answers_of(const Comparison& comparison);
 
@@ -35,6 +39,12 @@ Answer explain_cause(const Comparison& comparison);
 Answer explain_fit(const Comparison& comparison);
 Answer explain_blame(const Comparison& comparison);
 Answer explain_growth(const Comparison& comparison);
+
+// Which allocator to use. Empty if there is nothing to say.
+std::string advice_of(const Comparison& comparison);
+
+// The size of the device that the allocators were tried on.
+std::optional<std::size_t> tried_capacity(const Comparison& comparison);
 
 struct Part {
   verdict::Cause cause;

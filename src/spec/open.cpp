@@ -66,6 +66,22 @@ std::optional<std::string> take_record_key(Spec& spec) {
   return path;
 }
 
+Spec without_record_keys(Spec spec) {
+  std::erase_if(spec.options, [](const Spec::Option& option) { return option.key == "record"; });
+  for (Spec& argument : spec.arguments) {
+    argument = without_record_keys(std::move(argument));
+  }
+  return spec;
+}
+
+// For a trace's header. Empty if the caller has put the allocator on another kind of memory.
+std::string describe_recorded(const Spec& spec, const Allocator& allocator) {
+  const std::string source = source_of(spec).name;
+  const std::string kind = source == "cpu" ? "host" : source == "gpu" ? "cuda" : source;
+  const bool as_named = to_string(allocator.place()).starts_with(kind);
+  return as_named ? to_string(without_record_keys(spec)) : "";
+}
+
 enum class Layer { outermost, inner };
 
 std::shared_ptr<Allocator> open_layer(Spec spec, std::shared_ptr<Source> source, Layer layer) {
@@ -81,7 +97,8 @@ std::shared_ptr<Allocator> open_layer(Spec spec, std::shared_ptr<Source> source,
   if (path.empty() || equals_ignoring_case(path, "off")) {
     return allocator;
   }
-  return make_recorder(std::move(allocator), {.pattern = std::move(path), .shared = !key},
+  Destination destination{std::move(path), !key, describe_recorded(spec, *allocator)};
+  return make_recorder(std::move(allocator), std::move(destination),
                        layer == Layer::outermost ? Sites::ask : Sites::skip);
 }
 

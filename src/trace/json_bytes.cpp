@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
 #include "trace/limits.hpp"
@@ -13,8 +14,10 @@ namespace {
 
 constexpr std::size_t json_chunk_size = 64 * KiB;
 constexpr std::string_view empty_value = R"("Process Group Description": ,)";
+constexpr std::string_view name_key = R"("name": ")";
+constexpr std::string_view after_name = R"(", "pid": )";
 constexpr std::size_t longest_escape = 12;  // a surrogate pair
-constexpr std::size_t longest_mend = 4 * KiB;
+constexpr std::size_t longest_mend = 64 * KiB;
 
 bool is_unicode_escape(std::string_view text) {
   return text.size() >= 6 && text.starts_with("\\u") &&
@@ -33,6 +36,12 @@ std::size_t escape_length(std::string_view text) {
   const bool paired = high_byte < "dc" && is_unicode_escape(text.substr(6)) &&
                       to_lower(text.substr(8, 2)) >= "dc" && to_lower(text.substr(8, 2)) <= "df";
   return paired ? longest_escape : 0;
+}
+
+// Whether what seems to be a name is a sound name and further keys, or several whole events.
+bool is_valid_up_to_ids(std::string_view name) {
+  const std::string object = R"({"name": ")" + std::string(name) + R"("})";
+  return nlohmann::json::accept("[" + object + "]") || name.find(R"("ph":)") != name.npos;
 }
 
 // A quick test that nearly every value fails. `text` ends in a zero.
@@ -78,17 +87,67 @@ std::size_t JsonBytes::mend_value(std::size_t at) {
 // The quote at `at` seems to end a string. If JSON cannot go on as the file does, it is taken for
 // part of an event's name, which the profiler follows with "pid". Returns the string's real end.
 std::size_t JsonBytes::mend_name(std::size_t at) {
-  const std::string_view rest = std::string_view(chunk_).substr(at + 1, longest_mend);
+  const std::string_view rest = std::string_view(chunk_).substr(at + 1, 4 * KiB);
   const std::size_t next = rest.find_first_not_of(" \t\r\n");
   if (next == rest.npos || std::string_view(",:]}").find(rest[next]) != rest.npos) {
     return at;
   }
-  const std::size_t size = rest.find(R"(", "pid": )");
+  const std::size_t size = rest.find(after_name);
   if (size == rest.npos || rest.substr(0, size).find(R"("ph":)") != rest.npos) {
     return at;
   }
   std::replace(&chunk_[at], &chunk_[at + 1 + size], '"', '\'');
   return at + 1 + size;
+}
+
+// Empty if the line does not end within reach.
+std::string_view JsonBytes::rest_of_line(std::size_t at) {
+  if (line_end_ <= at) {
+    line_end_ = chunk_.find('\n', at);
+  }
+  return line_end_ - at < longest_mend ? std::string_view(chunk_).substr(at, line_end_ - at) : "";
+}
+
+// The quote at `at` follows a slash, which is what the profiler makes of the backslash of an
+// escaped quote. It was one if the line cannot go on as JSON. Returns the last such quote.
+std::size_t JsonBytes::mend_escapes(std::size_t at) {
+  const std::string_view line = rest_of_line(at + 1);
+  bool in_string = false;
+  bool sound = line.empty() || line.find_first_of(",:]} \t\r") == 0;
+  for (std::size_t next = 0; next < line.size() && sound; ++next) {
+    sound = in_string || line[next] != '/';
+    in_string = in_string != (line[next] == '"');
+    next += line[next] == '\\' ? 1 : 0;
+  }
+  if (sound || line.find(after_name) != line.npos) {
+    return at;
+  }
+  const std::size_t end = at + 1 + line.size();
+  std::size_t last = at;
+  for (std::size_t next = at; next < end; ++next) {
+    if (chunk_[next] == '"' && chunk_[next - 1] == '/') {
+      chunk_[last = next] = '\'';
+    }
+  }
+  return last;
+}
+
+// An event's name starts at `at`. The profiler ends that line with the process and the thread, so
+// all before those is the name, whatever it has in it.
+std::size_t JsonBytes::mend_line(std::size_t at) {
+  const std::string_view line = rest_of_line(at);
+  const std::size_t size = line.rfind(after_name);
+  if (size == line.npos || line.substr(0, size).find('"') == line.npos) {
+    return at;
+  }
+  const std::string_view ids = strip(line.substr(size + after_name.size()));
+  if (!ids.ends_with(',') || ids.find(R"(, "tid": )") == ids.npos ||
+      ids.find_first_not_of(R"(0123456789-, "tid:)") != ids.npos ||
+      is_valid_up_to_ids(line.substr(0, size))) {
+    return at;
+  }
+  std::replace(&chunk_[at], &chunk_[at + size], '"', '\'');
+  return at + size;
 }
 
 bool JsonBytes::refill() {
@@ -100,12 +159,19 @@ bool JsonBytes::refill() {
   chunk_ = input_.peek(json_chunk_size + longest_mend + 2 * longest_escape);
   const char* const text = chunk_.data();
   bool in_string = in_string_;
+  line_end_ = 0;
   std::size_t at = 0;
   for (std::size_t size = std::min(chunk_.size(), json_chunk_size); at < size;) {
     const auto c = static_cast<unsigned char>(text[at]);
     if (c == '"') {
-      if (in_string && text[at + 1] != ':' && text[at + 1] != ',') {
+      if (in_string && at != 0 && text[at - 1] == '/') {
+        size = std::max(size, mend_escapes(at) + 1);
+      }
+      if (in_string && text[at] == '"' && text[at + 1] != ':' && text[at + 1] != ',') {
         size = std::max(size, mend_name(at) + 1);
+      } else if (!in_string && text[at + 1] == 'n' &&
+                 chunk_.compare(at, name_key.size(), name_key) == 0) {
+        size = std::max(size, mend_line(at + name_key.size()));
       } else if (!in_string && text[at + 1] == 'P' &&
                  chunk_.compare(at, empty_value.size(), empty_value) == 0) {
         chunk_[at + empty_value.size() - 2] = '0';

@@ -1,14 +1,15 @@
 // A file's bytes for the JSON parser, with the faults mended that PyTorch's profiler is known to
 // write. In a string, control characters and bytes that are not UTF-8 become '?', the backslash of
-// a Windows path becomes '/', and bare quotes in an event's name become apostrophes. A value such
-// as N/A or inf becomes an empty list, and the one that some builds leave out becomes 0. Valid JSON
-// is never changed, and each byte keeps its position. Not thread-safe.
+// a Windows path becomes '/', and bare quotes in a name or in metadata become apostrophes. A value
+// such as N/A or inf becomes an empty list, and the one that some builds leave out becomes 0. Valid
+// JSON is never changed, and each byte keeps its position. Not thread-safe.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
 #include <string>
+#include <string_view>
 
 #include "trace/input.hpp"
 
@@ -52,9 +53,13 @@ class JsonBytes {
   std::size_t mend_at(std::size_t at);
   std::size_t mend_value(std::size_t at);
   std::size_t mend_name(std::size_t at);
+  std::size_t mend_line(std::size_t at);
+  std::size_t mend_escapes(std::size_t at);
+  std::string_view rest_of_line(std::size_t at);
 
   Input& input_;
   std::string chunk_;
+  std::size_t line_end_ = 0;  // in it, of the line that was last asked for
   const char* settled_ = nullptr;
   const char* next_ = nullptr;
   const char* end_ = nullptr;

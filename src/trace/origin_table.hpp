@@ -2,6 +2,7 @@
 // stack 0 are the empty ones. Not thread-safe.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -9,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/trace_words.hpp"
 #include "trace/trace.hpp"
 
 namespace tenure::trace {
@@ -49,6 +51,10 @@ struct OriginTable {
 
   void move_to(Trace& trace) && {
     trace.texts = std::move(texts).take();
+    const auto mapped = std::find(trace.texts.begin(), trace.texts.end(), mapped_file_tag);
+    if (mapped != trace.texts.end()) {
+      trace.mapped_tag = static_cast<std::uint32_t>(mapped - trace.texts.begin());
+    }
     trace.frames = std::move(frames).take();
     trace.stacks = std::move(stacks).take();
   }

@@ -1,6 +1,7 @@
 #include "trace/profile.hpp"
 
 #include "base/text.hpp"
+#include "trace/device_kind.hpp"
 #include "trace/limits.hpp"
 
 namespace tenure::trace {
@@ -51,13 +52,16 @@ void Profile::take_memory(Value event, bool refused) {
   if (!time) {
     fields_.fail("'ts' is missing or is not a time");
   }
-  const bool on_cpu = fields_.size(args, "Device Type") == 0;
+  const DeviceKind kind = device_kind_of_type(fields_.size(args, "Device Type"));
+  const bool on_cpu = kind == DeviceKind::host;
   const std::int64_t index =
       fields_.has(args, "Device Id") ? fields_.signed_size(args, "Device Id") : 0;
   if (index > max_device) {
     fields_.fail("'Device Id' is not a whole number in its range");
   }
-  MemoryRecords& list = records[on_cpu ? cpu_device : index < 0 ? 0 : static_cast<int>(index)];
+  const int device = on_cpu ? cpu_device : index < 0 ? 0 : static_cast<int>(index);
+  kinds[device] = kind;
+  MemoryRecords& list = records[device];
   MemoryRecord record;
   record.time = *time;
   record.bytes = fields_.signed_size(args, "Bytes");

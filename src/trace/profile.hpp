@@ -47,6 +47,7 @@ class Profile {
   bool is_one() const noexcept { return has_phases_ || !records.empty(); }
 
   std::map<int, MemoryRecords> records;  // by device
+  std::map<int, DeviceKind> kinds;       // likewise
   std::vector<TimedMarker> markers;
   ProfileCalls calls;
 

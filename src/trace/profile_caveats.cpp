@@ -18,6 +18,12 @@ std::vector<std::string> profile_caveats(const Trace& trace, const ProfileFacts&
     caveats.emplace_back(
         "This is host memory, of which the profiler sees only tensors that were made while it "
         "ran.");
+    if (facts.from_earlier_profiles != 0) {
+      caveats.push_back(fmt::format(
+          "Its totals begin at {}, from earlier profiles or cycles of a schedule. They also count "
+          "tensors that were freed between those, so they are left aside.",
+          format_size(facts.from_earlier_profiles)));
+    }
   } else {
     if (!facts.has_totals) {
       caveats.emplace_back(

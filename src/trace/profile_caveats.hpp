@@ -12,8 +12,9 @@ namespace tenure::trace {
 struct ProfileFacts {
   bool has_totals = false;
   bool has_functions = false;
-  std::size_t unseen_at_start = 0;  // bytes of the first total that no event accounts for
-  std::size_t corrections = 0;      // events whose total does not follow from those before
+  std::size_t unseen_at_start = 0;        // bytes of the first total that no event accounts for
+  std::size_t corrections = 0;            // events whose total does not follow from those before
+  std::size_t from_earlier_profiles = 0;  // bytes of the host's first total
 };
 
 std::vector<std::string> profile_caveats(const Trace& trace, const ProfileFacts& facts);

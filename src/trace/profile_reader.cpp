@@ -9,6 +9,7 @@
 #include <fmt/format.h>
 
 #include "base/arithmetic.hpp"
+#include "trace/device_kind.hpp"
 #include "trace/limits.hpp"
 #include "trace/profile_caveats.hpp"
 
@@ -190,6 +191,17 @@ class ProfileWalk {
   std::uint64_t last_key_ = 0;
 };
 
+// The host's total only sums the events of all profiles so far. A block that one profile saw, and
+// that was freed while none ran, stays in it for good. Returns the first total, before its event.
+std::size_t drop_host_totals(MemoryRecords& records) {
+  const MemoryRecord& first = records.front();
+  const std::int64_t before = has_total(first) ? first.total_allocated - first.bytes : 0;
+  for (MemoryRecord& record : records) {
+    record.total_allocated = MemoryRecord::unknown;
+  }
+  return static_cast<std::size_t>(std::max<std::int64_t>(before, 0));
+}
+
 void describe_device(Fields& fields, Value root, Trace& trace) {
   for (const Value dict : fields.document().items(fields.find(root, "deviceProperties"))) {
     if (fields.integer(dict, "id") == trace.device) {
@@ -199,6 +211,13 @@ void describe_device(Fields& fields, Value root, Trace& trace) {
       }
     }
   }
+  const bool on_rocm = fields.has(root, "hip_runtime_version") ||
+                       fields.has(root, "roctracer_version") ||
+                       fields.has(root, "rocprofiler-sdk_version");
+  if (trace.device_kind == DeviceKind::cuda && on_rocm) {
+    trace.device_kind = DeviceKind::rocm;
+  }
+  recognise_device(trace);
 }
 
 }  // namespace
@@ -228,11 +247,16 @@ Trace trace_of(Profile profile, const Document& document, Value root, std::optio
   facts.has_functions = profile.calls.has_functions();
   std::move(profile.calls).move_to(builder.trace());
   untangle_threads(records);
+  if (builder.trace().device == cpu_device) {
+    facts.from_earlier_profiles = drop_host_totals(records);
+  }
   ProfileWalk(document.input(), builder, facts).run(records);
 
   Trace trace = std::move(builder).finish(std::move(profile.markers));
   trace.format = "PyTorch profiler trace";
   trace.sizes_are_rounded = trace.device != cpu_device;
+  trace.device_kind = profile.kinds[trace.device];
+  trace.lacks_earlier_blocks = !facts.has_totals;
   Fields fields(document);
   describe_device(fields, root, trace);
   trace.caveats = profile_caveats(trace, facts);

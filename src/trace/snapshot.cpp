@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
+#include "trace/device_kind.hpp"
 #include "trace/fields.hpp"
 #include "trace/limits.hpp"
 #include "trace/snapshot_origins.hpp"
@@ -49,6 +50,7 @@ class Extractor {
     const std::span<const Value> histories = fields_.list(root, "device_traces");
     snapshot_.has_segments = bare || fields_.has(root, "segments");
     read_export(fields_.find(root, "tenure"));
+    read_maker(fields_.find(root, "allocator_settings"));
     trace_.settings = read_settings(fields_, fields_.find(root, "allocator_settings"));
     const std::span<const Value> host_segments = fields_.list(root, "host_segments");
     const std::span<const Value> host_history = fields_.list(root, "host_traces");
@@ -58,6 +60,7 @@ class Extractor {
     }
     choose_device(document_.input(), weights, wanted, trace_);
     const bool on_host = trace_.device == cpu_device;
+    trace_.device_kind = on_host ? DeviceKind::pinned : trace_.device_kind;
     fields_.enter(on_host ? "host_segments" : "segments");
     read_segments(fields_, origins_, on_host ? host_segments : segments, trace_);
     if (on_host) {
@@ -69,6 +72,7 @@ class Extractor {
     }
     read_markers(document_.items(fields_.find(root, "external_annotations")));
     std::move(origins_).move_to(trace_);
+    recognise_device(trace_);
     return std::move(snapshot_);
   }
 
@@ -107,6 +111,24 @@ class Extractor {
     }
     trace_.finished = fields_.integer(dict, "finished") != 0;
     trace_.sizes_are_rounded = fields_.integer(dict, "sizes_are_rounded") == 1;
+    trace_.lacks_earlier_blocks = fields_.integer(dict, "lacks_earlier_blocks") == 1;
+    trace_.allocator = fields_.name(dict, "allocator");
+    trace_.device_kind =
+        device_kind_named(fields_.name(dict, "device_kind")).value_or(DeviceKind::cuda);
+  }
+
+  // A build for another maker's devices has settings with that maker's words in their names.
+  void read_maker(Value settings) {
+    constexpr auto signs = std::to_array<std::pair<std::string_view, DeviceKind>>({
+        {"PYTORCH_HIP_ALLOC_CONF", DeviceKind::rocm},
+        {"release_lock_on_hipmalloc", DeviceKind::rocm},
+        {"pinned_use_hip_host_register", DeviceKind::rocm},
+        {"PYTORCH_NPU_ALLOC_CONF", DeviceKind::npu},
+        {"PYTORCH_XPU_ALLOC_CONF", DeviceKind::xpu},
+    });
+    for (const auto& [key, kind] : signs) {
+      trace_.device_kind = fields_.has(settings, key) ? kind : trace_.device_kind;
+    }
   }
 
   void read_history(std::span<const Value> dicts) {

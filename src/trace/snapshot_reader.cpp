@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "trace/private_segments.hpp"
 #include "trace/snapshot_caveats.hpp"
 
 namespace tenure::trace {
@@ -223,6 +224,8 @@ class SnapshotWalk {
     if (snapshot_.simulated_start) {
       trace.segments.clear();
     }
+    trace.private_segments = find_private_segments(trace);
+    trace.lacks_earlier_blocks |= !snapshot_.has_segments && trace.live_at_start != 0;
     trace.caveats = snapshot_caveats(trace, vanished, snapshot_.simulated_start.has_value());
     return trace;
   }

@@ -1,6 +1,7 @@
 #include "trace/snapshot_state.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <utility>
 
 #include "base/text.hpp"
@@ -67,8 +68,16 @@ Settings read_settings(Fields& fields, Value dict) {
       fields.real(dict, "garbage_collection_threshold").value_or(0);
   const auto divisions = fields.document().items(fields.find(dict, "roundup_power2_divisions"));
   for (std::size_t i = 1; i < divisions.size(); i += 2) {
-    settings.rounds_to_divisions |=
-        divisions[i].type == Value::Type::integer && divisions[i].bits > 1;
+    // A key is a size in MiB, as text.
+    const std::string_view key = fields.document().text(divisions[i - 1]);
+    std::uint32_t from = 0;
+    std::from_chars(key.data(), key.data() + key.size(), from);
+    const bool counts = divisions[i].type == Value::Type::integer && divisions[i].bits <= KiB;
+    settings.divisions[from * MiB] = counts ? divisions[i].bits : 0;
+  }
+  if (std::none_of(settings.divisions.begin(), settings.divisions.end(),
+                   [](const auto& entry) { return entry.second > 1; })) {
+    settings.divisions.clear();
   }
   return settings;
 }

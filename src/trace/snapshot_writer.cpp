@@ -4,10 +4,14 @@
 #include <span>
 #include <utility>
 
+#include "trace/device_kind.hpp"
 #include "trace/pickle_writer.hpp"
 
 namespace tenure::trace {
 namespace {
+
+// Among the last keys of every export.
+constexpr std::string_view closing_key = "sizes_are_rounded";
 
 // Takes the items at `position` off the front of a list that is in the order of its positions.
 template <typename Item>
@@ -252,12 +256,23 @@ class SnapshotWriter {
     }
     out_.value("garbage_collection_threshold");
     out_.real(settings.garbage_collection_threshold);
+    if (!settings.divisions.empty()) {
+      out_.value("roundup_power2_divisions");
+      out_.dict([&] {
+        for (const auto& [from, steps] : settings.divisions) {
+          out_.field(std::to_string(from / MiB), steps);
+        }
+      });
+    }
   }
 
   void write_own_facts() {
     out_.field("version", 1U);
+    out_.field("device_kind", name_of(trace_.device_kind));
+    out_.field("allocator", trace_.allocator);
+    write_flag("lacks_earlier_blocks", trace_.lacks_earlier_blocks);
     write_flag("finished", trace_.finished);
-    write_flag("sizes_are_rounded", trace_.sizes_are_rounded);
+    write_flag(closing_key, trace_.sizes_are_rounded);
     if (simulated_) {
       out_.field("simulated_start", trace_.live_at_start);
     }
@@ -279,6 +294,10 @@ class SnapshotWriter {
 
 std::string pickled_snapshot(const Trace& trace, bool simulated) {
   return SnapshotWriter(trace, simulated).write();
+}
+
+bool ends_as_export(std::string_view last_bytes) {
+  return last_bytes.ends_with('.') && last_bytes.find(closing_key) != last_bytes.npos;
 }
 
 }  // namespace tenure::trace

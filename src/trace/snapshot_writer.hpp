@@ -6,6 +6,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "trace/trace.hpp"
 
@@ -13,5 +14,8 @@ namespace tenure::trace {
 
 // The trace must have a layout. `simulated` says that `simulate_layout` made it.
 std::string pickled_snapshot(const Trace& trace, bool simulated);
+
+// Whether a file with these last 100 bytes or more is such a snapshot.
+bool ends_as_export(std::string_view last_bytes);
 
 }  // namespace tenure::trace

@@ -10,6 +10,8 @@
 
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
+#include "base/trace_words.hpp"
+#include "trace/device_kind.hpp"
 #include "trace/limits.hpp"
 #include "trace/origin_table.hpp"
 #include "trace/trace_builder.hpp"
@@ -18,7 +20,6 @@
 namespace tenure::trace {
 namespace {
 
-constexpr std::string_view magic = "tenure-trace";
 constexpr std::array<std::string_view, 7> records{"alloc", "free", "use",       "refused",
                                                   "site",  "end",  "unfinished"};
 constexpr std::uint64_t newest_version = 1;
@@ -46,13 +47,22 @@ Frame frame_of_site(std::string_view site) {
   return {std::string(has_line ? site.substr(0, colon) : site), "", has_line ? line : 0};
 }
 
+// Empty unless the comment is the recorder's, such as "pool(host) in process 7".
+std::string allocator_in(std::string_view comment) {
+  const std::size_t end = comment.rfind(trace_process_words);
+  return std::string(end != comment.npos ? comment.substr(0, end) : "");
+}
+
 class TextReader {
  public:
   explicit TextReader(Input& input) : input_(input), words_(input) {}
 
   Trace read(std::optional<int> wanted) {
     read_header();
-    while (read_record()) {
+    bool more = read_record();
+    std::string allocator = allocator_in(words_.comment_above());
+    while (more) {
+      more = read_record();
     }
     if (words_.next_line()) {
       words_.fail(fmt::format("there is more after '{}'", finished_ ? "end" : "unfinished"));
@@ -64,8 +74,10 @@ class TextReader {
     Trace choice;
     choose_device(input_, weights, wanted, choice);
     Trace trace = std::move(devices_[choice.device]).finish();
-    trace.format = "Tenure trace";
+    trace.format = text_format;
     trace.device = choice.device;
+    trace.device_kind = device_kind_of_spec(allocator);
+    trace.allocator = std::move(allocator);
     trace.other_devices = std::move(choice.other_devices);
     std::move(origins_).move_to(trace);
     trace.finished = finished_;
@@ -85,7 +97,7 @@ class TextReader {
 
   // A title may stand above it, but no record, since that would be lost.
   void read_header() {
-    for (std::string word; word != magic;) {
+    for (std::string word; word != trace_magic;) {
       const bool found = words_.next_line();
       word = to_lower(words_.take());
       const bool numbered = !words_.rest().empty() && is_digit(words_.rest().front());
@@ -255,7 +267,8 @@ class TextReader {
 
 bool is_text_trace(std::string_view start) {
   const std::string text = "\n" + to_lower(start);
-  for (std::size_t at = text.find(magic); at != text.npos; at = text.find(magic, at + 1)) {
+  for (std::size_t at = text.find(trace_magic); at != text.npos;
+       at = text.find(trace_magic, at + 1)) {
     const char before = text[text.find_last_not_of(" \t", at - 1)];
     if (before == '\n' || before == '\r') {
       return true;

@@ -12,6 +12,7 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -117,6 +118,15 @@ struct Segment {
   bool small = false;                   // serves only requests of up to 1 MiB
   bool expandable = false;
   std::vector<Block> blocks;  // in address order
+
+  bool is_private() const noexcept { return (pool[0] | pool[1]) != 0; }
+};
+
+// A segment of a private pool, which stays whole for as long as its graph or MemPool does.
+struct PrivateSegment {
+  Address address = 0;
+  std::size_t size = 0;
+  BlockId first_block = 0;  // it is there from the allocation of this one on
 };
 
 // How PyTorch's allocator was configured. The defaults stand where the file does not say.
@@ -125,14 +135,31 @@ struct Settings {
   bool expandable_segments = false;  // as set, or as the segments and events show
   std::optional<std::size_t> max_split_size;
   double garbage_collection_threshold = 0;
-  bool rounds_to_divisions = false;  // roundup_power2_divisions is in use
+
+  // roundup_power2_divisions: from each size on, the steps between two powers of two. Empty unless
+  // there are several somewhere.
+  std::map<std::size_t, std::size_t> divisions;
+};
+
+enum class DeviceKind {
+  cuda,  // also where the file does not tell
+  cuda_on_windows,
+  host,
+  pinned,
+  rocm,
+  npu,  // Ascend
+  xpu,
+  other,
 };
 
 inline constexpr const char* rmm_format = "RMM log";
+inline constexpr const char* text_format = "Tenure trace";
 
 struct Trace {
   std::string format;
   int device = 0;
+  DeviceKind device_kind = DeviceKind::cuda;
+  std::string allocator;           // of a Tenure recording: the spec in its header, unchecked
   std::vector<int> other_devices;  // for which the file has something too
   std::string device_name;         // such as "Tesla V100-SXM2-32GB"; empty if unknown
   std::optional<std::size_t> device_capacity;
@@ -151,7 +178,9 @@ struct Trace {
 
   std::size_t live_at_start = 0;  // blocks
   std::size_t peak_live_bytes = 0;
-  bool finished = true;  // false if the program went on after its last record
+  bool finished = true;               // false if the program went on after its last record
+  bool lacks_earlier_blocks = false;  // memory from before the first event may be missing
+  std::uint32_t mapped_tag = 0;       // that of the blocks which stand for mapped files, if any do
 
   std::vector<Refusal> refusals;  // they are not events
   std::size_t refused_requests = 0;
@@ -165,10 +194,15 @@ struct Trace {
   std::vector<ReservedBytes> recorded_reserved;  // the first is at position 0
   std::vector<SegmentChange> segment_changes;    // those held at the start are at position 0
   std::vector<Segment> segments;                 // after the last event, in address order
+  std::vector<PrivateSegment> private_segments;  // among those, in the same order
   std::optional<Settings> settings;              // for every PyTorch snapshot
 
   Origin origin_of(BlockId block) const noexcept {
     return block < origins.size() ? origins[block] : Origin{};
+  }
+
+  bool is_mapped(const Origin& origin) const noexcept {
+    return mapped_tag != 0 && origin.tag == mapped_tag;
   }
 
   // False for a snapshot that has a state and no events.

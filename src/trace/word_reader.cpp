@@ -10,10 +10,14 @@
 namespace tenure::trace {
 
 bool WordReader::next_line() {
+  comment_above_.clear();
   while (const std::optional<std::string_view> line = lines_.next()) {
     rest_ = strip(line->substr(0, line->find('#')));
     if (!rest_.empty()) {
       return true;
+    }
+    if (const std::string_view comment = strip(*line); comment_above_.empty() && !comment.empty()) {
+      comment_above_ = strip(comment.substr(1));
     }
   }
   rest_ = {};

@@ -23,12 +23,16 @@ class WordReader {
   // Takes what printf writes for %zu, %#x and %p. An error calls it `what`.
   std::uint64_t number(std::string_view word, std::string_view what) const;
 
+  // The first comment that `next_line` has passed over on a line of its own, without its mark.
+  const std::string& comment_above() const noexcept { return comment_above_; }
+
   bool line_ended() const noexcept { return lines_.line_ended(); }
   [[noreturn]] void fail(const std::string& reason) const { lines_.fail(reason); }
 
  private:
   LineReader lines_;
   std::string_view rest_;
+  std::string comment_above_;
 };
 
 }  // namespace tenure::trace

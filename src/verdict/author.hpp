@@ -1,19 +1,13 @@
 // Says whose code a frame is, from its names alone: the files need not exist on this machine.
-// docs/replay.md lists the rules.
+// docs/verdict.md lists the rules.
 #pragma once
 
+#include "base/frame_author.hpp"
 #include "trace/trace.hpp"
 
 namespace tenure::verdict {
 
-// From the least telling to the most.
-enum class Author {
-  native,     // compiled code, and the profiler's operators
-  runtime,    // Python's standard library, launchers and generated code
-  framework,  // PyTorch, NumPy, CuPy and RMM
-  package,    // anything else that is installed
-  user,
-};
+using tenure::Author;
 
 Author author_of(const trace::Frame& frame);
 

@@ -154,12 +154,14 @@ Breakdown break_down_peak(const trace::Trace& trace, const replay::Layout& model
   const auto [rounded, apart] = other_peaks(trace);
   const std::size_t pending = pending_bytes(trace, peak_position(trace));
   Breakdown parts{.live = live - pending, .pending = pending};
+  const std::size_t in_private_pools = break_down_segments(trace.segments, nullptr).private_pools;
+  parts.private_pools = take(in_private_pools);
   parts.stranded = pending + take(apart - live);
   parts.rounding = take(rounded - live + untouched_bytes(trace, model));
   parts.fragmentation = left;
 
   left = saturating_subtract(reserved, modelled);
-  parts.private_pools = take(break_down_segments(trace.segments, nullptr).private_pools);
+  parts.private_pools += take(in_private_pools - parts.private_pools);
   parts.cached = take(cached_at_start(trace));
   parts.fragmentation += left;
   return parts;
@@ -174,7 +176,7 @@ Breakdown break_down_segments(const std::vector<trace::Segment>& segments,
       if (block.state == BlockState::live) {
         parts.live += std::min(block.requested, block.size);
         parts.rounding += saturating_subtract(block.size, block.requested);
-      } else if (block.state == BlockState::free && (segment.pool[0] | segment.pool[1]) != 0) {
+      } else if (block.state == BlockState::free && segment.is_private()) {
         parts.private_pools += block.size;
       } else if (block.state == BlockState::pending_free || segment.stream != stream) {
         parts.stranded += block.size;

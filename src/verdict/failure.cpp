@@ -5,6 +5,7 @@
 #include "base/arithmetic.hpp"
 #include "replay/player.hpp"
 #include "replay/replay.hpp"
+#include "tenure/sim.hpp"
 #include "verdict/segments.hpp"
 
 namespace tenure::verdict {
@@ -27,6 +28,10 @@ trace::Trace ending_with(const trace::Trace& trace, const trace::Refusal& reques
   cut.sizes.push_back(std::max<std::size_t>(request.size, 1));
   cut.origins.push_back(request.origin);
   cut.texts = trace.texts;
+  cut.addresses = trace.addresses;
+  cut.addresses.resize(std::min<std::size_t>(cut.addresses.size(), block));
+  cut.private_segments = trace.private_segments;
+  std::erase_if(cut.private_segments, [&](const auto& one) { return one.first_block >= block; });
   cut.peak_live_bytes = std::max(cut.peak_live_bytes, saturating_add(live, request.size));
   return cut;
 }
@@ -101,8 +106,8 @@ Failure explain(const trace::Trace& trace, const Holders& holders, const trace::
 
 // PyTorch gives back what is wholly free before it fails.
 void estimate_room(Failure& failure, const trace::Trace& trace, bool expandable) {
-  const replay::Candidate model(
-      std::string(expandable ? replay::expandable_model : replay::plain_model));
+  const std::string name(expandable ? replay::expandable_model : replay::plain_model);
+  const replay::Candidate model = replay::Candidate(name).suited_to(trace);
   std::vector<trace::Segment> segments = segments_at(
       trace, replay::replayed_layout(trace, model, {}), failure.request.position, expandable);
   std::erase_if(segments, [](const trace::Segment& segment) {
@@ -127,12 +132,40 @@ std::optional<std::size_t> telling_bound(const Failure& failure, const trace::Tr
   return failure.request.reserved_bytes >= needed ? failure.request.reserved_bytes : std::nullopt;
 }
 
+// A program that only saves its state or prints the error allocates little more.
+bool got_over(const trace::Trace& trace, const trace::Refusal& request) {
+  std::size_t bytes = 0;
+  for (std::size_t index = request.position; index < trace.events.size(); ++index) {
+    if (const trace::Event& event = trace.events[index];
+        event.action == trace::Event::Action::allocate) {
+      bytes = saturating_add(bytes, trace.sizes[event.block]);
+    }
+  }
+  return bytes != 0 && bytes >= std::min(request.size, trace.peak_live_bytes) / 4;
+}
+
+// The real allocator failed with this much, whatever its replay makes of the same requests.
+void hold_to_the_record(Trial& trial, const Failure& failure) {
+  const bool tells_room = failure.request.device_free_bytes && failure.cause != Cause::limit;
+  const std::optional<std::size_t> had =
+      tells_room ? failure.room_bytes : failure.request.reserved_bytes;
+  if (!had || *had >= SimOptions::max_capacity) {
+    return;
+  }
+  if (trial.min_capacity_bytes && trial.min_capacity_bytes <= had) {
+    trial.min_capacity_bytes = (*had / replay::capacity_step + 1) * replay::capacity_step;
+  }
+  if (trial.outcome == Trial::Outcome::served && failure.trial_capacity <= had) {
+    trial.outcome = Trial::Outcome::refused;
+  }
+}
+
 }  // namespace
 
 Failure explain_recorded(const trace::Trace& trace, const Holders& holders,
                          const trace::Refusal& request,
                          const std::vector<replay::Candidate>& candidates,
-                         std::optional<std::size_t> capacity) {
+                         std::optional<std::size_t> own, std::optional<std::size_t> capacity) {
   const bool expandable = trace.settings && trace.settings->expandable_segments;
   Failure failure = explain(
       trace, holders, request,
@@ -159,6 +192,10 @@ Failure explain_recorded(const trace::Trace& trace, const Holders& holders,
       trial.outcome = outcome_of(cut, candidate, *failure.trial_capacity);
     }
   }
+  if (own) {
+    hold_to_the_record(failure.trials[*own], failure);
+  }
+  failure.fatal = !got_over(trace, request);
   return failure;
 }
 

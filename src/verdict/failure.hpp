@@ -30,6 +30,7 @@ struct Failure {
   std::optional<Breakdown> breakdown;     // of what it held
   bool estimated = false;  // those two are a model's, since the file has no reserved bytes
   bool limited = false;    // the device had room, so the room is the capacity that was given
+  bool fatal = false;      // the program did not get over it
   std::vector<Holding> holdings;
 
   std::optional<std::size_t> trial_capacity;
@@ -37,10 +38,11 @@ struct Failure {
 };
 
 // `capacity` stands in for the room where the file does not tell it, and replaces it in the trials.
+// `own` is the candidate that stands for the allocator that refused.
 Failure explain_recorded(const trace::Trace& trace, const Holders& holders,
                          const trace::Refusal& request,
                          const std::vector<replay::Candidate>& candidates,
-                         std::optional<std::size_t> capacity);
+                         std::optional<std::size_t> own, std::optional<std::size_t> capacity);
 
 // Nothing if the model serves the whole trace.
 std::optional<Failure> explain_modelled(const trace::Trace& trace, const Holders& holders,

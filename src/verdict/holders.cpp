@@ -9,8 +9,9 @@ namespace {
 
 Holders::Basis basis_of(const trace::Trace& trace) {
   const auto any_has = [&](std::uint32_t trace::Origin::*field) {
-    return std::any_of(trace.origins.begin(), trace.origins.end(),
-                       [&](const trace::Origin& origin) { return origin.*field != 0; });
+    return std::any_of(trace.origins.begin(), trace.origins.end(), [&](const trace::Origin& one) {
+      return one.*field != 0 && !trace.is_mapped(one);
+    });
   };
   if (any_has(&trace::Origin::stack)) {
     return Holders::Basis::stacks;
@@ -42,9 +43,9 @@ Holders::Holders(const trace::Trace& trace)
     const trace::Origin origin = trace.origin_of(block);
     const std::uint64_t source =
         origin.stack != 0 ? origin.stack : trace.stacks.size() + origin.tag;
-    const std::uint64_t key = basis_ == Basis::sizes
-                                  ? trace.sizes[block]
-                                  : 2 * source + (block < trace.live_at_start ? 1 : 0);
+    const std::uint64_t key = basis_ == Basis::sizes && !trace.is_mapped(origin)
+                                  ? 3 * trace.sizes[block]
+                                  : 3 * source + (block < trace.live_at_start ? 2 : 1);
     const auto [entry, added] = by_key.try_emplace(key);
     if (added) {
       const auto next = static_cast<std::uint32_t>(by_name.size());
@@ -58,18 +59,18 @@ Holders::Holders(const trace::Trace& trace)
 Holder Holders::of_stack(std::uint32_t stack) const {
   const trace::Frame* best = nullptr;
   const trace::Frame* outermost_operator = nullptr;
-  Author author = Author::runtime;
+  Blame blame;
   bool backward = false;
   for (const std::uint32_t index : trace_.stacks[stack]) {
     const trace::Frame& frame = trace_.frames[index];
-    if (authors_[index] > author) {
+    if (blame.offer(authors_[index], frame.file, frame.function) &&
+        blame.author() > Author::runtime) {
       best = &frame;
-      author = authors_[index];
     }
     backward = backward || runs_backward(frame);
     outermost_operator = frame.function.starts_with("aten::") ? &frame : outermost_operator;
   }
-  if (author == Author::user) {
+  if (best != nullptr && blame.author() == Author::user) {
     return {Holder::Kind::own_line, place_of(*best), best->function};
   }
   if (backward) {
@@ -86,6 +87,9 @@ Holder Holders::of_stack(std::uint32_t stack) const {
 
 Holder Holders::of_block(trace::BlockId block) const {
   const trace::Origin origin = trace_.origin_of(block);
+  if (trace_.is_mapped(origin)) {
+    return {Holder::Kind::mapped, "mapped file " + trace_.texts[origin.site]};
+  }
   if (basis_ == Basis::sizes) {
     return {Holder::Kind::other, "blocks of " + format_size(trace_.sizes[block])};
   }

@@ -20,6 +20,7 @@ struct Holder {
   enum class Kind {
     own_line,
     library_line,  // no frame of the stack is the user's
+    mapped,        // a file
     other,         // an operator, a tag, a size, or why there is no line
   };
 

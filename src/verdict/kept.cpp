@@ -87,7 +87,8 @@ std::optional<Growth> kept_by_lines(const trace::Trace& trace, const Holders& ho
     for (const std::size_t first : {1U, 0U}) {
       const auto kept = std::span(tally.kept).subspan(first, steps.size());
       const auto blocks = std::span(tally.kept_blocks).subspan(first, steps.size());
-      if (holding.stack == 0 || *std::min_element(kept.begin(), kept.end()) <= noticeable) {
+      if (holding.stack == 0 || holding.holder.kind == Holder::Kind::mapped ||
+          *std::min_element(kept.begin(), kept.end()) <= noticeable) {
         continue;
       }
       if (is_constant(kept) ? rise.in_bytes

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.hpp"
+#include "replay/player.hpp"
 #include "verdict/holders.hpp"
 
 namespace tenure::verdict {
@@ -35,6 +36,8 @@ std::vector<trace::Segment> empty_segments(const trace::Trace& trace, const repl
     if (span.end == replay::Span::never && last != trace.segments.end() &&
         last->address == span.address) {
       segment.pool = last->pool;
+    } else if (span.stream == replay::private_pool_stream) {
+      segment.pool = {0, 1};
     }
   }
   return segments;

@@ -6,6 +6,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "verdict/alike_steps.hpp"
+
 namespace tenure::verdict {
 namespace {
 
@@ -46,51 +48,11 @@ struct Recurrence {
   }
 };
 
-// Where shapes vary, only the stack comes back.
-std::uint64_t likeness(const trace::Trace& trace, trace::BlockId block, bool by_size) {
-  return trace.origin_of(block).stack * 0x9e3779b97f4a7c15 + (by_size ? trace.sizes[block] : 0);
-}
-
-// Whether the calls that all blocks of the stretch share reach into a part of a step.
-bool is_inner_loop(const trace::Trace& trace, const Holders& holders, const Recurrence& loop) {
-  const auto calls = [&](std::uint32_t stack) {
-    trace::Stack outermost_first(trace.stacks[stack].rbegin(), trace.stacks[stack].rend());
-    std::erase_if(outermost_first, [&](std::uint32_t frame) {
-      return holders.author(frame) == Author::native && !runs_backward(trace.frames[frame]);
-    });
-    return outermost_first;
-  };
-  trace::Stack shared = calls(trace.origin_of(loop.first).stack);
-  std::vector<bool> seen(trace.stacks.size());
-  seen[0] = true;
-  bool any_stack = false;
-  for (trace::BlockId block = loop.first; block < loop.last; ++block) {
-    if (const std::uint32_t stack = trace.origin_of(block).stack; !seen[stack]) {
-      const trace::Stack own = calls(stack);
-      shared = any_stack ? shared : own;
-      seen[stack] = any_stack = true;
-      shared.erase(std::mismatch(shared.begin(), shared.end(), own.begin(), own.end()).first,
-                   shared.end());
-    }
-  }
-  // With Python's stacks alone, a backward pass is a stretch that has none.
-  return !any_stack || std::any_of(shared.begin(), shared.end(), [&](std::uint32_t frame) {
-    return lies_within_a_step(trace.frames[frame]);
-  });
-}
-
 // One for each count, of those that fill most of the trace and go on to the end of the others.
 std::map<std::size_t, Recurrence, std::greater<>> find_loops(const trace::Trace& trace,
                                                              const Steps& positions, bool stacks,
                                                              std::size_t least) {
   const std::size_t blocks = positions.size();
-  const auto frees_before = [&](std::size_t block) { return positions[block] - block; };
-  // Work is measured in frees, since loading a model allocates as regularly as a leak does.
-  const auto fills_the_trace = [&](const Recurrence& loop) {
-    return 2 * (frees_before(loop.last) - frees_before(loop.first)) > frees_before(blocks - 1) &&
-           frees_before(loop.last) > frees_before(loop.previous) &&
-           blocks - loop.last <= std::max(2 * loop.longest, blocks / 4);
-  };
   std::vector<Recurrence> loops;
   std::size_t end = 0;
   for (const bool by_size : {true, false}) {
@@ -101,7 +63,8 @@ std::map<std::size_t, Recurrence, std::greater<>> find_loops(const trace::Trace&
     }
     for (auto& [key, loop] : recurrences) {
       loop.drop_stray_start();
-      if (loop.count >= least && fills_the_trace(loop)) {
+      if (loop.count >= least &&
+          fills_the_trace(positions, loop.first, loop.previous, loop.last, loop.longest)) {
         loops.emplace_back(loop).by_size = by_size;
         end = std::max<std::size_t>(end, loop.last);
       }
@@ -119,6 +82,48 @@ std::map<std::size_t, Recurrence, std::greater<>> find_loops(const trace::Trace&
 
 }  // namespace
 
+std::uint64_t likeness(const trace::Trace& trace, trace::BlockId block, bool by_size) {
+  return trace.origin_of(block).stack * 0x9e3779b97f4a7c15 + (by_size ? trace.sizes[block] : 0);
+}
+
+bool is_inner_loop(const trace::Trace& trace, const Holders& holders, trace::BlockId first,
+                   trace::BlockId last) {
+  const auto calls = [&](std::uint32_t stack) {
+    trace::Stack outermost_first(trace.stacks[stack].rbegin(), trace.stacks[stack].rend());
+    std::erase_if(outermost_first, [&](std::uint32_t frame) {
+      return holders.author(frame) == Author::native && !runs_backward(trace.frames[frame]);
+    });
+    return outermost_first;
+  };
+  trace::Stack shared = calls(trace.origin_of(first).stack);
+  std::vector<bool> seen(trace.stacks.size());
+  seen[0] = true;
+  bool any_stack = false;
+  for (trace::BlockId block = first; block < last; ++block) {
+    if (const std::uint32_t stack = trace.origin_of(block).stack; !seen[stack]) {
+      const trace::Stack own = calls(stack);
+      shared = any_stack ? shared : own;
+      seen[stack] = any_stack = true;
+      shared.erase(std::mismatch(shared.begin(), shared.end(), own.begin(), own.end()).first,
+                   shared.end());
+    }
+  }
+  // With Python's stacks alone, a backward pass is a stretch that has none.
+  return !any_stack || std::any_of(shared.begin(), shared.end(), [&](std::uint32_t frame) {
+    return lies_within_a_step(trace.frames[frame]);
+  });
+}
+
+// Work is measured in frees, since loading a model allocates as regularly as a leak does.
+bool fills_the_trace(const Steps& positions, trace::BlockId first, trace::BlockId previous,
+                     trace::BlockId last, std::size_t length) {
+  const std::size_t blocks = positions.size();
+  const auto frees_before = [&](std::size_t block) { return positions[block] - block; };
+  return 2 * (frees_before(last) - frees_before(first)) > frees_before(blocks - 1) &&
+         frees_before(last) > frees_before(previous) &&
+         blocks - last <= std::max(2 * length, blocks / 4);
+}
+
 std::vector<Steps> guess_steps(const trace::Trace& trace, const Holders& holders,
                                std::size_t least) {
   Steps positions;  // by block
@@ -127,13 +132,19 @@ std::vector<Steps> guess_steps(const trace::Trace& trace, const Holders& holders
       positions.push_back(index);
     }
   }
+  if (const auto firsts = find_alike_steps(trace, holders, positions); !firsts.empty()) {
+    Steps steps(firsts.size());
+    std::transform(firsts.begin(), firsts.end(), steps.begin(),
+                   [&](trace::BlockId block) { return positions[block]; });
+    return {steps};
+  }
   const bool stacks = holders.basis() == Holders::Basis::stacks;
   const auto by_count = find_loops(trace, positions, stacks, least);
   std::vector<Steps> guesses;
   for (auto entry = by_count.begin(); entry != by_count.end() && guesses.size() < most_guesses;
        ++entry) {
     const Recurrence& loop = entry->second;
-    if (stacks && is_inner_loop(trace, holders, loop)) {
+    if (stacks && is_inner_loop(trace, holders, loop.first, loop.last)) {
       continue;
     }
     Steps& steps = guesses.emplace_back();

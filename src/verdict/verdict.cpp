@@ -1,11 +1,16 @@
 #include "verdict/verdict.hpp"
 
 #include <algorithm>
+#include <tuple>
 
+#include "base/arithmetic.hpp"
+#include "replay/recorded.hpp"
 #include "verdict/segments.hpp"
 
 namespace tenure::verdict {
 namespace {
+
+using trace::DeviceKind;
 
 // Waste of up to this share of the live bytes is not worth naming as the cause.
 constexpr std::size_t slight_percent = 5;
@@ -49,20 +54,52 @@ Need need_of(const replay::Result& result, const Trial* trial, bool bounded) {
   return need;
 }
 
-void compare(Verdict& verdict, const std::vector<replay::Result>& results, bool bounded) {
-  const auto bytes = [&](std::size_t index) {
-    return verdict.needs[index].min_capacity_bytes.value_or(unlimited);
+// Whether the program's allocator is one that the models stand for.
+bool has_model(const trace::Trace& trace, const Verdict& verdict) {
+  return !verdict.of_rmm && !verdict.of_recording && trace.device_kind != DeviceKind::host &&
+         trace.device_kind != DeviceKind::pinned && trace.device_kind != DeviceKind::other;
+}
+
+bool could_choose(const trace::Trace& trace, const Verdict& verdict, const replay::Result& result) {
+  if (result.model) {
+    return !verdict.model.empty() ||
+           (verdict.of_recording && trace.device_kind == DeviceKind::cuda);
+  }
+  return verdict.of_recording || trace.device_kind == DeviceKind::cuda ||
+         trace.device_kind == DeviceKind::host;
+}
+
+void find_own(Verdict& verdict, const trace::Trace& trace,
+              const std::vector<replay::Candidate>& candidates) {
+  // A trace that a program printed by itself does not say whose it is.
+  const bool from_pytorch = trace.format != trace::text_format;
+  for (std::size_t index = 0; index < candidates.size() && !verdict.own; ++index) {
+    if (candidates[index].is_recorded() ||
+        (from_pytorch && candidates[index].policy() == verdict.model)) {
+      verdict.own = index;
+    }
+  }
+}
+
+void compare(Verdict& verdict, const trace::Trace& trace,
+             const std::vector<replay::Result>& results, bool bounded) {
+  // One that fits comes before one that does not, and the program's own before its equals.
+  const auto rank = [&](std::size_t index) {
+    const Need& need = verdict.needs[index];
+    return std::tuple(need.fits == false, need.min_capacity_bytes.value_or(unlimited),
+                      index != verdict.own);
   };
   for (std::size_t index = 0; index < results.size(); ++index) {
     const std::vector<Failure>& failures = verdict.recorded_failures;
     const Trial* trial = failures.empty() ? nullptr : &failures.front().trials[index];
     verdict.needs.push_back(need_of(results[index], trial, bounded));
-    if (results[index].model && verdict.of_rmm) {
-      continue;  // its program cannot choose PyTorch's allocator
+    verdict.needs.back().usable = could_choose(trace, verdict, results[index]);
+    if (!verdict.needs.back().usable) {
+      continue;
     }
     if (results[index].model) {
       (results[index].policy == replay::plain_model ? verdict.plain : verdict.expandable) = index;
-    } else if (!verdict.best_other || bytes(index) < bytes(*verdict.best_other)) {
+    } else if (!verdict.best_other || rank(index) < rank(*verdict.best_other)) {
       verdict.best_other = index;
     }
   }
@@ -74,14 +111,10 @@ void compare(Verdict& verdict, const std::vector<replay::Result>& results, bool 
 
 void judge_by_model(Verdict& verdict, const trace::Trace& trace, const Holders& holders,
                     std::optional<std::size_t> capacity) {
-  const bool expandable = trace.settings && trace.settings->expandable_segments;
-  verdict.model = expandable ? replay::expandable_model : replay::plain_model;
-  const replay::Candidate model(verdict.model);
-
-  verdict.of_state = !trace.has_history() && !trace.segments.empty();
-  verdict.breakdown = verdict.of_state
-                          ? break_down_segments(trace.segments, nullptr)
-                          : break_down_peak(trace, replay::replayed_layout(trace, model, {}));
+  const replay::Candidate model = replay::Candidate(verdict.model).suited_to(trace);
+  if (!verdict.of_state) {
+    verdict.breakdown = break_down_peak(trace, replay::replayed_layout(trace, model, {}));
+  }
   verdict.cause = cause_of_waste(verdict.breakdown, verdict.of_state);
   if (capacity) {
     verdict.modelled_failure = explain_modelled(trace, holders, model, *capacity);
@@ -90,6 +123,34 @@ void judge_by_model(Verdict& verdict, const trace::Trace& trace, const Holders& 
     const bool too_large = verdict.breakdown.live > *capacity;
     verdict.cause = too_large ? Cause::live_data : verdict.modelled_failure->cause;
   }
+}
+
+// Only the models tell their segments, so what another allocator wastes is divided roughly.
+void judge_without_model(Verdict& verdict, const trace::Trace& trace,
+                         const std::vector<replay::Result>& results,
+                         std::optional<std::size_t> capacity) {
+  Breakdown& parts = verdict.breakdown;
+  verdict.cause = Cause::unknown;
+  if (verdict.of_state) {
+    verdict.cause = cause_of_waste(parts, true);
+  } else if (parts.live = trace.peak_live_bytes; verdict.own) {
+    const replay::Result& own = results[*verdict.own];
+    const std::size_t reserved =
+        own.fits() ? own.peak_reserved_bytes : own.min_capacity_bytes.value_or(0);
+    const std::size_t waste = saturating_subtract(reserved, parts.live);
+    parts.rounding = std::min(waste, align_up(parts.live, replay::capacity_step) - parts.live);
+    parts.fragmentation = waste - parts.rounding;
+    verdict.cause = own.fits() ? cause_of_waste(parts, false) : parts.largest_waste();
+  }
+  verdict.cause = parts.live > capacity.value_or(unlimited) ? Cause::live_data : verdict.cause;
+}
+
+std::size_t mapped_at(const trace::Trace& trace, std::size_t position) {
+  std::size_t bytes = 0;
+  for (const trace::BlockId block : live_blocks(trace, trace.mapped_tag != 0 ? position : 0)) {
+    bytes += trace.is_mapped(trace.origin_of(block)) ? trace.sizes[block] : 0;
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -110,25 +171,51 @@ Verdict judge(const trace::Trace& trace, const std::vector<replay::Candidate>& c
   const Holders holders(trace);
   Verdict verdict;
   verdict.of_rmm = trace.format == trace::rmm_format;
-  if (verdict.of_rmm) {
-    verdict.breakdown.live = trace.peak_live_bytes;
-    const bool too_large = trace.peak_live_bytes > options.capacity.value_or(unlimited);
-    verdict.cause = too_large ? Cause::live_data : Cause::unknown;
+  verdict.of_recording = replay::recorded_allocator(trace).has_value();
+  verdict.of_state = !trace.has_history() && !trace.segments.empty();
+  if (verdict.of_state) {
+    verdict.breakdown = break_down_segments(trace.segments, nullptr);
+  }
+  if (has_model(trace, verdict)) {
+    const bool expandable = trace.settings && trace.settings->expandable_segments;
+    verdict.model = expandable ? replay::expandable_model : replay::plain_model;
+  }
+  find_own(verdict, trace, candidates);
+  if (verdict.model.empty()) {
+    judge_without_model(verdict, trace, results, options.capacity);
   } else {
     judge_by_model(verdict, trace, holders, options.capacity);
   }
   for (const trace::Refusal* request : worth_explaining(trace.refusals)) {
     verdict.recorded_failures.push_back(
-        explain_recorded(trace, holders, *request, candidates, options.capacity));
+        explain_recorded(trace, holders, *request, candidates, verdict.own, options.capacity));
     verdict.cause = verdict.recorded_failures.front().cause;
   }
-  compare(verdict, results, options.capacity.has_value());
+  compare(verdict, trace, results, options.capacity.has_value());
 
   verdict.basis = holders.basis();
   verdict.peak_position = peak_position(trace);
   verdict.holdings = holders.at(verdict.peak_position);
+  verdict.mapped_bytes = mapped_at(trace, verdict.peak_position);
   verdict.growth = find_growth(trace, holders);
   return verdict;
+}
+
+void count_fatal_request(const Verdict& verdict, const replay::ReplayOptions& options,
+                         std::vector<replay::Result>& results) {
+  if (verdict.recorded_failures.empty() || !verdict.recorded_failures.front().fatal) {
+    return;
+  }
+  const trace::Refusal& request = verdict.recorded_failures.front().request;
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    replay::Result& result = results[index];
+    result.min_capacity_bytes = verdict.needs[index].min_capacity_bytes;
+    if (options.capacity && result.fits() && verdict.needs[index].fits == false) {
+      result.refusal = {saturating_subtract(request.position, 1),
+                        "after it, there is no room for the " + format_size(request.size) +
+                            " that the program was refused"};
+    }
+  }
 }
 
 }  // namespace tenure::verdict

@@ -20,20 +20,24 @@ namespace tenure::verdict {
 struct Need {
   std::optional<std::size_t> min_capacity_bytes;
   std::optional<bool> fits;  // none if the size of the device is not known
+  bool usable = true;        // by this program, on this device
 };
 
 struct Verdict {
   Cause cause = Cause::live_data;
-  std::string model;      // of the allocator that the program had, or of PyTorch's default
-  bool of_rmm = false;    // no model stands for its resource, so `model` is empty
-  bool of_state = false;  // the file is a snapshot with no events
-  Breakdown breakdown;    // of that state, or else of the peak
+  std::string model;  // of the program's allocator; empty if neither model stands for that
+  bool of_rmm = false;
+  bool of_recording = false;  // by an allocator of Tenure's that the file names
+  bool of_state = false;      // the file is a snapshot with no events
+  Breakdown breakdown;        // of that state, or else of the peak
 
   std::vector<Failure> recorded_failures;   // the last, and the largest if that is another
   std::optional<Failure> modelled_failure;  // under `--capacity`
 
   std::vector<Need> needs;  // by candidate
-  // Indices into those: the two models, and the one of the others that needs least.
+  // Indices into those, of allocators that the program could use: the one that it had, the two
+  // models, and the one of the others that needs least.
+  std::optional<std::size_t> own;
   std::optional<std::size_t> plain;
   std::optional<std::size_t> expandable;
   std::optional<std::size_t> best_other;
@@ -42,12 +46,20 @@ struct Verdict {
   Holders::Basis basis = Holders::Basis::sizes;
   std::size_t peak_position = 0;
   std::vector<Holding> holdings;  // at the peak
+  std::size_t mapped_bytes = 0;   // among them
   std::optional<Growth> growth;
+
+  // The allocator that the verdict is about, where no model is.
+  std::optional<std::size_t> subject() const noexcept { return own ? own : best_other; }
 };
 
 // `results` are those of `candidates`.
 Verdict judge(const trace::Trace& trace, const std::vector<replay::Candidate>& candidates,
               const std::vector<replay::Result>& results, const replay::ReplayOptions& options);
+
+// A request that ended the program is part of the job, so the results must have room for it.
+void count_fatal_request(const Verdict& verdict, const replay::ReplayOptions& options,
+                         std::vector<replay::Result>& results);
 
 // If either is known to fit: whether the first does. Otherwise, whether it needs about as little.
 bool does_as_well(const Need& one, const Need& other);

@@ -11,7 +11,7 @@ def peak(tenure, run, name):
 
 
 def test_a_plain_program_gives_exactly_the_file_that_was_named(run, tenure):
-    run.script("from an earlier run", "100%.trace")
+    run.script("tenure-trace 1\nend\n", "100%.trace")
     code = """
         import os
         os.chdir("/")
@@ -201,3 +201,43 @@ def test_a_gpus_trace_takes_the_name_before_the_hosts(run, tenure, build):
     assert gpu.startswith("pool(cuda:0, limit=8m) served a framework")
     assert [peak(tenure, run, name) for name in run.files()] == [10**7, 10**6]
     assert re.fullmatch(r"out\.\d+\.host\.trace out\.trace", " ".join(run.files()))
+
+
+def test_a_ranks_trace_keeps_its_long_name_beside_a_file_of_another_kind(run):
+    notes = run.script("notes", "out.rank1.trace")
+    said = run.said(run(LAUNCHER.replace("COUNT", "2"), "--record", "out.trace"))
+    assert notes.read_text() == "notes"
+    assert said[-1].endswith("it exists and is not a Tenure trace")
+    assert len(run.files()) == 3
+
+
+def test_generated_code_is_blamed_on_its_caller(run):
+    code = """
+        import numpy as np
+        for size, name in enumerate(["<string>", "/tmp/torchinductor_me/ab/cde.py"], 1001):
+            exec(compile("np.empty(size, 'u1')", name, "exec"))
+    """
+    run(code, "--record", "out.trace", "--lines")
+    assert run.sites("out.trace") == {1001: "program.py:3", 1002: "program.py:3"}
+
+
+@pytest.mark.parametrize(
+    ("mode", "touched", "counted"), [("c", 0, 32), ("r", 32, 32), ("r", 0, 0), ("r+", 16, 16)]
+)
+def test_a_mapped_file_counts_whole_if_private_and_else_as_far_as_resident(
+    run, tenure, mode, touched, counted
+):
+    code = f"""
+        import numpy as np
+        with open("weights", "wb") as file:
+            file.truncate(32 << 20)
+        weights = [np.memmap("weights", mode="{mode}") for _ in range(2)]
+        assert weights[0][: {touched} << 20].sum() == 0
+    """
+    run(code, "--record", "out.trace", "--allocator", "pool(shm)")
+    report = tenure.replay(run.folder / "out.trace")
+    mapped = report["trace"]["mapped_bytes"]
+    assert counted <= mapped >> 20 <= min(2 * counted, 32)  # the system maps some pages ahead
+    assert report["results"][0]["min_capacity_bytes"] >= mapped
+    holder = report["verdict"]["holders"][0]["name"] if counted else ""
+    assert holder == (f"mapped file {run.folder}/weights" if counted else "")

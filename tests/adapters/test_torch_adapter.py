@@ -81,3 +81,19 @@ def test_without_a_compiler_there_is_one_warning_and_the_program_runs(torch_run)
     assert "torch_cpu adapter is off" in warning
     assert "found no C++ compiler" in warning
     assert "PyTorch" not in summary
+
+
+def test_a_recording_has_mapped_weights_and_the_callers_of_compiled_code(torch_run, tenure):
+    code = """
+        import torch
+        torch.save(torch.ones(8 << 20), "weights.pt")
+        weights = torch.load("weights.pt", mmap=True)
+        @torch.compile(backend="eager")
+        def grow(x):
+            return x.repeat(5)
+        kept = grow(weights[: 1 << 20])
+    """
+    torch_run(code, "--record", "out.trace", "--lines")
+    holders = tenure.replay(torch_run.folder / "out.trace")["verdict"]["holders"]
+    found = [(holder["name"].rpartition("/")[2], holder["bytes"] >> 20) for holder in holders]
+    assert found[:2] == [("weights.pt", 32), ("program.py:7", 20)]

@@ -5,10 +5,11 @@ import os
 import pytest
 
 TRACE = "tenure-trace 1\nsite 1 {{data}}</script><b>&amp;%ff\nalloc 1 4096 site=1\nend\n"
+EARLIER = "<!DOCTYPE html>an earlier page"
 
 
 def test_the_page_has_the_verdict_and_keeps_text_as_text(tenure, write, tmp_path):
-    page = write("an earlier page", "out.html")
+    page = write(EARLIER, "out.html")
     verdict = tenure.replay(write(TRACE, "<i>.trace"), "--html", page)["verdict"]
     html = page.read_text(encoding="utf-8")
     assert verdict["summary"] in html
@@ -38,14 +39,14 @@ def test_an_output_that_is_a_link_stays_one(tenure, write, tmp_path, command, op
         assert tenure.run(command, write(TRACE), option, link)[0] == 0
         assert link.is_symlink()
         assert target.stat().st_size > 3
-        target.write_text("old")
+        target.write_text("")
     assert sorted(os.listdir(tmp_path)) == ["input", "link", "target"]
 
 
 def test_bad_input_leaves_the_earlier_page(tenure, write):
-    page = write("an earlier page", "out.html")
+    page = write(EARLIER, "out.html")
     tenure.refusal("replay", write("nonsense"), "--html", page)
-    assert page.read_text() == "an earlier page"
+    assert page.read_text() == EARLIER
 
 
 @pytest.mark.parametrize(

@@ -108,9 +108,10 @@ def test_a_csv_as_spreadsheets_save_it_gives_the_same_plan(tenure, write, tmp_pa
     ],
 )
 def test_a_bad_row_is_named_and_the_output_is_kept(tenure, write, row, cause):
-    path, output = write(SMALL + row), write("earlier", "out.csv")
+    earlier = "id,lower,upper,size,offset\nearlier,0,1,8,0\n"
+    path, output = write(SMALL + row), write(earlier, "out.csv")
     assert f"{path}: line 5: {cause}" in tenure.refusal("plan", path, "--output", output)
-    assert output.read_text() == "earlier"
+    assert output.read_text() == earlier
 
 
 def test_other_bad_input(tenure, write, tmp_path):

@@ -1,5 +1,6 @@
 // Which file a recording gets, and what is in it after forks, exits and failures.
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -7,6 +8,7 @@
 #include <array>
 #include <optional>
 
+#include "os/file.hpp"
 #include "record/fixture.hpp"
 #include "storage/file/io_fault.hpp"
 #include "support/child.hpp"
@@ -51,7 +53,7 @@ TEST_F(Recordings, NameTheDeviceThatTheyAreOf) {
 }
 
 TEST_F(Recordings, ByTheEnvironmentReplaceOnlyThoseOfAnEarlierRun) {
-  std::ofstream(path) << std::string(1000, 'x');
+  std::ofstream(path) << "tenure-trace 1\n" << std::string(1000, 'x');
   ::setenv("TENURE_RECORD", path.c_str(), 1);
   churn(*open_allocator("pool"), 1);
   churn(*open_allocator("pool"), 2);
@@ -74,6 +76,52 @@ TEST_F(Recordings, ByTheEnvironmentGiveWayToTheSpecAndSkipSources) {
   churn(*open_allocator("pool"), 3);
   EXPECT_EQ(files(), 1);
   EXPECT_EQ(read().sizes, Sizes{2});
+}
+
+TEST_F(Recordings, NeverReplaceAFileOfAnotherKind) {
+  std::ofstream(path) << "import numpy\n";
+  EXPECT_THAT([&] { open(); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("is not a Tenure trace")));
+  EXPECT_EQ(text(), "import numpy\n");
+
+  std::filesystem::rename(path, folder + "/out.sim.trace");
+  const auto first = open();
+  EXPECT_EQ(record_path(*open()), folder + "/out.sim-2.trace");
+}
+
+TEST_F(Recordings, NameTheirSpec) {
+  open_allocator("pool(cpu, limit=8MiB, record='" + path + "')");
+  EXPECT_EQ(read().allocator, "pool(cpu, limit=8MiB)");
+  EXPECT_EQ(read().device_kind, trace::DeviceKind::host);
+  open_allocator(Spec::parse("pool(record='" + path + "')"), open_source("shm"));
+  EXPECT_EQ(read().allocator, "pool(shm)");
+}
+
+TEST_F(Recordings, ShowANewPeakAtOnceEvenInABurst) {
+  const auto allocator = open();
+  churn(*allocator, 1, 6000);
+  churn(*allocator, GiB);
+  EXPECT_EQ(read().peak_live_bytes, GiB);
+}
+
+TEST_F(Recordings, HaveMappedFilesWhileThoseAreMapped) {
+  const auto allocator = open_allocator("pool(host, limit=2MiB, record='" + path + "')");
+  record_mapped_files(*allocator);
+  const auto mapped_at_refusal = [&] {
+    EXPECT_FALSE(allocator->try_allocate(4 * MiB));
+    return read().refusals.back().reserved_bytes.value();
+  };
+  const std::size_t before = mapped_at_refusal();
+  const std::string weights = folder + "/weights";
+  std::ofstream(weights).close();
+  std::filesystem::resize_file(weights, 8 * MiB);
+  const File file(::open(weights.c_str(), O_RDONLY | O_CLOEXEC));
+  void* const bytes =
+      ::mmap(nullptr, 8 * MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE, file.descriptor(), 0);
+  EXPECT_EQ(mapped_at_refusal(), before + 8 * MiB);
+  EXPECT_EQ(::munmap(bytes, 8 * MiB), 0);
+  EXPECT_EQ(mapped_at_refusal(), before);
+  EXPECT_THAT(read().texts, testing::Contains(std::filesystem::canonical(weights).string()));
 }
 
 TEST_F(Recordings, AreLeftAloneByAForkedChild) {

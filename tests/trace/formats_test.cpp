@@ -40,11 +40,11 @@ TEST(Snapshot, SaysWhatTheRecordedAllocatorDid) {
   EXPECT_THAT(trace.segments[0].blocks,
               ElementsAre(FieldsAre(10000, 1024, 1000, trace::Segment::Block::State::live, 1),
                           FieldsAre(11024, 1976, 0, trace::Segment::Block::State::free, 0)));
-  EXPECT_THAT(*trace.settings, FieldsAre("max_split_size_mb:32", true, 32 * MiB, 0, false));
-  EXPECT_THAT(
-      trace,
-      testing::AllOf(has_caveat("512 B is in the private pools"), has_caveat("max_split_size_mb"),
-                     has_caveat("50 B was allocated before"), Not(has_caveat("disagree"))));
+  EXPECT_THAT(*trace.settings,
+              FieldsAre("max_split_size_mb:32", true, 32 * MiB, 0, testing::IsEmpty()));
+  EXPECT_THAT(trace,
+              testing::AllOf(has_caveat("512 B is in the private pools"),
+                             has_caveat("50 B was allocated before"), Not(has_caveat("disagree"))));
 }
 
 TEST(Snapshot, TakesAStackFromAFreeIfFreesRepeatThoseOfAllocations) {
@@ -60,8 +60,8 @@ TEST(Snapshot, SaysWhatItCannotTell) {
   const trace::Trace state = read(R"([{"address": 1, "total_size": 1024, "segment_type": "small",
       "blocks": [{"size": 1024, "requested_size": 512, "state": "active_allocated"}]}])");
   EXPECT_FALSE(state.has_history());
-  EXPECT_THAT(state, testing::AllOf(has_caveat("only the state"), has_caveat("no stacks"),
-                                    has_caveat("pads its requests")));
+  EXPECT_THAT(state, testing::AllOf(has_caveat("only the state"), has_caveat("no stacks")));
+  EXPECT_EQ(state.device_kind, trace::DeviceKind::npu);  // which pads its requests
   const std::string events = R"("device_traces": [[{"action": "alloc", "addr": 1, "size": 5}]]})";
   EXPECT_THAT(read(R"({"segments": [], )" + events), has_caveat("1 of the blocks are never freed"));
   EXPECT_THAT(read("{" + events), has_caveat("final segments are missing"));

@@ -111,11 +111,14 @@ def test_it_works_in_a_pipe(tenure, export, recorded):
 def test_a_failed_export_loses_nothing(tenure, write, tmp_path):
     path = write(RMM)
     assert "it is the input" in tenure.refusal("export", path, "-o", path)
-    assert "unknown format" in tenure.refusal("export", write("x", "bad"), "-o", path)
+    earlier = tmp_path / "earlier.pickle"
+    assert tenure.run("export", path, "-o", earlier)[0] == 0
+    content = earlier.read_bytes()
+    assert "unknown format" in tenure.refusal("export", write("x", "bad"), "-o", earlier)
     huge = write(f"tenure-trace 1\nalloc 1 {1 << 50}\nend\n", "huge")
-    assert "too large to simulate" in tenure.refusal("export", huge, "-o", path)
+    assert "too large to simulate" in tenure.refusal("export", huge, "-o", earlier)
     assert "No such file" in tenure.refusal("export", path, "-o", tmp_path / "no/out")
-    assert path.read_text() == RMM
+    assert (path.read_text(), earlier.read_bytes()) == (RMM, content)
 
 
 def test_long_lists_come_in_batches_that_the_viewer_can_take(export, write):

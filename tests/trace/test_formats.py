@@ -187,3 +187,23 @@ def test_pinned_memory_is_another_device_of_a_snapshot(tenure, write, figures):
     assert figures(content) == FIGURES
     assert figures(content, "--device", "cpu") == [1, 64]
     assert len(tenure.replay(write(content))["trace"]["other_devices"]) == 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    ['text = ", ".join(names)', '{"a": "b", "c": 1}', '"', 'k": ["', 'a", "pid": 3, "x', "dir/"],
+)
+@pytest.mark.parametrize("padding", [0, 20_000, 65_400])
+def test_a_name_may_have_any_quotes(figures, name, padding):
+    """Laid out as the profiler does, which also spoils the escapes in metadata."""
+    name = "y" * (padding // 2) + name
+    content = f"""{{
+      "note": "a/", /"b",
+      "padding": "{"x" * padding}",
+      "traceEvents": [
+      {{
+        "ph": "X", "cat": "user_annotation", "name": "{name}", "pid": 1, "tid": 1,
+        "ts": 0, "dur": 9
+      }},
+      {json.dumps(EVENTS)[1:]}}}"""
+    assert figures(content) == FIGURES

@@ -75,17 +75,24 @@ class Program:
             ]
         return pickle.dumps(value)
 
-    def trace(self):
-        """It has no stacks and no steps."""
-        lines = ["tenure-trace 1"]
+    def trace(self, allocator=None, lines=False):
+        """As `allocator` would record it. It has no steps, and at most one line of each stack."""
+        records = ["tenure-trace 1", *[f"# {allocator} in process 1"] * bool(allocator)]
+        sites = {}
         for event in self.events:
             if event["action"] == "alloc":
-                lines.append(f"alloc {event['addr']} {event['size']} stream={event['stream']}")
+                record = f"alloc {event['addr']} {event['size']} stream={event['stream']}"
+                if lines:
+                    site = "{filename}:{line}".format(**event["frames"][0])
+                    if site not in sites:
+                        records.append(f"site {sites.setdefault(site, len(sites) + 1)} {site}")
+                    record += f" site={sites[site]}"
+                records.append(record)
             elif event["action"] == "free_completed":
-                lines.append(f"free {event['addr']}")
+                records.append(f"free {event['addr']}")
             elif event["action"] == "oom":
-                lines.append(f"refused {event['size']}")
-        return "\n".join([*lines, "end"])
+                records.append(f"refused {event['size']}")
+        return "\n".join([*records, "end"])
 
 
 def fragmented(device_free=10 * MIB):

@@ -19,6 +19,8 @@ NOT_THE_USERS = [
     "torch/nn/functional.py:20:linear",
     "threading.py:20:run",
     "<frozen runpy>:88:_run_code",
+    "<string>:2:<lambda>",
+    "<lambdifygenerated-1>:2:_lambdifygenerated",
     "<eval_with_key>.3:8:forward",
     "/tmp/torchinductor_me/ab/kernel.py:40:call",
     "cnqtho2nij4af6swya42kmd2tvb2py3brmcdj3mike6uxkmojqam.py:40:call",
@@ -33,7 +35,7 @@ THE_USERS = [
     r"D:\work\model.py",
     "/tmp/ipykernel_41/1234.py",
     "<ipython-input-3-9f8e>",
-    "<string>",
+    "<stdin>",
 ]
 
 
@@ -52,6 +54,19 @@ def test_the_innermost_line_of_the_users_is_blamed(judge):
         program.alloc(GIB - index, *NOT_THE_USERS, f"{file}:7:f", MODULE, "main.py:1:<module>")
     assert holders(judge(program.snapshot())) == [
         (f"{file}:7", True, GIB - index) for index, file in enumerate(THE_USERS)
+    ]
+
+
+def test_compiled_code_is_blamed_on_the_line_that_called_it(judge):
+    graph = ["/tmp/torchinductor_me/ab/c.py:9:call", "torch/_dynamo/eval_frame.py:8:_fn"]
+    rewritten = ["model.py:7:torch_dynamo_resume_in_forward_at_6", "model.py:4:forward", MODULE]
+    caller = ["torch/_dynamo/eval_frame.py:5:compile_wrapper", "train.py:3:step", "train.py:9:main"]
+    program = Program()
+    program.alloc(2 * MIB, *graph, *rewritten, *caller)
+    program.alloc(MIB, *rewritten, *caller)  # at a graph break, the line itself allocates
+    assert holders(judge(program.snapshot())) == [
+        ("train.py:3", True, 2 * MIB),
+        ("model.py:7", True, MIB),
     ]
 
 

@@ -268,7 +268,9 @@ def test_a_profilers_failure_has_a_cause_where_the_totals_settle_it(judge, asked
 
 
 def test_a_request_larger_than_any_device(judge):
-    verdict = judge(f"tenure-trace 1\nalloc 1 5\nrefused {2**64 - 1}\nend\n", "--capacity", "1g")
+    verdict = judge(
+        f"tenure-trace 1\nalloc 1 5\nrefused {2**64 - 1}\nend\n", "--capacity", "1g", status=1
+    )
     assert verdict["cause"] == "live_data"
     assert {t["min_capacity_bytes"] for t in verdict["recorded_failures"][0]["trials"]} == {None}
 

@@ -5,6 +5,7 @@ set(staged ${PROJECT_BINARY_DIR}/python/tenure)
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.cpp)
 add_library(tenure_adapters MODULE ${native_sources})
 target_link_libraries(tenure_adapters PRIVATE tenure Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(tenure_adapters PRIVATE ${PROJECT_SOURCE_DIR}/src) # header-only parts
 # Shims link to it by this name, so a cached one serves any copy of the package.
 target_link_options(tenure_adapters PRIVATE LINKER:-soname,tenure-adapters.so)
 set_target_properties(tenure_adapters PROPERTIES PREFIX "" OUTPUT_NAME tenure-adapters

@@ -90,6 +90,7 @@ def _open(place: str, spec: str) -> Memory:
     if not handle:
         raise AdapterError(last_error())
     memory = _memories[place] = Memory(place, spec, handle, trace)
+    _recording.start(memory)
     if _report.under_run():
         os.register_at_fork(after_in_child=lambda: _report.inherited(memory))
     if _report.under_run() and not _report.is_fork_server():

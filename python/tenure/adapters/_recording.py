@@ -63,6 +63,12 @@ def plan(place: str) -> Trace | None:
     return Trace(_with_part(target, f"{os.getpid()}.{place.replace(':', '')}"), target)
 
 
+def start(memory: Memory) -> None:
+    """Weights that are mapped from a file pass through no allocator, and take memory too."""
+    if memory.trace and memory.place == "host":
+        function("tenure_record_mapped_files", c_int, c_void_p)(memory.handle)
+
+
 def finish(memory: Memory) -> None:
     # A rank that torch.multiprocessing starts sets RANK by itself, after its imports.
     if memory.trace and _report.is_child() and (pattern := os.environ.get("TENURE_RUN_RECORD")):

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "base/frame_author.hpp"
+
 namespace tenure::adapters {
 namespace {
 
@@ -34,41 +36,34 @@ bool look_up(Function*& function, const char* name) {
   return function != nullptr;
 }
 
-// From the least telling to the most.
-enum class Author { nobody, runtime, framework, package, user };
+// Empty if it cannot be read. The code object keeps the text alive.
+std::string_view name_in(PyObject* code, const char* attribute) {
+  PyObject* const name = python.attribute(code, attribute);
+  const char* const text = name != nullptr ? python.utf8(name) : nullptr;
+  python.release(name);
+  return text != nullptr ? text : "";
+}
 
-Author author_of(std::string_view file) {
-  for (const std::string_view folder : {"/site-packages/", "/dist-packages/"}) {
-    if (const std::size_t at = file.rfind(folder); at != file.npos) {
-      std::string_view name = file.substr(at + folder.size());
-      name = name.substr(0, name.find('/'));
-      const bool framework = name == "torch" || name == "numpy" || name == "cupy" || name == "rmm";
-      return framework ? Author::framework : Author::package;
-    }
-  }
-  // Generated code has names such as "<frozen runpy>" and "<eval_with_key>.0".
-  const bool generated = file.starts_with('<') && file != "<string>" && file != "<stdin>" &&
-                         !file.starts_with("<ipython") && !file.starts_with("<python-input");
+Author author_here(std::string_view file) {
+  const Author author = author_of_python(file);
   const auto holds = [&](const std::string& folder) { return file.starts_with(folder); };
-  return generated || std::any_of(python.runtime->begin(), python.runtime->end(), holds)
-             ? Author::runtime
-             : Author::user;
+  const bool of_python =
+      author == Author::user && std::any_of(python.runtime->begin(), python.runtime->end(), holds);
+  return of_python ? Author::runtime : author;
 }
 
 std::string innermost_line(PyThreadState* thread) {
   std::string line;
-  Author best = Author::nobody;
+  Blame blame;
   for (PyObject* frame = python.top_frame(thread); frame != nullptr;) {
     PyObject* const code = python.code(frame);
-    PyObject* const name = python.attribute(code, "co_filename");
-    const char* const file = name != nullptr ? python.utf8(name) : nullptr;
-    if (const Author author = file != nullptr ? author_of(file) : Author::nobody; author > best) {
-      best = author;
-      line = file + (":" + std::to_string(python.line(frame)));
+    const std::string_view file = name_in(code, "co_filename");
+    const std::string_view function = Blame::is_dynamo(file) ? name_in(code, "co_name") : "";
+    if (!file.empty() && blame.offer(author_here(file), file, function)) {
+      line = std::string(file) + ":" + std::to_string(python.line(frame));
     }
-    python.release(name);
+    const bool done = blame.is_settled() || file.empty();
     python.release(code);
-    const bool done = best == Author::user || file == nullptr;
     python.release(std::exchange(frame, done ? nullptr : python.caller(frame)));
   }
   return line;

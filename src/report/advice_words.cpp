@@ -1,0 +1,194 @@
+// Which allocator should the program use? Only one that its device offers is ever advised, and
+// never one that has failed or that does not fit.
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "base/arithmetic.hpp"
+#include "base/text.hpp"
+#include "report/verdict_words.hpp"
+
+namespace tenure::report {
+namespace {
+
+using trace::DeviceKind;
+
+std::string expandable_setting(DeviceKind kind) {
+  const char* const maker = kind == DeviceKind::rocm  ? "HIP_"
+                            : kind == DeviceKind::npu ? "NPU_"
+                            : kind == DeviceKind::xpu ? ""
+                                                      : "CUDA_";
+  return fmt::format("PYTORCH_{}ALLOC_CONF=expandable_segments:True", maker);
+}
+
+std::string name_at(const Comparison& comparison, std::size_t index) {
+  return printable(comparison.results[index].allocator);
+}
+
+// How much more the allocator `index` needs than `other`.
+std::size_t excess_of(const verdict::Verdict& verdict, std::size_t index, std::size_t other) {
+  return saturating_subtract(verdict.needs[index].min_capacity_bytes.value_or(0),
+                             verdict.needs[other].min_capacity_bytes.value_or(0));
+}
+
+std::size_t excess_of(const verdict::Verdict& verdict, std::size_t index) {
+  return excess_of(verdict, index, *verdict.best_other);
+}
+
+std::string as_well(const Comparison& comparison, std::size_t model) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  const std::string text =
+      "as well as " + printable(comparison.results[*verdict.best_other].allocator);
+  if (verdict.needs[model].fits == true) {
+    return text + " on this device";
+  }
+  const std::size_t excess = excess_of(verdict, model);
+  return excess == 0 ? text : text + ", to within " + format_size(excess);
+}
+
+// A model may reach its smallest device only by emptying its cache.
+std::string at_what_price(const Comparison& comparison, std::size_t model) {
+  const replay::Result& result = comparison.results[model];
+  const std::size_t smallest = result.min_capacity_bytes.value_or(unlimited / 2);
+  if (tried_capacity(comparison) || result.peak_reserved_bytes <= smallest + smallest / 20) {
+    return "";
+  }
+  return fmt::format(
+      " That relies on giving the cache back whenever the device is full, which "
+      "takes time. With room to spare, {} reserves {} more.",
+      printable(result.allocator), format_size(result.peak_reserved_bytes - smallest));
+}
+
+std::string advise_plain(const Comparison& comparison) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  return fmt::format(
+      "PyTorch's default allocator does {}{}.{}", as_well(comparison, *verdict.plain),
+      verdict.expandable_suffices == true ? ", and so would its expandable segments" : "",
+      at_what_price(comparison, *verdict.plain));
+}
+
+std::string advise_expandable(const Comparison& comparison) {
+  const std::size_t model = *comparison.verdict.expandable;
+  const std::string text =
+      comparison.verdict.model == replay::expandable_model
+          ? fmt::format("The program has expandable segments on already, and they do {}.",
+                        as_well(comparison, model))
+          : fmt::format("PyTorch's own expandable segments would do {}: set {}.",
+                        as_well(comparison, model), expandable_setting(DeviceKind::cuda));
+  return text + at_what_price(comparison, model);
+}
+
+std::string advise_other(const Comparison& comparison) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  std::vector<std::string> savings;
+  for (const std::optional<std::size_t>& model : {verdict.plain, verdict.expandable}) {
+    if (model && excess_of(verdict, *model) != 0) {
+      savings.push_back(fmt::format("{} less than {}", format_size(excess_of(verdict, *model)),
+                                    printable(comparison.results[*model].allocator)));
+    }
+  }
+  const replay::Result& result = comparison.results[*verdict.best_other];
+  std::string text =
+      fmt::format("{} needs {}.", printable(result.allocator),
+                  savings.empty() ? "least" : fmt::to_string(fmt::join(savings, ", and ")));
+  if (verdict.plain && verdict.expandable && verdict.model == replay::plain_model &&
+      !tried_capacity(comparison) &&
+      2 * excess_of(verdict, *verdict.expandable) < excess_of(verdict, *verdict.plain)) {
+    text += fmt::format(" Most of that gain comes with {} alone.",
+                        expandable_setting(DeviceKind::cuda));
+  }
+  return result.policy == "pool" ? text + " To use the pool: tenure run -- python PROGRAM" : text;
+}
+
+std::string advise_rmm(const Comparison& comparison) {
+  const std::optional<std::size_t> best = comparison.verdict.best_other;
+  const bool pool_will_do = best && comparison.results[*best].policy == "pool" &&
+                            comparison.verdict.needs[*best].fits.value_or(true);
+  return pool_will_do ? "To make the pool RMM's resource: tenure run -- python PROGRAM" : "";
+}
+
+// Both PyTorch's and another were compared.
+std::string advise_pytorch(const Comparison& comparison) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  const verdict::Need& ours = verdict.needs[*verdict.best_other];
+  const bool had_plain = verdict.plain && verdict.model == replay::plain_model;
+  const bool plain_will_do = had_plain && does_as_well(verdict.needs[*verdict.plain], ours);
+  // A failure shows that the real one did not do as well, unless it is now given more room.
+  const bool own_failed =
+      !verdict.recorded_failures.empty() &&
+      !(verdict.own && comparison.options.capacity && verdict.needs[*verdict.own].fits == true);
+  if (plain_will_do && (!own_failed || verdict.cause == verdict::Cause::unknown)) {
+    return own_failed ? "" : advise_plain(comparison);
+  }
+  if (verdict.expandable_suffices == true) {
+    return own_failed && verdict.expandable == verdict.own ? "" : advise_expandable(comparison);
+  }
+  return plain_will_do && ours.fits != true ? "" : advise_other(comparison);
+}
+
+// Tenure has no adapter for the device, so the choice is between the models.
+std::string advise_setting(const Comparison& comparison) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  if (!verdict.plain || !verdict.expandable || verdict.model != replay::plain_model ||
+      does_as_well(verdict.needs[*verdict.plain], verdict.needs[*verdict.expandable])) {
+    return "";
+  }
+  const DeviceKind kind = comparison.trace.device_kind;
+  return fmt::format(
+      "Expandable segments need {} less. If your build of PyTorch has them{}, set {}.",
+      format_size(excess_of(verdict, *verdict.plain, *verdict.expandable)),
+      kind == DeviceKind::cuda_on_windows ? ", as those for Linux do" : "",
+      expandable_setting(kind));
+}
+
+// The program ran on one of Tenure's allocators already.
+std::string advise_recording(const Comparison& comparison) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  const std::size_t own = *verdict.own;
+  for (const std::optional<std::size_t>& other :
+       {verdict.best_other, verdict.plain, verdict.expandable}) {
+    if (other && other != own && verdict.needs[*other].min_capacity_bytes &&
+        !does_as_well(verdict.needs[own], verdict.needs[*other])) {
+      const std::size_t excess = excess_of(verdict, own, *other);
+      return fmt::format(
+          "The program ran on {}. {} {}.", name_at(comparison, own), name_at(comparison, *other),
+          excess != 0 ? "needs " + format_size(excess) + " less" : "would do better");
+    }
+  }
+  const bool alone = std::count_if(verdict.needs.begin(), verdict.needs.end(),
+                                   [](const verdict::Need& need) { return need.usable; }) == 1;
+  return alone ? ""
+               : fmt::format("The program ran on {}, and none of the others does better.",
+                             name_at(comparison, own));
+}
+
+}  // namespace
+
+std::optional<std::size_t> tried_capacity(const Comparison& comparison) {
+  const std::vector<verdict::Failure>& failures = comparison.verdict.recorded_failures;
+  return failures.empty() ? comparison.options.capacity : failures.front().trial_capacity;
+}
+
+std::string advice_of(const Comparison& comparison) {
+  const verdict::Verdict& verdict = comparison.verdict;
+  const auto may_fit = [](const verdict::Need& need) {
+    return need.usable && need.min_capacity_bytes && need.fits != false;
+  };
+  if (std::none_of(verdict.needs.begin(), verdict.needs.end(), may_fit)) {
+    return "";
+  }
+  if (verdict.of_recording) {
+    return verdict.own ? advise_recording(comparison) : "";
+  }
+  if (verdict.of_rmm) {
+    return advise_rmm(comparison);
+  }
+  if (comparison.trace.device_kind != DeviceKind::cuda) {
+    return advise_setting(comparison);
+  }
+  const bool both = verdict.best_other && (verdict.plain || verdict.expandable) &&
+                    verdict.needs[*verdict.best_other].min_capacity_bytes;
+  return both ? advise_pytorch(comparison) : "";
+}
+
+}  // namespace tenure::report

@@ -1,0 +1,1 @@
+tenure_pytest(cli.outputs cli/test_outputs.py)
