@@ -150,7 +150,7 @@ std::string to_json(const Comparison& comparison) {
         {"allocator", trace.allocator.empty() ? Json() : Json(trace.allocator)},
         {"other_devices", trace.other_devices},
         {"events", trace.events.size()},
-        {"allocations", trace.sizes.size()},
+        {"allocations", comparison.allocations()},
         {"live_at_start", trace.live_at_start},
         {"peak_live_bytes", trace.peak_live_bytes},
         {"mapped_bytes", comparison.verdict.mapped_bytes},

@@ -19,6 +19,9 @@ struct Comparison {
   std::vector<replay::Result> results;  // by candidate
   verdict::Verdict verdict;
 
+  // Blocks that stand for mapped files are none.
+  std::size_t allocations() const;
+
   // The estimates are from CUDA's costs, which say nothing of other memory.
   bool has_driver_time(const replay::Result& result) const noexcept {
     return result.warmth && (!result.simulated || trace.device_kind == trace::DeviceKind::cuda ||

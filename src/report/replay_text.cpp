@@ -101,6 +101,11 @@ std::string findings(const Comparison& comparison, const Result& result) {
 
 }  // namespace
 
+std::size_t Comparison::allocations() const {
+  const auto is_mapped = [&](const trace::Origin& origin) { return trace.is_mapped(origin); };
+  return trace.sizes.size() - std::count_if(trace.origins.begin(), trace.origins.end(), is_mapped);
+}
+
 std::string describe_source(const Comparison& comparison) {
   const trace::Trace& trace = comparison.trace;
   if (comparison.verdict.of_recording) {
@@ -112,7 +117,7 @@ std::string describe_source(const Comparison& comparison) {
 
 std::string describe_totals(const Comparison& comparison) {
   const trace::Trace& trace = comparison.trace;
-  std::string text = counted(trace.sizes.size(), "allocation");
+  std::string text = counted(comparison.allocations(), "allocation");
   if (trace.live_at_start != 0) {
     text += fmt::format(" ({} live at the start)", grouped(trace.live_at_start));
   }

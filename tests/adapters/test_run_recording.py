@@ -234,8 +234,9 @@ def test_a_mapped_file_counts_whole_if_private_and_else_as_far_as_resident(
         weights = [np.memmap("weights", mode="{mode}") for _ in range(2)]
         assert weights[0][: {touched} << 20].sum() == 0
     """
-    run(code, "--record", "out.trace", "--allocator", "pool(shm)")
+    result = run(code, "--record", "out.trace", "--allocator", "pool(shm)")
     report = tenure.replay(run.folder / "out.trace")
+    assert [report["trace"]["allocations"]] == run.allocations(result)
     mapped = report["trace"]["mapped_bytes"]
     assert counted <= mapped >> 20 <= min(2 * counted, 32)  # the system maps some pages ahead
     assert report["results"][0]["min_capacity_bytes"] >= mapped
