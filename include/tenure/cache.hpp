@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <iosfwd>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "tenure/allocator.hpp"
@@ -20,8 +21,11 @@ namespace tenure {
 
 // Past either bound, the buffer that was freed longest ago goes back to the source.
 struct CacheOptions {
-  std::size_t limit = unlimited;  // on cached bytes; live ones do not count
-  std::size_t per_size = 32;      // cached buffers of one size and accessibility
+  // On cached bytes; live ones do not count. By default twice the live peak, but no less than
+  // 256 MiB, and on `host` and `shm` no more than a quarter of the machine's memory.
+  std::optional<std::size_t> limit{};
+
+  std::size_t per_size = 32;  // cached buffers of one size and accessibility
 };
 
 // On CUDA, unified memory and device memory.

@@ -34,6 +34,10 @@ struct PoolOptions {
   std::optional<bool> lanes{};
 
   bool confine = false;  // as after `Pool::confine_to_streams`
+
+  // On `host` and `shm`, free pages go back to the system after a few seconds, from a background
+  // thread, and at once where keeping them would raise the process's peak.
+  bool decay = true;
 };
 
 struct PoolStats : Stats {

@@ -23,6 +23,7 @@ struct SourceTraits {
   std::size_t page_size = 0;   // of its virtual memory; 0 if it offers none
   bool can_stitch = false;     // a page can be mapped twice
   bool may_make_room = false;  // asked for more than is `available`, as by a pressure callback
+  bool demand_paged = false;   // new bytes are zero, and take memory only once touched
 };
 
 class TENURE_API Source {

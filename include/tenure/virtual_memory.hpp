@@ -40,6 +40,10 @@ class TENURE_API VirtualMemory {
   // All of the pages must be committed, and in no view.
   virtual void decommit(PageRun pages) noexcept = 0;
 
+  // Gives back the memory behind these bytes of the range, which stay committed and lose their
+  // contents. Only a source whose `SourceTraits::demand_paged` is set does anything.
+  virtual void purge(std::size_t /*offset*/, std::size_t /*size*/) noexcept {}
+
   // Maps committed pages a second time, side by side at a fresh address. These and the rest are
   // only for a source whose `SourceTraits::can_stitch` is set.
   std::optional<Address> try_map_view(std::span<const PageRun> runs);

@@ -19,7 +19,7 @@ Cache& cache_in(const Core& core) {
 void construct_cache(CacheObject* self, const SourceArgument& source,
                      const SourceArgument& host_source, const SizeArgument& limit,
                      std::size_t per_size) {
-  const CacheOptions options{.limit = to_limit(limit), .per_size = per_size};
+  const CacheOptions options{.limit = to_optional_size(limit), .per_size = per_size};
   new (self)
       CacheObject(host_source.is_none()
                       ? std::make_shared<Cache>(to_source(source), options)
@@ -62,7 +62,8 @@ void bind_cache(nb::module_& module) {
       .def("__init__", construct_cache, "source"_a = "host", nb::kw_only(),
            "host_source"_a = nb::none(), "limit"_a = nb::none(),
            "per_size"_a = CacheOptions().per_size,
-           "A `host_source` serves the host-accessible requests. `limit` is on cached bytes.")
+           "A `host_source` serves the host-accessible requests. `limit` is on cached bytes, and "
+           "by default follows the live peak.")
       .def("acquire", acquire_buffer, "size"_a, nb::kw_only(), "zeroed"_a = false,
            "host_accessible"_a = true, "bypass"_a = false, "stream"_a = 0,
            "As `allocate`, with the cache's own options.")

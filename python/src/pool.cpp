@@ -12,7 +12,7 @@ namespace {
 // Through a spec, so that TENURE_RECORD applies.
 void construct_pool(PoolObject* self, const SourceArgument& source, const SizeArgument& limit,
                     const SizeArgument& reserve, bool freeze, const SizeArgument& slack,
-                    bool stitching, bool wait, std::optional<bool> lanes,
+                    bool stitching, bool wait, std::optional<bool> lanes, bool decay,
                     const PathArgument& path) {
   Spec spec{.name = "pool"};
   for (const auto& [key, size] :
@@ -22,7 +22,7 @@ void construct_pool(PoolObject* self, const SourceArgument& source, const SizeAr
     }
   }
   for (const auto& [key, on] :
-       {std::pair{"freeze", freeze}, {"stitching", stitching}, {"wait", wait}}) {
+       {std::pair{"freeze", freeze}, {"stitching", stitching}, {"wait", wait}, {"decay", decay}}) {
     spec.set(key, on ? "on" : "off");
   }
   if (lanes) {
@@ -145,7 +145,8 @@ void bind_pool(nb::module_& module) {
                                           "The general allocator: any sizes, in any order.")
       .def("__init__", construct_pool, "source"_a = "host", nb::kw_only(), "limit"_a = nb::none(),
            "reserve"_a = nb::none(), "freeze"_a = false, "slack"_a = nb::none(),
-           "stitching"_a = true, "wait"_a = true, "lanes"_a = nb::none(), "record"_a = nb::none())
+           "stitching"_a = true, "wait"_a = true, "lanes"_a = nb::none(), "decay"_a = true,
+           "record"_a = nb::none())
       .def("set_limit", limit_pool, "limit"_a.none(), "On reserved bytes. Live buffers stay.")
       .def("reserve", reserve_in_pool, "size"_a, "Grows to at least so many reserved bytes.")
       .def("freeze", act_on_pool<&Pool::freeze>, "From now on it neither takes nor gives back.")

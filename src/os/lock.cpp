@@ -91,8 +91,10 @@ class LockList {
   static inline Lock* first_ = nullptr;
 };
 
-[[maybe_unused]] static const int fork_handlers =
-    pthread_atfork(LockList::before_fork, LockList::in_parent, LockList::in_child);
+// Before the library's other handlers, so that those find the locks free.
+[[gnu::constructor(101)]] static void register_fork_handlers() {
+  pthread_atfork(LockList::before_fork, LockList::in_parent, LockList::in_child);
+}
 
 Lock::Lock() {
   LockList::add(*this);

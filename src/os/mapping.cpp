@@ -25,6 +25,12 @@ std::size_t system_page_size() noexcept {
   return static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
 }
 
+std::pair<std::size_t, std::size_t> whole_system_pages(std::size_t offset,
+                                                       std::size_t size) noexcept {
+  const std::size_t first = align_up(offset, system_page_size());
+  return {first, saturating_subtract(align_down(offset + size, system_page_size()), first)};
+}
+
 std::optional<Mapping> Mapping::try_reserve(std::size_t size, std::size_t alignment) {
   const std::size_t padded = saturating_add(size, alignment - system_page_size());
   void* start = ::mmap(nullptr, padded, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -37,6 +43,16 @@ std::optional<Mapping> Mapping::try_reserve(std::size_t size, std::size_t alignm
   const Mapping unused_front(first, aligned - first);
   const Mapping unused_back(aligned + size, first + padded - (aligned + size));
   return Mapping(aligned, size);
+}
+
+std::optional<Mapping> Mapping::try_reserve_at(Address address, std::size_t size) {
+  void* const start =
+      ::mmap(reinterpret_cast<void*>(address), size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) {
+    return std::nullopt;
+  }
+  Mapping mapping(reinterpret_cast<Address>(start), size);
+  return mapping.address() == address ? std::optional(std::move(mapping)) : std::nullopt;
 }
 
 // Unmapping fails if it would take the process past its limit on mappings. The pages can still go.

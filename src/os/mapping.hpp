@@ -17,10 +17,17 @@ inline constexpr std::size_t huge_page_size = 2 * MiB;
 
 std::size_t system_page_size() noexcept;
 
+// The offset and the size of the system pages that lie wholly inside these bytes.
+std::pair<std::size_t, std::size_t> whole_system_pages(std::size_t offset,
+                                                       std::size_t size) noexcept;
+
 class Mapping {
  public:
   // Addresses that fault when touched, and count against no commit limit.
   static std::optional<Mapping> try_reserve(std::size_t size, std::size_t alignment);
+
+  // The same at this address, if nothing is there.
+  static std::optional<Mapping> try_reserve_at(Address address, std::size_t size);
 
   // Takes over what `release` gave up.
   Mapping(Address address, std::size_t size) noexcept : address_(address), size_(size) {}

@@ -17,7 +17,7 @@ namespace {
 
 std::shared_ptr<Allocator> open_pool(const Spec& spec, std::shared_ptr<Source> source) {
   const Fields fields(spec, {.keys = {"limit", "reserve", "freeze", "slack", "stitching", "wait",
-                                      "lanes", "confine"},
+                                      "lanes", "confine", "decay"},
                              .max_arguments = 1});
   return std::make_shared<Pool>(std::move(source),
                                 PoolOptions{.limit = fields.size("limit").value_or(unlimited),
@@ -27,7 +27,8 @@ std::shared_ptr<Allocator> open_pool(const Spec& spec, std::shared_ptr<Source> s
                                             .stitching = fields.flag("stitching").value_or(true),
                                             .wait = fields.flag("wait").value_or(true),
                                             .lanes = fields.flag("lanes"),
-                                            .confine = fields.flag("confine").value_or(false)});
+                                            .confine = fields.flag("confine").value_or(false),
+                                            .decay = fields.flag("decay").value_or(true)});
 }
 
 std::shared_ptr<Allocator> open_arena(const Spec& spec, std::shared_ptr<Source> source) {
@@ -45,7 +46,7 @@ std::shared_ptr<Allocator> open_arena(const Spec& spec, std::shared_ptr<Source> 
 std::shared_ptr<Allocator> open_cache(const Spec& spec, std::shared_ptr<Source> source) {
   const Fields fields(spec, {.keys = {"limit", "per_size"}, .max_arguments = 1});
   CacheOptions options;
-  options.limit = fields.size("limit").value_or(options.limit);
+  options.limit = fields.size("limit");
   options.per_size = fields.number("per_size").value_or(static_cast<int>(options.per_size));
   return std::make_shared<Cache>(std::move(source), options);
 }

@@ -9,27 +9,22 @@ from . import _specs
 from ._library import function
 from ._memory import Memory, open_memory
 
-# A pool on `host` reserves addresses far ahead, which under `ulimit -v` would leave the program
-# none. On a cache that keeps nothing, it takes only those that it fills.
-_FRUGAL_SOURCE = "cache(host, limit=0)"
-
 _connected = False
 
 
 def open_host(framework: str, spec: str | None) -> Memory:
     global _connected
-    limited = function("tenure_adapters_addresses_are_limited", c_bool)()
-    source = _FRUGAL_SOURCE if limited else "host"
-    memory = open_memory("host", framework, spec, source)
+    memory = open_memory("host", framework, spec)
     if _connected:
         return memory
     anonymous = _specs.source_of(memory.spec) == "host"
-    trimmed = memory.spec == f"pool({source})"  # the user has left every choice to Tenure
-    use_host = function("tenure_adapters_use_host", None, c_void_p, c_bool, c_bool)
-    use_host(memory.handle, anonymous, trimmed)
-    if trimmed:
-        # Else each child would keep a copy of the free pages as soon as the parent used them again,
-        # and the copying would break them into small pages.
+    advised = anonymous and "huge_pages" not in memory.spec
+    tuned = memory.spec == "pool(host)"  # the user has left every choice to Tenure
+    takes_all = memory.trace is not None or not tuned
+    use_host = function("tenure_adapters_use_host", None, c_void_p, *[c_bool] * 4)
+    use_host(memory.handle, anonymous, advised, tuned, takes_all)
+    if tuned:
+        # The kernel may refuse to fork a process with more committed than the machine has.
         os.register_at_fork(before=memory.trim)
     _connected = True
     return memory

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib
 import sys
 from ctypes import c_bool, c_char_p, c_int, c_uint, c_void_p, py_object
+from types import ModuleType
 from typing import Any
 
 from . import AdapterError
@@ -24,6 +26,26 @@ def _python(name: str, result: Any, *arguments: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
+def _follow_huge_page_switch(numpy: ModuleType, cores: list[ModuleType]) -> None:
+    """NumPy sets it from NUMPY_MADVISE_HUGEPAGE on import, and a program may set it later."""
+    name = "_set_madvise_hugepage"
+    original = next(filter(None, (vars(core).get(name) for core in cores)), None)
+    if original is None or hasattr(original, "__wrapped__"):
+        return
+    tell = function("tenure_adapters_numpy_huge_pages", None, c_bool, c_bool)
+    covers_zeros = numpy.lib.NumpyVersion(numpy.__version__) >= "2.2.0"
+
+    @functools.wraps(original)
+    def switch(enabled: object) -> object:
+        tell(bool(enabled), bool(enabled) and covers_zeros)
+        return original(enabled)
+
+    switch(original(False))
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith("numpy.") and module and vars(module).get(name) is original:
+            setattr(module, name, switch)
+
+
 def install(spec: str | None = None) -> None:
     """From now on, new arrays in every thread take their memory from the allocator of `spec`.
 
@@ -39,12 +61,12 @@ def install(spec: str | None = None) -> None:
     if ctypes.PYFUNCTYPE(c_uint)(table[_FEATURE_VERSION])() < _FIRST_WITH_HANDLERS:
         raise AdapterError(f"it needs NumPy 1.22, and this is {numpy.__version__}")
 
-    memory = open_host("NumPy", spec)
+    open_host("NumPy", spec)
+    _follow_huge_page_switch(numpy, [sys.modules[name] for name in names if name in sys.modules])
     # PyDataMem_SetHandler would reach only this thread's context. Every context starts with the
     # default capsule, and a handler that the program sets for itself still wins.
     capsule = py_object.from_address(table[_DEFAULT_HANDLER]).value
-    takes_all = memory.trace is not None or memory.spec != "pool(host)"
-    handler = function("tenure_adapters_numpy_handler", c_void_p, c_void_p, c_bool)(
-        pointer_in(capsule, b"mem_handler"), takes_all
+    handler = function("tenure_adapters_numpy_handler", c_void_p, c_void_p)(
+        pointer_in(capsule, b"mem_handler")
     )
     _python("PyCapsule_SetPointer", c_int, py_object, c_void_p)(capsule, handler)

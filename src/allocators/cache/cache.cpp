@@ -139,7 +139,9 @@ OutOfMemory Cache::out_of_memory(std::size_t size) const {
 
 std::ostream& operator<<(std::ostream& out, const CacheOptions& options) {
   return out << "at most " << options.per_size << " buffers of a size"
-             << (options.limit != unlimited ? " and " + format_size(options.limit) : "");
+             << (options.limit.value_or(unlimited) != unlimited
+                     ? " and " + format_size(*options.limit)
+                     : "");
 }
 
 std::ostream& operator<<(std::ostream& out, const CacheRequest& request) {

@@ -165,7 +165,7 @@ void Ledger::check_shelves(std::size_t per_size, std::size_t entries) const {
   invariant(cached == totals_.cached_buffers, "every cached buffer lies on a shelf");
 }
 
-void Ledger::check(const CacheOptions& options) const {
+void Ledger::check(std::size_t limit, std::size_t per_size) const {
   Tally live;
   for (const std::unique_ptr<Entry>& entry : entries_) {
     if (entry->status == Status::live) {
@@ -182,11 +182,11 @@ void Ledger::check(const CacheOptions& options) const {
   invariant(live.bytes == totals_.live_bytes, "the live bytes are those of the live blocks");
   invariant(cached.entries == totals_.cached_buffers && cached.bytes == totals_.cached_bytes,
             "the cached bytes are those of the cached buffers");
-  invariant(cached.bytes <= options.limit, "the cached bytes keep to the limit");
+  invariant(cached.bytes <= limit, "the cached bytes keep to the limit");
   invariant(leaving.bytes == leaving_bytes_ &&
                 live.bytes + cached.bytes + parked.bytes == staying_bytes(),
             "the reserved bytes are those of all buffers");
-  check_shelves(options.per_size, held);
+  check_shelves(per_size, held);
 }
 
 }  // namespace tenure::cache

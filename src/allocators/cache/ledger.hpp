@@ -133,7 +133,7 @@ class Ledger {
   const CacheStats& totals() const noexcept { return totals_; }
   std::size_t staying_bytes() const noexcept { return totals_.reserved_bytes - leaving_bytes_; }
 
-  void check(const CacheOptions& options) const;
+  void check(std::size_t limit, std::size_t per_size) const;
 
  private:
   // A token is a slot under a serial number, which is odd so that no token is 0.

@@ -6,7 +6,9 @@
 #include <thread>
 #include <utility>
 
+#include "base/arithmetic.hpp"
 #include "base/undo.hpp"
+#include "os/memory.hpp"
 
 namespace tenure {
 
@@ -34,6 +36,7 @@ Cache::State::State(CacheSources sources, CacheOptions options)
       host_side_addressable_(sources.host_accessible->place().host_accessible()),
       others_addressable_(sources.others->place().host_accessible()),
       options_(options),
+      limit_(options.limit.value_or(0)),
       device_(device_behind(sources)),
       order_(device_),
       sources_(std::move(sources)) {
@@ -167,16 +170,27 @@ bool Cache::State::free_slowly(Block block, Stream stream) noexcept {
   return true;
 }
 
+// A repeating step uses more sizes than are live at once, so the peak alone would be too little.
+std::size_t Cache::State::default_limit() const noexcept {
+  const std::size_t peak = ledger_.totals().peak_live_bytes;
+  const std::size_t limit = std::max(saturating_add(peak, peak), 256 * MiB);
+  // Other sources refuse when they are full, and then get the cached bytes back.
+  return sources_.others->traits().demand_paged ? std::min(limit, machine_memory() / 4) : limit;
+}
+
 Entry* Cache::State::shelve_and_evict(Entry& entry) noexcept {
+  if (!options_.limit) {
+    limit_ = std::max(limit_, default_limit());
+  }
   Entry* batch = nullptr;
-  if (entry.bypass || options_.per_size == 0 || entry.size > options_.limit) {
+  if (entry.bypass || options_.per_size == 0 || entry.size > limit_) {
     ledger_.send_away(entry, batch);
     return batch;
   }
   if (entry.shelf->cached == options_.per_size) {
     ledger_.send_away(*entry.shelf->ring.oldest(), batch);
   }
-  while (entry.size > options_.limit - ledger_.totals().cached_bytes) {
+  while (entry.size > limit_ - ledger_.totals().cached_bytes) {
     ledger_.send_away(*ledger_.cached().oldest(), batch);
   }
   shelve(entry);
@@ -265,7 +279,7 @@ CacheStats Cache::State::stats() const {
 
 void Cache::State::check() const {
   const std::lock_guard guard(lock_);
-  ledger_.check(options_);
+  ledger_.check(limit_, options_.per_size);
 }
 
 OutOfMemory Cache::State::out_of_memory(std::size_t size, bool host_accessible) const {

@@ -44,7 +44,7 @@ class __attribute__((visibility("hidden"))) Cache::State {
       const std::lock_guard guard(lock_);
       cache::Entry* const entry = ledger_.find(block);
       if (entry != nullptr && !entry->bypass && entry->shelf->cached < options_.per_size &&
-          entry->size <= options_.limit - ledger_.totals().cached_bytes) [[likely]] {
+          entry->size <= limit_ - ledger_.totals().cached_bytes) [[likely]] {
         shelve(*entry);
         return true;
       }
@@ -102,6 +102,7 @@ class __attribute__((visibility("hidden"))) Cache::State {
   [[gnu::noinline]] bool free_slowly(Block block, Stream stream) noexcept;
   Block reuse_in_order(std::size_t size, CacheRequest request, Stream stream);
   std::optional<Storage> ask_source(std::size_t size, CacheRequest request, Refusal& refusal);
+  std::size_t default_limit() const noexcept;
   cache::Entry* shelve_and_evict(cache::Entry& entry) noexcept;
   void release(cache::Entry* batch) noexcept;
   void wait_for_other_releases() const;
@@ -114,7 +115,8 @@ class __attribute__((visibility("hidden"))) Cache::State {
   bool host_side_addressable_;
   bool others_addressable_;
   CacheOptions options_;
-  Place device_;  // whose streams order the work on both sources
+  std::size_t limit_;  // the default one catches up with the live peak before each eviction
+  Place device_;       // whose streams order the work on both sources
   StreamOrder order_;
   CacheSources sources_;  // one source may be both
   cache::Ledger ledger_;

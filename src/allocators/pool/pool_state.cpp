@@ -16,9 +16,15 @@ Pool::State::State(Pool& owner, std::shared_ptr<Source> source, const PoolOption
       source_(std::move(source)),
       space_(*source_, options) {
   space_.rules.freeze = false;
+  if (space_.decays()) {
+    scavenger_.emplace(static_cast<PoolLock&>(*this), space_, lanes_);
+  }
 }
 
 Pool::State::~State() {
+  if (scavenger_) {
+    scavenger_->stop();
+  }
   if (space_.heap.live != 0 || space_.set_aside != 0 || lanes_.open()) {
     wait_out(space_.place());
   } else {
@@ -35,8 +41,8 @@ void Pool::State::unlock() noexcept {
   const bool queued = space_.timelines.queued();
   const bool frees = !tenants_.any_capture() && !space_.timelines.host_writes();
   const bool allocations = frees && !lanes_.open() && !over_limit_ && space_.rules.lanes != true;
-  const Bounds bounds = allocations ? space_.backing().bounds() : Bounds{};
-  quick_frees_ = frees && !queued;
+  const Bounds bounds = allocations ? space_.quick_bounds() : Bounds{};
+  quick_frees_ = (!scavenger_ || scavenger_->update()) && frees && !queued;
   device_frees_ = frees && queued;
   quick_bounds_ = queued ? Bounds{} : bounds;
   device_bounds_ = queued ? bounds : Bounds{};

@@ -11,6 +11,7 @@
 
 #include "allocators/pool/lanes.hpp"
 #include "allocators/pool/ledger.hpp"
+#include "allocators/pool/scavenger.hpp"
 #include "core/fork_guard.hpp"
 #include "core/pressure.hpp"
 #include "core/tags.hpp"
@@ -19,7 +20,8 @@
 
 namespace tenure {
 
-class __attribute__((visibility("hidden"))) Pool::State final : public PointerAllocator {
+class __attribute__((visibility("hidden"))) Pool::State final : public PointerAllocator,
+                                                                private pool::Scavenger::PoolLock {
  public:
   using Key = pool::Key;
 
@@ -89,8 +91,8 @@ class __attribute__((visibility("hidden"))) Pool::State final : public PointerAl
   const Source& source() const noexcept { return *source_; }
 
   // For all but the fast paths, which learn from `unlock` what they may do.
-  void lock() noexcept;
-  void unlock() noexcept;
+  void lock() noexcept override;
+  void unlock() noexcept override;
 
  private:
   using Guard = std::unique_lock<State>;
@@ -241,6 +243,7 @@ class __attribute__((visibility("hidden"))) Pool::State final : public PointerAl
   std::shared_ptr<const PressureCallback> on_pressure_;
   std::uint64_t failed_allocations_ = 0;
   std::uint64_t invalid_frees_ = 0;
+  std::optional<pool::Scavenger> scavenger_;
 };
 
 }  // namespace tenure

@@ -46,7 +46,47 @@ void Space::reset_peak() noexcept {
   backing_->reset_peak();
 }
 
+Bounds Space::quick_bounds() const noexcept {
+  const Bounds backed = backing_->bounds();
+  const Address bound = decay_ ? decay_->bound() : decays() ? 0 : unlimited;
+  return {std::min(backed.in_hole, bound), std::min(backed.in_tail, bound)};
+}
+
+void Space::set_floor(std::size_t size) noexcept {
+  floor_ = size;
+  if (decay_) {
+    decay_->set_floor(size);
+  }
+}
+
+void Space::note_taken(Range range) {
+  if (!decay_) {
+    VirtualMemory& memory = backing_->supply()->table().memory();
+    decay_.emplace(heap.ranges, memory.base(), decay_system_.emplace(memory)).set_floor(floor_);
+  }
+  decay_->take(range, !rules.freeze);
+}
+
+void Space::forget_trimmed() {
+  const PageTable& table = backing_->supply()->table();
+  std::vector<PageRun> missing;
+  table.find_missing(table.pages_inside(table.addresses()), missing);
+  for (const PageRun run : missing) {
+    decay_->forget(table.range_of(run));
+  }
+}
+
 std::optional<Lot> Space::place(const Request& request) {
+  const std::optional<Lot> lot = place_anywhere(request);
+  if (lot && decays()) {
+    Undo undo([&] { give_back(*lot); });
+    visit_ranges(*lot, [&](Range range) { note_taken(range); });
+    undo.dismiss();
+  }
+  return lot;
+}
+
+std::optional<Lot> Space::place_anywhere(const Request& request) {
   const RangeId hole = heap.ranges.find(request.size);
   if (fits_quickly(hole, request.size, backing_->bounds()) && heap.ranges.prepared()) {
     const Range range{heap.ranges.range(hole).offset, request.size};
@@ -139,6 +179,9 @@ bool Space::try_take_pages(std::size_t pages, const Taker& taker, std::vector<Ra
         heap.ranges.free(taken.back());
       }
     });
+    for (const RangeId page : decays() ? std::span(taken) : std::span<RangeId>()) {
+      note_taken(heap.ranges.range(page));
+    }
     ordered = std::all_of(taken.begin(), taken.end(), [&](RangeId page) {
       return pending.try_order(heap.ranges.range(page), taker);
     });
@@ -212,6 +255,10 @@ void Space::trim(std::size_t keep) {
   }
   if (backing_->reserved() < before) {
     start_afresh();
+    set_floor(std::min(floor_, keep));
+    if (decay_) {
+      succeeds([&] { forget_trimmed(); });  // or else they are purged in vain
+    }
   }
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "allocators/pool/backing.hpp"
+#include "allocators/pool/decay_system.hpp"
 #include "allocators/pool/heap.hpp"
 #include "allocators/pool/page_supply.hpp"
 #include "allocators/pool/placement.hpp"
@@ -39,6 +40,9 @@ class Space {
     return heap.ranges.range(hole).offset + rounded <= bound &&
            !goes_to_far_end(heap.ranges, hole, rounded);
   }
+
+  // How far the fast paths may reach.
+  Bounds quick_bounds() const noexcept;
 
   // For `size` bytes that will be live, or set aside.
   Request request(std::size_t size, std::uint32_t tag) const noexcept;
@@ -73,6 +77,14 @@ class Space {
   // Gives back what it can without waiting.
   void trim(std::size_t keep);
 
+  // Null until memory that decays has been used.
+  Decay* decay() noexcept { return decay_ ? &*decay_ : nullptr; }
+  bool decays() const noexcept { return rules.decay && source.traits().demand_paged; }
+
+  // What was reserved on purpose does not decay, until a trim.
+  void set_floor(std::size_t size) noexcept;
+  std::size_t floor() const noexcept { return floor_; }
+
   std::map<LineId, std::size_t> count_pending();
   std::size_t held_back_bytes() const noexcept;
 
@@ -101,6 +113,9 @@ class Space {
 
   std::size_t in_use() const noexcept { return heap.live - live_aside + set_aside; }
   void collect_held_back();
+  void note_taken(Range range);
+  void forget_trimmed();
+  std::optional<Lot> place_anywhere(const Request& request);
   std::optional<Lot> place(const Request& request);
   std::optional<Lot> place_for_host(const Request& request);
   std::optional<Lot> place_without_waiting(const Request& request, const Taker& taker);
@@ -111,6 +126,9 @@ class Space {
   std::size_t peak_in_use_ = 0;  // since the last trim, with what was set aside
   HeldRanges<Marks> held_back_;
   std::unique_ptr<Backing> backing_;
+  std::optional<DecaySystem> decay_system_;
+  std::optional<Decay> decay_;
+  std::size_t floor_ = 0;
 };
 
 }  // namespace tenure::pool

@@ -152,6 +152,7 @@ void Pool::State::reserve(std::size_t size) {
     guard.unlock();
     throw out_of_memory(size);
   }
+  space_.set_floor(std::max(space_.floor(), size));
 }
 
 void Pool::State::set_frozen(bool frozen) {

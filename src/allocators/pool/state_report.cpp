@@ -255,6 +255,9 @@ void Pool::State::check() {
   const Heap& heap = space_.heap;
   heap.ranges.check();
   space_.backing().check();
+  if (const Decay* decay = space_.decay()) {
+    decay->check();
+  }
   std::size_t live = 0;
   visit_blocks(false, [&](Range range, std::size_t size, bool) {
     invariant(range.offset % alignment == 0, "blocks are aligned");

@@ -1,7 +1,12 @@
+#include <algorithm>
+#include <atomic>
 #include <utility>
+#include <vector>
 
+#include "base/arithmetic.hpp"
 #include "base/undo.hpp"
 #include "core/charge.hpp"
+#include "os/address_space.hpp"
 #include "os/mapping.hpp"
 #include "os/memory.hpp"
 #include "storage/host/paged_source.hpp"
@@ -9,75 +14,191 @@
 namespace tenure {
 namespace {
 
-class HostMemory final : public VirtualMemory {
+// The accounts of private memory. Its subclasses map it.
+class HostMemory : public VirtualMemory {
  public:
-  HostMemory(Mapping mapping, std::size_t page_size, std::shared_ptr<Meter> meter)
-      : mapping_(std::move(mapping)), page_size_(page_size), charge_(std::move(meter)) {}
+  HostMemory(Address base, std::size_t page_size, std::shared_ptr<Meter> meter)
+      : base_(base), page_size_(page_size), charge_(std::move(meter)) {}
 
-  ~HostMemory() override {
-    const DriverCall call(charge_.meter());
-    const Mapping unmapped(std::move(mapping_));
-  }
+  Address base() const noexcept final { return base_; }
 
-  Address base() const noexcept override { return mapping_.address(); }
-
-  bool try_commit(PageRun pages) override {
-    const std::size_t size = pages.count * page_size_;
+  bool try_commit(PageRun pages) final {
+    const std::size_t size = bytes(pages.count);
     if (size > machine_memory() || !charge_.try_add(size)) {
       return false;
     }
     Undo undo([&] { charge_.subtract(size); });
-    const DriverCall call(charge_.meter());
-    if (!mapping_.try_allow_access(pages.first * page_size_, size)) {
+    const DriverCall call(meter());
+    if (!try_map(pages)) {
       return false;
     }
     undo.dismiss();
     return true;
   }
 
-  void decommit(PageRun pages) noexcept override {
-    const DriverCall call(charge_.meter());
-    mapping_.discard(pages.first * page_size_, pages.count * page_size_);
-    mapping_.deny_access(pages.first * page_size_, pages.count * page_size_);
-    charge_.subtract(pages.count * page_size_);
+  void decommit(PageRun pages) noexcept final {
+    const DriverCall call(meter());
+    unmap(pages);
+    charge_.subtract(bytes(pages.count));
   }
 
-  std::optional<Address> try_reserve_view(std::size_t /*pages*/) override {
+  void purge(std::size_t offset, std::size_t size) noexcept override {
+    const auto [first, whole] = whole_system_pages(offset, size);
+    Mapping::unowned(base_).discard(first, whole);
+  }
+
+  std::optional<Address> try_reserve_view(std::size_t /*pages*/) final {
     throw Error(ErrorCode::operation_failed, "host memory cannot be mapped twice; use shm");
   }
 
-  bool try_map_pages(Address /*to*/, std::span<const PageRun> /*runs*/) override { return false; }
-  void unmap_pages(Address /*from*/, std::size_t /*pages*/) noexcept override {}
-  void unreserve_view(Address /*view*/, std::size_t /*pages*/) noexcept override {}
+  bool try_map_pages(Address /*to*/, std::span<const PageRun> /*runs*/) final { return false; }
+  void unmap_pages(Address /*from*/, std::size_t /*pages*/) noexcept final {}
+  void unreserve_view(Address /*view*/, std::size_t /*pages*/) noexcept final {}
+
+ protected:
+  std::size_t bytes(std::size_t pages) const noexcept { return pages * page_size_; }
+  Meter& meter() const noexcept { return charge_.meter(); }
 
  private:
-  Mapping mapping_;
+  virtual bool try_map(PageRun pages) = 0;
+  virtual void unmap(PageRun pages) noexcept = 0;
+
+  Address base_;
   std::size_t page_size_;
   Charge charge_;
+};
+
+void apply_options(const Mapping& mapping, const HostOptions& options) {
+  bind_to_node(mapping.address(), mapping.size(), options.numa_node);
+  if (mapping.size() >= huge_page_size) {
+    mapping.prefer_huge_pages(options.huge_pages);
+  }
+}
+
+class ReservedMemory final : public HostMemory {
+ public:
+  ReservedMemory(Mapping mapping, std::size_t page_size, std::shared_ptr<Meter> meter)
+      : HostMemory(mapping.address(), page_size, std::move(meter)), mapping_(std::move(mapping)) {}
+
+  ~ReservedMemory() override {
+    const DriverCall call(meter());
+    const Mapping unmapped(std::move(mapping_));
+  }
+
+ private:
+  bool try_map(PageRun pages) override {
+    return mapping_.try_allow_access(bytes(pages.first), bytes(pages.count));
+  }
+
+  void unmap(PageRun pages) noexcept override {
+    mapping_.discard(bytes(pages.first), bytes(pages.count));
+    mapping_.deny_access(bytes(pages.first), bytes(pages.count));
+  }
+
+  Mapping mapping_;
+};
+
+// A pool's addresses are many times its memory, and a reservation would count in full against a
+// limit on addresses, also one that the program sets later. These lie far from all other mappings
+// instead, and only committed pages are mapped. If something else does get there, a commit fails.
+class UnreservedMemory final : public HostMemory {
+ public:
+  // Each halves the distance that the next can keep, so without a limit there is only one.
+  static bool wanted() noexcept { return count_ == 0 || addresses_are_limited(); }
+
+  UnreservedMemory(Mapping anchor, const HostOptions& options, std::shared_ptr<Meter> meter)
+      : HostMemory(anchor.address() + anchor.size(), huge_page_size, std::move(meter)),
+        anchor_(std::move(anchor)),
+        options_(options) {
+    ++count_;
+  }
+
+  ~UnreservedMemory() override {
+    const DriverCall call(meter());
+    visit_mapped({0, mapped_.size()}, [&](PageRun run) { unmap(run); });
+    --count_;
+  }
+
+  void purge(std::size_t offset, std::size_t size) noexcept override {
+    const std::size_t first = offset / huge_page_size;
+    visit_mapped({first, divide_up(offset + size, huge_page_size) - first}, [&](PageRun run) {
+      const std::size_t from = std::max(offset, bytes(run.first));
+      HostMemory::purge(from, std::min(offset + size, bytes(run.end())) - from);
+    });
+  }
+
+ private:
+  bool try_map(PageRun pages) override {
+    mapped_.resize(std::max(mapped_.size(), pages.end()));
+    std::optional<Mapping> mapping =
+        Mapping::try_reserve_at(base() + bytes(pages.first), bytes(pages.count));
+    if (!mapping) {
+      return false;
+    }
+    apply_options(*mapping, options_);
+    if (!mapping->try_allow_access(0, mapping->size())) {
+      return false;
+    }
+    mapping->release();
+    mark(pages, true);
+    return true;
+  }
+
+  void unmap(PageRun pages) noexcept override {
+    const Mapping unmapped(base() + bytes(pages.first), bytes(pages.count));
+    mark(pages, false);
+  }
+
+  void mark(PageRun pages, bool mapped) noexcept {
+    std::fill_n(mapped_.begin() + static_cast<std::ptrdiff_t>(pages.first), pages.count, mapped);
+  }
+
+  template <typename Visitor>
+  void visit_mapped(PageRun pages, Visitor visit) {
+    const std::size_t end = std::min(pages.end(), mapped_.size());
+    for (std::size_t page = pages.first; page < end; ++page) {
+      const std::size_t first = page;
+      while (page < end && mapped_[page]) {
+        ++page;
+      }
+      if (page != first) {
+        visit(PageRun{first, page - first});
+      }
+    }
+  }
+
+  static inline std::atomic<int> count_{0};
+
+  Mapping anchor_;  // just below the addresses, for the next search to see
+  HostOptions options_;
+  std::vector<bool> mapped_;
 };
 
 class HostSource final : public PagedSource {
  public:
   explicit HostSource(const HostOptions& options)
-      : PagedSource({.place = {Kind::host}, .page_size = huge_page_size}, options),
-        huge_pages_(options.huge_pages) {}
+      : PagedSource({.place = {Kind::host}, .page_size = huge_page_size, .demand_paged = true},
+                    options),
+        options_(options) {}
 
  private:
   std::unique_ptr<VirtualMemory> try_reserve_bytes(std::size_t size, std::size_t page_size,
                                                    std::size_t alignment) override {
     const DriverCall call(*shared_meter());
+    if (page_size == huge_page_size && size > machine_memory() && UnreservedMemory::wanted()) {
+      if (std::optional<Mapping> anchor = try_reserve_below_free_addresses(size)) {
+        return std::make_unique<UnreservedMemory>(std::move(*anchor), options_, shared_meter());
+      }
+    }
     std::optional<Mapping> mapping = Mapping::try_reserve(size, alignment);
     if (!mapping) {
       return nullptr;
     }
-    bind_to_node(mapping->address(), size, numa_node());
-    if (size >= huge_page_size) {
-      mapping->prefer_huge_pages(huge_pages_);
-    }
-    return std::make_unique<HostMemory>(std::move(*mapping), page_size, shared_meter());
+    apply_options(*mapping, options_);
+    return std::make_unique<ReservedMemory>(std::move(*mapping), page_size, shared_meter());
   }
 
-  bool huge_pages_;
+  HostOptions options_;
 };
 
 }  // namespace

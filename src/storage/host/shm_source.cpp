@@ -75,12 +75,17 @@ class ShmMemory final : public VirtualMemory {
     const std::size_t offset = pages.first * page_size_;
     const std::size_t size = pages.count * page_size_;
     const DriverCall call(charge_.meter());
-    if (fork_depth() == maker_depth_) {  // a child must leave its parent's bytes alone
-      ::fallocate(file_.descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                  static_cast<off_t>(offset), static_cast<off_t>(size));
-    }
+    purge(offset, size);
     mapping_.deny_access(offset, size);
     charge_.subtract(size);
+  }
+
+  void purge(std::size_t offset, std::size_t size) noexcept override {
+    if (fork_depth() == maker_depth_) {  // a child must leave its parent's bytes alone
+      const auto [first, whole] = whole_system_pages(offset, size);
+      ::fallocate(file_.descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                  static_cast<off_t>(first), static_cast<off_t>(whole));
+    }
   }
 
   std::optional<Address> try_reserve_view(std::size_t pages) override {
@@ -132,7 +137,10 @@ class ShmMemory final : public VirtualMemory {
 class ShmSource final : public PagedSource {
  public:
   explicit ShmSource(const HostOptions& options)
-      : PagedSource({.place = {Kind::shm}, .page_size = huge_page_size, .can_stitch = true},
+      : PagedSource({.place = {Kind::shm},
+                     .page_size = huge_page_size,
+                     .can_stitch = true,
+                     .demand_paged = true},
                     options) {}
 
  private:

@@ -41,7 +41,7 @@ class CacheModel {
     const Item item = random.remove_one(live_);
     EXPECT_TRUE(cache_.free(item.block));
     EXPECT_FALSE(cache_.free(item.block));
-    if (item.request.bypass || item.size > options_.limit) {
+    if (item.request.bypass || item.size > options_.limit.value_or(unlimited)) {
       expected_.insert(item.block.address);
       return;
     }
@@ -49,7 +49,7 @@ class CacheModel {
     if (count_like(item) > options_.per_size) {
       evict(std::find_if(cached_.begin(), cached_.end(), SameKey{item}));
     }
-    evict_down_to(options_.limit);
+    evict_down_to(options_.limit.value_or(unlimited));
     EXPECT_EQ(cache_.cached_buffers(item.size, item.request.host_accessible), count_like(item));
   }
 
@@ -125,7 +125,7 @@ TEST(CacheAgainstModel, HitsEvictsAndRefusesExactlyAsItDoes) {
        {CacheOptions{}, CacheOptions{.per_size = 2}, CacheOptions{.limit = 900},
         CacheOptions{.limit = 3000, .per_size = 3}, CacheOptions{.per_size = 0}}) {
     SCOPED_TRACE(options);
-    Random random(options.limit + options.per_size);
+    Random random(options.limit.value_or(unlimited) + options.per_size);
     CacheModel model(options);
     for (int step = 0; step < 8000 && !HasFailure(); ++step) {
       const bool growing = step / 100 % 2 == 0;

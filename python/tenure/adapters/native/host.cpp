@@ -1,48 +1,88 @@
 #include "host.hpp"
 
-#include <sys/resource.h>
-
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <bit>
 #include <cstdint>
 #include <cstring>
+#include <span>
 
-#include "tenure/size.hpp"
-#include "zero.hpp"
+#include "pages.hpp"
+#include "tenure/pool.hpp"
 
 namespace tenure::adapters {
 namespace {
 
-tenure_allocator* host = nullptr;
-bool host_is_anonymous = false;
-bool host_is_trimmed = false;
+struct Host {
+  tenure_allocator* allocator = nullptr;
+  bool anonymous = false;
+  bool advised = false;
+  bool tuned = false;
+  bool takes_all = false;
+};
+
+Host host;
+
+// From this size on, the C library gives a block pages of its own.
+constexpr std::size_t paged_size = 128 * KiB;
+
+std::atomic<bool> any_huge_pages{false};
 
 // Around all blocks so far. A block is inside before its owner sees it, so relaxed order is enough.
 std::atomic<std::uintptr_t> used_begin{UINTPTR_MAX};
 std::atomic<std::uintptr_t> used_end{0};
 
-void note_used(const void* pointer, std::size_t size) {
+// Resident pages spare a block its page faults, but take memory even where it is never written. So
+// a size gets them only once it repeats: after it has been freed, allocated, and freed again.
+// Threads that race here cost at most one more round.
+class Repeats {
+ public:
+  bool note_allocation(std::size_t size) noexcept { return advance(size, 1) == settled; }
+  void note_free(std::size_t size) noexcept { advance(size, 0); }
+
+ private:
+  static constexpr int settled = 3;
+
+  int advance(std::size_t size, int parity) noexcept {
+    std::atomic<int>& turns = turns_[std::bit_width(size) - 1];
+    const int seen = turns.load(std::memory_order_relaxed);
+    if (seen != settled && seen % 2 == parity) {
+      turns.store(seen + 1, std::memory_order_relaxed);
+    }
+    return seen;
+  }
+
+  std::array<std::atomic<int>, 64> turns_{};  // between freeing and allocating, by power of two
+};
+
+Repeats repeats;
+
+// Returns the part of the block that may have been used before.
+std::span<char> note_used(void* pointer, std::size_t size) {
   const auto begin = reinterpret_cast<std::uintptr_t>(pointer);
-  auto known = used_begin.load(std::memory_order_relaxed);
-  while (begin < known && !used_begin.compare_exchange_weak(known, begin)) {
+  auto lowest = used_begin.load(std::memory_order_relaxed);
+  while (begin < lowest && !used_begin.compare_exchange_weak(lowest, begin)) {
   }
-  known = used_end.load(std::memory_order_relaxed);
-  while (begin + size > known && !used_end.compare_exchange_weak(known, begin + size)) {
+  auto highest = used_end.load(std::memory_order_relaxed);
+  while (begin + size > highest && !used_end.compare_exchange_weak(highest, begin + size)) {
   }
+  const std::uintptr_t from = std::max(begin, lowest);
+  const std::uintptr_t to = std::min(begin + size, highest);
+  return {reinterpret_cast<char*>(from), from < to ? to - from : 0};
 }
 
-// Host memory cannot be stitched, so sizes that keep growing leave holes that nothing fits. Their
-// pages go back before the new block is first touched, and so before it adds to the resident set.
+// Host memory cannot be stitched, so sizes that keep growing leave holes that nothing fits.
 void trim_after(std::size_t size) {
   constexpr std::size_t worth_a_look = 4 * MiB;
-  if (size < worth_a_look || !host_is_trimmed) [[likely]] {
+  if (size < worth_a_look || !host.tuned) [[likely]] {
     return;
   }
-  const auto peak = static_cast<std::size_t>(tenure_stat(host, "peak_live_bytes"));
+  const auto peak = static_cast<std::size_t>(tenure_stat(host.allocator, "peak_live_bytes"));
   const std::size_t keep = peak + peak / 8 + 32 * MiB;
   // Even a trim with nothing to give back takes the threads' lanes away.
-  if (static_cast<std::size_t>(tenure_stat(host, "reserved_bytes")) > keep) {
-    tenure_trim(host, keep);
+  if (static_cast<std::size_t>(tenure_stat(host.allocator, "reserved_bytes")) > keep) {
+    tenure_trim(host.allocator, keep);
   }
 }
 
@@ -52,53 +92,87 @@ bool may_be_ours(const void* pointer) {
          address < used_end.load(std::memory_order_relaxed);
 }
 
-}  // namespace
-
-void* allocate_zeroed(std::size_t size) {
-  void* const pointer = tenure_allocate(host, size, nullptr);
-  if (pointer == nullptr) {
+void* allocate(std::size_t size, bool huge_pages, bool zeroed) {
+  auto* const pointer = static_cast<char*>(tenure_allocate(host.allocator, size, nullptr));
+  if (pointer == nullptr) [[unlikely]] {
     return nullptr;
   }
-  const auto address = reinterpret_cast<std::uintptr_t>(pointer);
-  const std::uintptr_t begin = std::max(address, used_begin.load());
-  const std::uintptr_t end = std::min(address + size, used_end.load());
-  note_used(pointer, size);
+  const std::span<char> used = note_used(pointer, size);
   trim_after(size);
-  if (!host_is_anonymous) {
+  if (huge_pages && host.advised) {
+    any_huge_pages.store(true, std::memory_order_relaxed);
+    advise_huge_pages(pointer, size, true);
+  }
+  const bool reuse = size < paged_size || !host.tuned || repeats.note_allocation(size);
+  if (zeroed && !host.anonymous) {
     std::memset(pointer, 0, size);
-  } else if (begin < end) {
-    zero_anonymous(reinterpret_cast<char*>(begin), end - begin);
+  } else if (zeroed) {
+    zero_pages(used.data(), used.size(), reuse);
+  } else if (!reuse) {
+    discard_pages(used.data(), used.size());
   }
   return pointer;
+}
+
+}  // namespace
+
+bool takes_all() {
+  return host.takes_all;
+}
+
+void* allocate_zeroed(std::size_t size, bool huge_pages) {
+  return allocate(size, huge_pages, true);
 }
 
 std::size_t size_of(const void* pointer) {
-  return may_be_ours(pointer) ? tenure_size_of(host, pointer) : 0;
+  return may_be_ours(pointer) ? tenure_size_of(host.allocator, pointer) : 0;
 }
 
-TENURE_ADAPTERS_API bool tenure_adapters_addresses_are_limited() {
-  rlimit limit{};
-  return ::getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+void abandon_tail(void* pointer, std::size_t size) {
+  if (const std::size_t tail = size_of(pointer) - size; host.anonymous && tail >= paged_size) {
+    discard_pages(static_cast<char*>(pointer) + size, tail);
+  }
+}
+
+void move_and_free(void* to, void* pointer, std::size_t size) {
+  abandon_tail(pointer, size);
+  if (host.anonymous && size >= paged_size) {
+    move_pages(static_cast<char*>(to), static_cast<char*>(pointer), size);
+  } else {
+    std::memcpy(to, pointer, size);
+  }
+  tenure_adapters_free(pointer);
 }
 
 TENURE_ADAPTERS_API void tenure_adapters_use_host(tenure_allocator* allocator, bool anonymous,
-                                                  bool trimmed) {
-  host = allocator;
-  host_is_anonymous = anonymous;
-  host_is_trimmed = trimmed;
+                                                  bool advised, bool tuned, bool takes_all) {
+  host = {allocator, anonymous, advised, tuned, takes_all};
 }
 
-TENURE_ADAPTERS_API void* tenure_adapters_allocate(std::size_t size) {
-  void* const pointer = tenure_allocate(host, size, nullptr);
-  if (pointer != nullptr) [[likely]] {
-    note_used(pointer, size);
-    trim_after(size);
-  }
-  return pointer;
+// A tiny block would mostly be padding and bookkeeping here.
+TENURE_ADAPTERS_API bool tenure_adapters_takes(std::size_t size) {
+  const std::size_t padding = -size % Pool::alignment;
+  return host.takes_all || (size >= KiB && padding <= size / 32);
+}
+
+TENURE_ADAPTERS_API void* tenure_adapters_allocate(std::size_t size, bool huge_pages) {
+  return allocate(size, huge_pages, false);
+}
+
+// Sparse arrays may add up to more than any capacity. In a forked child, `shm` is the parent's.
+TENURE_ADAPTERS_API bool tenure_adapters_may_fall_back() {
+  return host.tuned || tenure_last_status() == TENURE_NOT_ACCESSIBLE;
 }
 
 TENURE_ADAPTERS_API bool tenure_adapters_free(void* pointer) {
-  return may_be_ours(pointer) && tenure_free(host, pointer, nullptr) != TENURE_NOT_FOUND;
+  const std::size_t size = size_of(pointer);
+  if (size >= paged_size) {
+    repeats.note_free(size);
+    if (size >= 2 * MiB && any_huge_pages.load(std::memory_order_relaxed)) {
+      advise_huge_pages(static_cast<char*>(pointer), size, false);
+    }
+  }
+  return size != 0 && tenure_free(host.allocator, pointer, nullptr) == TENURE_OK;
 }
 
 }  // namespace tenure::adapters

@@ -10,33 +10,41 @@
 #include "export.hpp"
 #include "tenure/tenure.h"
 
-// As by `ulimit -v`. Python's `resource` would tell, but programs have modules of that name too.
-TENURE_ADAPTERS_API bool tenure_adapters_addresses_are_limited();
-
 // `anonymous`: the memory is private and anonymous, so a page that is new or discarded reads as
 // zero.
-// `trimmed`: the allocator is kept from holding much more than its live peak.
+// `advised`: huge pages are chosen here, block by block.
+// `tuned`: the user has left every choice to Tenure, so the allocator is kept from holding much
+// more than its live peak, and what it refuses goes to the framework's own. `takes_all`: even the
+// blocks that the framework's own allocator keeps in less memory.
 TENURE_ADAPTERS_API void tenure_adapters_use_host(tenure_allocator* allocator, bool anonymous,
-                                                  bool trimmed);
+                                                  bool advised, bool tuned, bool takes_all);
+
+// False if the framework's own allocator should be asked instead.
+TENURE_ADAPTERS_API bool tenure_adapters_takes(std::size_t size);
 
 // Null on failure, with the reason in `tenure_last_error`.
-TENURE_ADAPTERS_API void* tenure_adapters_allocate(std::size_t size);
+TENURE_ADAPTERS_API void* tenure_adapters_allocate(std::size_t size, bool huge_pages);
+
+// After a failure: the framework's own allocator should have a try.
+TENURE_ADAPTERS_API bool tenure_adapters_may_fall_back();
 
 // False, with nothing changed, if the pointer is not one of this allocator's.
 TENURE_ADAPTERS_API bool tenure_adapters_free(void* pointer);
 
 namespace tenure::adapters {
 
+bool takes_all();
+
 // It touches no page that is not in memory already, if the memory is anonymous.
-void* allocate_zeroed(std::size_t size);
+void* allocate_zeroed(std::size_t size, bool huge_pages);
 
 // As requested; 0 if the pointer is not one of this allocator's.
 std::size_t size_of(const void* pointer);
 
-// After a failure: this is a forked child and the memory is its parent's, so the framework's own
-// allocator should serve.
-inline bool belongs_to_parent() {
-  return tenure_last_status() == TENURE_NOT_ACCESSIBLE;
-}
+// The bytes of a block from `size` on are not needed any more.
+void abandon_tail(void* pointer, std::size_t size);
+
+// Copies the first `size` bytes of a block and frees it, without holding both copies at once.
+void move_and_free(void* to, void* pointer, std::size_t size);
 
 }  // namespace tenure::adapters

@@ -3,11 +3,12 @@
 // It takes the place of the default handler, so it also gets the arrays that were made before it,
 // and passes those on. The size that NumPy gives to `free` is not always the one it asked for.
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 #include "host.hpp"
+#include "tenure/size.hpp"
 
 namespace tenure::adapters {
 namespace {
@@ -23,15 +24,15 @@ struct Handler {
   void (*free)(void* context, void* pointer, std::size_t size);
 };
 
-// Below this, NumPy has a cache of its own, and a block would mostly be padding.
-constexpr std::size_t smallest_worthwhile = 1024;
+// Below this, NumPy has a cache of its own.
+constexpr std::size_t cached_size = KiB;
+
+// NumPy asks for huge pages from this size on, if its switch is on.
+constexpr std::size_t huge_size = 4 * MiB;
+std::atomic<bool> huge_arrays{false};
+std::atomic<bool> huge_zeros{false};
 
 const Handler* original = nullptr;
-bool takes_all = false;
-
-bool leaves(std::size_t size) {
-  return size < smallest_worthwhile && !takes_all;
-}
 
 void* from_original(std::size_t size) {
   return original->malloc(original->context, size);
@@ -39,14 +40,15 @@ void* from_original(std::size_t size) {
 
 // NumPy's cache needs the interpreter's lock, and NumPy reallocates without it when it reads text.
 void* from_original_uncached(std::size_t size) {
-  return size < smallest_worthwhile ? original->realloc(original->context, nullptr, size)
-                                    : from_original(size);
+  return size < cached_size ? original->realloc(original->context, nullptr, size)
+                            : from_original(size);
 }
 
 void* allocate_array(std::size_t size, void* (*otherwise)(std::size_t)) {
-  if (!leaves(size)) {
-    void* const pointer = tenure_adapters_allocate(std::max<std::size_t>(size, 1));
-    if (pointer != nullptr || !belongs_to_parent()) {
+  if (tenure_adapters_takes(size)) {
+    void* const pointer =
+        tenure_adapters_allocate(std::max<std::size_t>(size, 1), size >= huge_size && huge_arrays);
+    if (pointer != nullptr || !tenure_adapters_may_fall_back()) {
       return pointer;
     }
   }
@@ -62,9 +64,10 @@ void* array_calloc(void* /*context*/, std::size_t count, std::size_t each) {
   if (__builtin_mul_overflow(count, each, &size)) {
     return nullptr;
   }
-  if (!leaves(size)) {
-    void* const pointer = allocate_zeroed(std::max<std::size_t>(size, 1));
-    if (pointer != nullptr || !belongs_to_parent()) {
+  if (tenure_adapters_takes(size)) {
+    void* const pointer =
+        allocate_zeroed(std::max<std::size_t>(size, 1), size >= huge_size && huge_zeros);
+    if (pointer != nullptr || !tenure_adapters_may_fall_back()) {
       return pointer;
     }
   }
@@ -79,18 +82,19 @@ void* array_realloc(void* /*context*/, void* pointer, std::size_t size) {
   if (earlier == 0) {
     return original->realloc(original->context, pointer, size);
   }
-  if (size <= earlier && size >= earlier / 2) {
+  // An array that grew will grow again, which the C library does by remapping, with no copy.
+  void* moved = nullptr;
+  if (size > earlier && !takes_all()) {
+    moved = from_original_uncached(size);
+  } else if (size > earlier || size < earlier / 2) {
+    moved = allocate_array(size, from_original_uncached);
+  }
+  if (moved != nullptr) {
+    move_and_free(moved, pointer, std::min(size, earlier));
+  } else if (size <= earlier) {
+    abandon_tail(pointer, size);
     return pointer;
   }
-  // An array that grew will grow again, which the C library does by remapping, with no copy.
-  const bool hand_over = size > earlier && !takes_all;
-  void* const moved =
-      hand_over ? from_original_uncached(size) : allocate_array(size, from_original_uncached);
-  if (moved == nullptr) {
-    return size < earlier ? pointer : nullptr;
-  }
-  std::memcpy(moved, pointer, std::min(size, earlier));
-  tenure_adapters_free(pointer);
   return moved;
 }
 
@@ -104,13 +108,16 @@ Handler handler{"tenure", 1, nullptr, array_malloc, array_calloc, array_realloc,
 
 }  // namespace
 
-// Without `all`, tiny arrays and growing ones are left to the default handler.
-TENURE_ADAPTERS_API void* tenure_adapters_numpy_handler(const void* default_handler, bool all) {
+TENURE_ADAPTERS_API void* tenure_adapters_numpy_handler(const void* default_handler) {
   if (default_handler != &handler) {
     original = static_cast<const Handler*>(default_handler);
-    takes_all = all;
   }
   return &handler;
+}
+
+TENURE_ADAPTERS_API void tenure_adapters_numpy_huge_pages(bool for_arrays, bool for_zeros) {
+  huge_arrays = for_arrays;
+  huge_zeros = for_zeros;
 }
 
 }  // namespace tenure::adapters

@@ -2,6 +2,9 @@
 // from release to release. Thread-safe once installed, and never destroyed.
 #include <c10/core/CPUAllocator.h>
 
+#include <cstdlib>
+#include <string_view>
+
 #include "../native/host.hpp"
 
 namespace {
@@ -17,6 +20,30 @@ void release(void* pointer) {
   if (!tenure_adapters_free(pointer)) {
     original->raw_deallocate(pointer);
   }
+}
+
+// PyTorch's own switch, and the size from which it applies.
+bool wants_huge_pages(std::size_t size) {
+  static const bool enabled = [] {
+    const char* const value = std::getenv("THP_MEM_ALLOC_ENABLE");  // NOLINT(concurrency-mt-unsafe)
+    return value != nullptr && std::string_view(value) == "1";
+  }();
+  return enabled && size >= (std::size_t{2} << 20);
+}
+
+c10::DataPtr fall_back(std::size_t size) {
+  if (!tenure_adapters_may_fall_back()) {
+    c10::profiledCPUMemoryReporter().OutOfMemory(size);
+  } else {
+    try {
+      return original->allocate(size);
+    } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): it has told the profiler
+    }
+  }
+  // Programs that retry with a smaller batch look for PyTorch's own words.
+  TORCH_CHECK_WITH(OutOfMemoryError, false,
+                   "DefaultCPUAllocator: can't allocate memory: you tried to allocate ", size,
+                   " bytes. Tenure: ", tenure_last_error());
 }
 
 class TenureAllocator final : public c10::Allocator {
@@ -41,16 +68,12 @@ class TenureAllocator final : public c10::Allocator {
 
  private:
   static c10::DataPtr serve(std::size_t size) {
-    void* const pointer = size != 0 ? tenure_adapters_allocate(size) : nullptr;
-    if (pointer == nullptr && size != 0) [[unlikely]] {
-      if (tenure::adapters::belongs_to_parent()) {
-        return original->allocate(size);
-      }
-      c10::profiledCPUMemoryReporter().OutOfMemory(size);
-      // Programs that retry with a smaller batch look for PyTorch's own words.
-      TORCH_CHECK_WITH(OutOfMemoryError, false,
-                       "DefaultCPUAllocator: can't allocate memory: you tried to allocate ", size,
-                       " bytes. Tenure: ", tenure_last_error());
+    if (size == 0 || !tenure_adapters_takes(size)) {
+      return original->allocate(size);
+    }
+    void* const pointer = tenure_adapters_allocate(size, wants_huge_pages(size));
+    if (pointer == nullptr) [[unlikely]] {
+      return fall_back(size);
     }
     c10::profiledCPUMemoryReporter().New(pointer, size);
     return {pointer, pointer, &release, c10::Device(c10::DeviceType::CPU)};

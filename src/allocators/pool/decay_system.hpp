@@ -1,0 +1,31 @@
+// The clock, the process and the pages that a pool's `Decay` works with outside of tests.
+#pragma once
+
+#include <chrono>
+
+#include "allocators/pool/decay.hpp"
+#include "os/memory.hpp"
+#include "tenure/virtual_memory.hpp"
+
+namespace tenure::pool {
+
+class DecaySystem final : public Decay::System {
+ public:
+  explicit DecaySystem(VirtualMemory& memory) noexcept : memory_(memory) {}
+
+  Decay::Ticks now() noexcept override {
+    const auto since_boot = std::chrono::steady_clock::now().time_since_epoch();
+    return std::chrono::duration_cast<Decay::Ticks>(since_boot) + Decay::Ticks(1);
+  }
+
+  std::size_t process_resident_bytes() noexcept override { return resident_bytes(); }
+
+  void purge(Range range) noexcept override {
+    memory_.purge(range.offset - memory_.base(), range.size);
+  }
+
+ private:
+  VirtualMemory& memory_;
+};
+
+}  // namespace tenure::pool

@@ -1,0 +1,109 @@
+#include "allocators/pool/scavenger.hpp"
+
+#include <algorithm>
+#include <mutex>
+
+#include "base/undo.hpp"
+#include "os/memory.hpp"
+
+namespace tenure::pool {
+namespace {
+
+// A smaller pool is not worth a thread.
+constexpr std::size_t watched_from = 4 * MiB;
+
+// Other allocators of the process say nothing when they grow. They fault in a few MiB in this time.
+constexpr std::chrono::milliseconds poll_period{10};
+constexpr std::size_t notable_growth = 2 * MiB;
+
+// Long enough for a thread that sleeps on the pool's lock to get it.
+constexpr std::chrono::microseconds between_purges{200};
+
+}  // namespace
+
+bool Scavenger::update() noexcept {
+  const Decay* const decay = space_.decay();
+  if (watching_ || decay == nullptr || decay->dirty_bytes() < watched_from || space_.rules.freeze) {
+    return true;
+  }
+  if (activity() != seen_) {
+    watching_ = true;
+    task_->wake();
+  }
+  return watching_;
+}
+
+Scavenger::Activity Scavenger::activity() const noexcept {
+  Activity total{space_.heap.allocations, space_.heap.live + space_.set_aside};
+  if (lanes_.open()) {
+    lanes_.visit([&](const Heap& heap) {
+      total.first += heap.allocations - heap.first_serial;
+      total.second += heap.live;
+    });
+  }
+  return total;
+}
+
+BackgroundTask::Delay Scavenger::run() noexcept {
+  const auto now = std::chrono::steady_clock::now();
+  const std::size_t resident = resident_bytes();
+  resident_seen_ = std::min(resident_seen_, resident);
+  const bool grown = resident >= resident_seen_ + notable_growth;
+  if (grown || now >= next_tick_) {
+    const std::lock_guard guard(lock_);
+    Decay& decay = *space_.decay();
+    if (grown && !space_.rules.freeze && decay.hold_peak() == 0) {
+      resident_seen_ = resident;
+    }
+    if (now >= next_tick_) {
+      const BackgroundTask::Delay delay = tick(decay);
+      if (!delay) {
+        return std::nullopt;
+      }
+      next_tick_ = now + *delay;
+    }
+  }
+  const auto until_tick = std::chrono::ceil<std::chrono::microseconds>(next_tick_ - now);
+  return std::clamp<std::chrono::microseconds>(until_tick, between_purges, poll_period);
+}
+
+BackgroundTask::Delay Scavenger::tick(Decay& decay) noexcept {
+  const Activity before = std::exchange(seen_, activity());
+  const bool active = before != seen_;
+  if (active) {
+    decay.note_activity();
+  }
+  if (lanes_.open() && (decay.idle() || !lanes_.in_demand())) {
+    succeeds([&] { lanes_.dissolve(); });  // the free bytes of a lease are out of reach
+  }
+  const Decay::Progress progress = space_.rules.freeze ? Decay::Progress{} : decay.age();
+  has_purged_ |= progress.purged != 0;
+  if (progress.unfinished) {
+    return between_purges;
+  }
+  if (!space_.rules.freeze && (active || progress.waiting || lanes_.open())) {
+    return Decay::Ticks(1);
+  }
+  if (std::exchange(has_purged_, false) && !space_.rules.freeze) {
+    succeeds([&] { space_.trim(space_.floor()); });  // so that the reserved bytes show it
+  }
+  sleep();
+  return std::nullopt;
+}
+
+// Else the child would keep a copy of each free page as soon as the parent used it again.
+void Scavenger::finish_before_fork() noexcept {
+  const std::lock_guard guard(lock_);
+  if (!space_.rules.freeze) {
+    succeeds([&] { lanes_.dissolve(); });
+    space_.decay()->purge_all();
+  }
+  sleep();
+}
+
+void Scavenger::sleep() noexcept {
+  watching_ = false;
+  seen_ = space_.rules.freeze ? Activity{} : activity();  // so that a thaw wakes it
+}
+
+}  // namespace tenure::pool
