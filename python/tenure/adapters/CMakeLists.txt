@@ -21,6 +21,12 @@ endif()
 # Links, so that an edit needs no build.
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${package} ${package}/*.py ${package}/*.pyi
      ${package}/py.typed shims/*.cpp *.h *.hpp)
+file(GLOB_RECURSE earlier ${staged}/*)
+foreach(link IN LISTS earlier)
+  if(NOT EXISTS ${link}) # its file was renamed or removed
+    file(REMOVE ${link})
+  endif()
+endforeach()
 foreach(file IN LISTS files)
   cmake_path(GET file PARENT_PATH folder)
   file(MAKE_DIRECTORY ${staged}/${folder})
