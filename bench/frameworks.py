@@ -11,7 +11,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,9 +18,7 @@ from compare import PEERS, find_peer
 
 WORKLOADS = ["resnet", "gpt2", "generate", "numpy"]
 SUBJECTS = ["glibc", "glibc+THP", "jemalloc", "mimalloc", "tcmalloc", "tenure"]
-WARM_UP_STEPS = (
-    2  # the first makes the optimizer's state, and the second is the first to live with it
-)
+WARM_UP_TURNS = 1  # its first step makes the optimizer's state, and its second lives with that
 
 # (workload, figure, peer, the highest ratio allowed)
 TARGETS = [
@@ -46,9 +43,13 @@ class Worker:
         return self.process.stdout.readline() or sys.exit(f"the workload failed under {self.name}")
 
     def step(self) -> Figures:
-        time.sleep(0.25)  # the OpenMP threads of the one before spin for 0.2 s
         print(file=self.process.stdin, flush=True)
         return dict(json.loads(self.answer()))
+
+    def turn(self) -> Figures:
+        """A step that follows another, since allocators give memory back while they wait."""
+        self.step()
+        return self.step()
 
 
 def start(subject: str, workload: str, arguments: argparse.Namespace) -> subprocess.Popen[str]:
@@ -75,12 +76,12 @@ def measure(workload: str, arguments: argparse.Namespace) -> dict[str, Figures]:
         for worker in workers:
             worker.answer()
         steps: dict[str, list[Figures]] = {worker.name: [] for worker in workers}
-        for _ in range(WARM_UP_STEPS + arguments.rounds):
+        for _ in range(WARM_UP_TURNS + arguments.rounds):
             for worker in workers:
-                steps[worker.name].append(worker.step())
+                steps[worker.name].append(worker.turn())
     return {
         name: {
-            **min(all_steps[WARM_UP_STEPS:], key=lambda step: step["seconds"]),
+            **min(all_steps[WARM_UP_TURNS:], key=lambda step: step["seconds"]),
             "peak_rss": all_steps[-1]["peak_rss"],
         }
         for name, all_steps in steps.items()

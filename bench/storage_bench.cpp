@@ -28,7 +28,7 @@ double bytes_per_second(std::size_t bytes, Action action) {
 
 // Random, as fio's are, since some disks are quicker with bytes that compress.
 Storage random_bytes(std::size_t size) {
-  Storage storage = host_source()->allocate(size);
+  Storage storage = host_source({.huge_pages = true})->allocate(size);
   std::generate_n(static_cast<std::uint64_t*>(storage.host_pointer()), size / 8, std::mt19937_64());
   return storage;
 }

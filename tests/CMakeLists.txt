@@ -75,7 +75,7 @@ function(tenure_pytest name path)
     return()
   endif()
   add_test(NAME ${name} COMMAND Python3::Interpreter -B -m pytest -q -rs -p no:cacheprovider
-                                ${CMAKE_CURRENT_SOURCE_DIR}/${path})
+                                ${CMAKE_CURRENT_SOURCE_DIR}/${path} ${ARGN})
   set_property(TEST ${name} PROPERTY ENVIRONMENT
                TENURE_BUILD_DIR=${PROJECT_BINARY_DIR} TENURE_SHARED_DATA=${TENURE_SHARED_DATA})
   set_property(TEST ${name} PROPERTY COST 10) # started early, so that no core idles at the end

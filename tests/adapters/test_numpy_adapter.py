@@ -37,14 +37,14 @@ def test_a_limit_on_addresses_leaves_the_program_its_share(run, programs):
     assert run.allocations(result)[0] > 300
 
 
-def test_a_program_can_limit_its_own_addresses_on_a_source_that_reserves_none(run):
+def test_a_program_can_limit_its_own_addresses(run):
     code = """
         import resource, numpy
         kept = numpy.ones(10**6)
         resource.setrlimit(resource.RLIMIT_AS, (3 * 2**30, 3 * 2**30))
         print(len(bytearray(10**8)), numpy.ones(10**7).size)
     """
-    assert run(code, "--allocator", "pool(cache(host, limit=0))").stdout == "100000000 10000000\n"
+    assert run(code).stdout == "100000000 10000000\n"
 
 
 def test_it_can_be_installed_from_code_after_arrays_were_made(run, build):

@@ -79,21 +79,23 @@ TEST(HostSources, GiveDecommittedPagesBackToTheKernel) {
   }
 }
 
-TEST(HostSource, AsksForHugePages) {
+TEST(HostSource, AsksForHugePagesOnlyWhenToldTo) {
   if (!std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled")) {
     GTEST_SKIP() << "this kernel has no transparent huge pages";
   }
-  const Storage storage = host_source()->allocate(4 * MiB);
-  EXPECT_EQ(storage.address() % (2 * MiB), 0U);
-  std::ifstream maps("/proc/self/smaps");
-  std::ostringstream start;
-  start << std::hex << storage.address() << '-';
-  std::string line;
-  while (std::getline(maps, line) && !line.starts_with(start.str())) {
+  for (const auto& [spec, flag] : {std::pair{"host", " nh"}, {"host(huge_pages=on)", " hg"}}) {
+    const Storage storage = open_source(spec)->allocate(4 * MiB);
+    EXPECT_EQ(storage.address() % (2 * MiB), 0U);
+    std::ifstream maps("/proc/self/smaps");
+    std::ostringstream start;
+    start << std::hex << storage.address() << '-';
+    std::string line;
+    while (std::getline(maps, line) && !line.starts_with(start.str())) {
+    }
+    while (std::getline(maps, line) && !line.starts_with("VmFlags:")) {
+    }
+    EXPECT_THAT(line, testing::HasSubstr(flag));
   }
-  while (std::getline(maps, line) && !line.starts_with("VmFlags:")) {
-  }
-  EXPECT_THAT(line, testing::HasSubstr(" hg"));
 }
 
 TEST(ShmSource, ShowsTheSameBytesThroughAView) {

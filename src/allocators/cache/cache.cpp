@@ -54,10 +54,11 @@ CacheBuffer Cache::try_acquire(std::size_t size, CacheRequest request, Stream st
     throw Error(ErrorCode::not_accessible,
                 name() + " has no memory that the host can address; set host_accessible to false");
   }
-  const Block block = state_->try_allocate(size, request, stream);
+  bool untouched = false;
+  const Block block = state_->try_allocate(size, request, stream, untouched);
   const Place where = state_->source(request.host_accessible).place();
   CacheBuffer buffer(*this, {where, block.address, block ? size : 0}, block.token, stream);
-  if (request.zeroed && block) {
+  if (request.zeroed && block && !untouched) {
     fill(buffer.region(), 0, stream);
     if (where.kind == Kind::unified) {
       tenure::synchronize(where, stream);  // the fill was queued, and the host may read at once

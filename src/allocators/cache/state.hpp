@@ -28,6 +28,12 @@ class __attribute__((visibility("hidden"))) Cache::State {
   ~State();
 
   Block try_allocate(std::size_t size, CacheRequest request, Stream stream) {
+    bool untouched = false;
+    return try_allocate(size, request, stream, untouched);
+  }
+
+  // `untouched` is set for a buffer that reads as zero, and takes no memory until it is written.
+  Block try_allocate(std::size_t size, CacheRequest request, Stream stream, bool& untouched) {
     if (size - 1 < cache::max_request && !fork_.inherited() && !order_.queued() && !request.bypass)
         [[likely]] {
       const std::lock_guard guard(lock_);
@@ -36,6 +42,7 @@ class __attribute__((visibility("hidden"))) Cache::State {
         return reuse(*shelf->ring.newest());
       }
     }
+    untouched = !order_.queued() && source(request.host_accessible).traits().demand_paged;
     return allocate_slowly(size, request, stream);
   }
 

@@ -17,9 +17,13 @@ constexpr Ticks shortest_decay = std::chrono::duration_cast<Ticks>(std::chrono::
 constexpr Ticks longest_gap = std::chrono::seconds(30);
 constexpr Ticks longest_pause = std::chrono::seconds(10);
 
-// A repeating step needs some holes that nothing fits, or it would fault them in every time.
-constexpr std::size_t with_room_for_holes(std::size_t need) noexcept {
-  return need + need / 16 + 32 * MiB;
+// How far the process may pass the most that it has needed: at first, and at the very most.
+constexpr std::size_t least_room(std::size_t need) noexcept {
+  return need / 64 + 16 * MiB;
+}
+
+constexpr std::size_t most_room(std::size_t need) noexcept {
+  return need / 12 + 32 * MiB;
 }
 
 }  // namespace
@@ -31,9 +35,11 @@ void Decay::take(Range range, bool may_purge) {
   }
   granules_.resize(std::max(granules_.size(), end));
   note_activity();
+  std::size_t refaulted = 0;
   for (std::size_t index = first; index < end; ++index) {
     if (Granule& granule = granules_[index]; granule.aging) {
       learn(granule);
+      refaulted += std::exchange(granule.purged_for_peak, false) ? granule_size : 0;
       fresh_ += granule.dirty ? 0 : granule_size;
       dirty_ += granule.dirty ? 0 : 1;
       granule.aging = false;
@@ -42,6 +48,9 @@ void Decay::take(Range range, bool may_purge) {
   }
   while (first_aging_ < granules_.size() && !granules_[first_aging_].aging) {
     ++first_aging_;
+  }
+  if (refaulted != 0) {
+    note_refault(range, refaulted);
   }
   // Seldom enough that looking costs much less than the page faults.
   if (may_purge && fresh_ >= std::max(4 * MiB, dirty_bytes() / 256)) {
@@ -54,6 +63,16 @@ void Decay::learn(Granule& granule) const noexcept {
   if (granule.free_since != Ticks(0) && gap <= longest_gap) {
     granule.patience = std::max(granule.patience, static_cast<std::uint8_t>(2 * gap.count()));
     granule.outlasts_pauses |= granule.free_since < pause_end_;
+  }
+}
+
+// A repeating step needs the holes that nothing fits, or it would fault them in every time. It
+// shows itself by placing the very same block again.
+void Decay::note_refault(Range block, std::size_t size) noexcept {
+  if (std::find(refaulted_.begin(), refaulted_.end(), block) != refaulted_.end()) {
+    room_for_holes_ += 2 * size;  // other blocks of the step refault too
+  } else {
+    refaulted_[next_refault_++ % refaulted_.size()] = block;
   }
 }
 
@@ -123,7 +142,7 @@ std::size_t Decay::start_aging_all() noexcept {
 // From the top of each free range down, since blocks are taken from the front. A run that reaches
 // the range's last whole granule takes the part of the next one along.
 template <typename Choose>
-std::size_t Decay::purge(std::size_t most, Choose choose) noexcept {
+std::size_t Decay::purge(std::size_t most, bool for_peak, Choose choose) noexcept {
   std::size_t purged = 0;
   visit_free([&](Range free) {
     const Span span = purgeable_in(free);
@@ -134,7 +153,7 @@ std::size_t Decay::purge(std::size_t most, Choose choose) noexcept {
         if (!granule.dirty || !choose(granule)) {
           break;
         }
-        granule = {.free_since = granule.free_since};
+        granule = {.free_since = granule.free_since, .purged_for_peak = for_peak};
       }
       if (first != end) {
         const bool lowest = first == span.first && first > floor_;
@@ -153,7 +172,7 @@ Decay::Progress Decay::age() noexcept {
   const std::size_t free = start_aging_all();
   const std::size_t most = std::max(32 * MiB, dirty_bytes() / 64);
   const bool paused = idle();
-  const std::size_t purged = purge(std::min(free, most), [&](const Granule& granule) {
+  const std::size_t purged = purge(std::min(free, most), false, [&](const Granule& granule) {
     return (paused && !granule.outlasts_pauses) ||
            now_ - granule.free_since >= std::max(shortest_decay, Ticks(granule.patience));
   });
@@ -168,12 +187,13 @@ std::size_t Decay::hold_peak(std::size_t coming) noexcept {
   const std::size_t free = start_aging_all();
   const std::size_t need = saturating_subtract(resident, free);
   peak_need_ = std::max(peak_need_, need);
-  const std::size_t allowed = with_room_for_holes(std::max(peak_need_, need + coming));
+  const std::size_t peak = std::max(peak_need_, need + coming);
+  const std::size_t allowed = peak + std::min(least_room(peak) + room_for_holes_, most_room(peak));
   const std::size_t excess = std::min(saturating_subtract(resident + coming, allowed), free);
   std::size_t purged = 0;
   for (const Ticks age : {longest_pause, shortest_decay, Ticks(2), Ticks(0)}) {
     if (purged < excess) {
-      purged += purge(excess - purged,
+      purged += purge(excess - purged, true,
                       [&](const Granule& granule) { return now_ - granule.free_since >= age; });
     }
   }
@@ -181,7 +201,7 @@ std::size_t Decay::hold_peak(std::size_t coming) noexcept {
 }
 
 void Decay::purge_all() noexcept {
-  purge(start_aging_all(), [](const Granule&) { return true; });
+  purge(start_aging_all(), false, [](const Granule&) { return true; });
 }
 
 void Decay::check() const {

@@ -6,6 +6,7 @@
 // so the fast paths need not know. Not thread-safe.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -78,6 +79,7 @@ class Decay {
     bool aging = true;
     bool dirty = false;
     bool outlasts_pauses = false;  // it was wanted again after the pool had been idle
+    bool purged_for_peak = false;
   };
 
   struct Span {
@@ -89,6 +91,7 @@ class Decay {
   Span touched_by(Range range) const noexcept;
   Span purgeable_in(Range free) const noexcept;
   void learn(Granule& granule) const noexcept;
+  void note_refault(Range block, std::size_t size) noexcept;
   void start_aging(std::size_t index) noexcept;
   std::size_t start_aging_all() noexcept;
 
@@ -96,7 +99,7 @@ class Decay {
   void visit_free(Visitor visit) const;
 
   template <typename Choose>
-  std::size_t purge(std::size_t most, Choose choose) noexcept;
+  std::size_t purge(std::size_t most, bool for_peak, Choose choose) noexcept;
 
   const RangeAllocator& ranges_;
   Address base_;
@@ -112,6 +115,9 @@ class Decay {
 
   std::size_t peak_need_ = 0;  // of the process's resident bytes less our free ones
   std::size_t fresh_ = 0;      // bytes that were clean when taken, since `hold_peak`
+  std::size_t room_for_holes_ = 0;
+  std::array<Range, 64> refaulted_{};  // the last blocks to take what `hold_peak` had purged
+  std::size_t next_refault_ = 0;
 };
 
 }  // namespace tenure::pool

@@ -1,5 +1,7 @@
 #include "tenure/cache.hpp"
 
+#include <sys/mman.h>
+
 #include <sstream>
 
 #include "allocators/cache/watched_source.hpp"
@@ -149,6 +151,29 @@ TEST(Cache, PassesOnTheNameAndPlaceAndPrintsItself) {
   EXPECT_EQ(testing::PrintToString(CacheOptions{.limit = MiB}),
             "at most 32 buffers of a size and 1.00 MiB");
   EXPECT_EQ(testing::PrintToString(CacheRequest{.zeroed = true}), "host-accessible, zeroed");
+}
+
+TEST(Cache, HasADefaultLimitThatFollowsTheLivePeak) {
+  Cache cache(sim_source());
+  const auto churn = [&] {
+    for (std::size_t size = 10 * MiB; size < 10 * MiB + 1000; ++size) {
+      cache.free(cache.allocate(size));
+    }
+    cache.check();
+    return cache.cache_stats().cached_bytes / (10 * MiB);
+  };
+  EXPECT_EQ(churn(), 25U);
+  cache.free(cache.allocate(GiB));
+  EXPECT_EQ(cache.cached_buffers(GiB, false), 1U);
+  EXPECT_EQ(churn(), 204U);
+}
+
+TEST(Cache, TouchesNoPageOfANewBufferToZeroIt) {
+  Cache cache(host_source());
+  const CacheBuffer buffer = cache.acquire(MiB, {.zeroed = true});
+  std::vector<unsigned char> resident(MiB / 4096);
+  ASSERT_EQ(::mincore(buffer.pointer(), MiB, resident.data()), 0);
+  EXPECT_THAT(resident, testing::Each(0));
 }
 
 TEST(Cache, GivesNothingForSizeZero) {

@@ -34,26 +34,32 @@ std::atomic<std::uintptr_t> used_begin{UINTPTR_MAX};
 std::atomic<std::uintptr_t> used_end{0};
 
 // Resident pages spare a block its page faults, but take memory even where it is never written. So
-// a size gets them only once it repeats: after it has been freed, allocated, and freed again.
-// Threads that race here cost at most one more round.
+// a size gets them only once it repeats: after it, or one near it, has been freed, allocated, and
+// freed again. Threads that race here cost at most one more round.
 class Repeats {
  public:
-  bool note_allocation(std::size_t size) noexcept { return advance(size, 1) == settled; }
-  void note_free(std::size_t size) noexcept { advance(size, 0); }
+  bool note_allocation(std::size_t size) noexcept {
+    const std::size_t power = std::bit_width(size);
+    advance(power, 1);
+    return turns(power - 1) == settled || turns(power) == settled || turns(power + 1) == settled;
+  }
+
+  void note_free(std::size_t size) noexcept { advance(std::bit_width(size), 0); }
 
  private:
   static constexpr int settled = 3;
 
-  int advance(std::size_t size, int parity) noexcept {
-    std::atomic<int>& turns = turns_[std::bit_width(size) - 1];
-    const int seen = turns.load(std::memory_order_relaxed);
-    if (seen != settled && seen % 2 == parity) {
-      turns.store(seen + 1, std::memory_order_relaxed);
-    }
-    return seen;
+  int turns(std::size_t power) const noexcept {
+    return turns_[power].load(std::memory_order_relaxed);
   }
 
-  std::array<std::atomic<int>, 64> turns_{};  // between freeing and allocating, by power of two
+  void advance(std::size_t power, int parity) noexcept {
+    if (const int seen = turns(power); seen != settled && seen % 2 == parity) {
+      turns_[power].store(seen + 1, std::memory_order_relaxed);
+    }
+  }
+
+  std::array<std::atomic<int>, 66> turns_{};  // between freeing and allocating, by power of two
 };
 
 Repeats repeats;
