@@ -77,9 +77,13 @@ void Space::forget_trimmed() {
 }
 
 std::optional<Lot> Space::place(const Request& request) {
+  const std::size_t reserved = backing_->reserved();
   const std::optional<Lot> lot = place_anywhere(request);
   if (lot && decays()) {
-    Undo undo([&] { give_back(*lot); });
+    Undo undo([&] {
+      give_back(*lot);
+      succeeds([&] { backing_->trim(reserved); });
+    });
     visit_ranges(*lot, [&](Range range) { note_taken(range); });
     undo.dismiss();
   }

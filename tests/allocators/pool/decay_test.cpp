@@ -135,7 +135,9 @@ TEST_F(PoolDecay, LearnsNothingFromLongPauses) {
 }
 
 TEST_F(PoolDecay, MakesRoomAsTheRestOfTheProcessGrows) {
-  drop(use(400 * MiB));
+  const RangeId block = use(400 * MiB);
+  decay_.hold_peak();
+  drop(block);
   for (; outside_ < 400 * MiB; outside_ += 8 * MiB) {
     decay_.hold_peak();
     EXPECT_LE(resident_ + outside_, 425 * MiB);
