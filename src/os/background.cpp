@@ -47,14 +47,19 @@ class BackgroundThread {
   void wake() noexcept {
     {
       const std::lock_guard guard(thread_lock_);
-      if (!thread_.joinable() && stops_ == 0) {
-        succeeds([&] {
+      const auto now = std::chrono::steady_clock::now();
+      if (!thread_.joinable() && stops_ == 0 && now >= next_try_) {
+        exists = succeeds([&] {
           thread_ = start_thread("tenure-decay", [this, own = generation_.load()] { loop(own); });
         });
+        next_try_ = now + std::chrono::seconds(exists ? 0 : 1);
       }
     }
     signal();
   }
+
+  static inline std::atomic<bool> exists{false};
+  static inline thread_local bool is_current = false;
 
  private:
   // The handlers of the locks were registered earlier, so they run inside these.
@@ -78,6 +83,7 @@ class BackgroundThread {
     std::unique_lock guard(thread_lock_);
     ++stops_;
     ++generation_;
+    exists = false;
     std::thread ending = std::move(thread_);
     guard.unlock();
     if (ending.joinable()) {
@@ -100,6 +106,7 @@ class BackgroundThread {
   }
 
   void loop(std::uint64_t generation) noexcept {
+    is_current = true;
     for (std::uint32_t seen = signals_; generation_ == generation; seen = signals_) {
       const BackgroundTask::Delay delay = run_tasks();
       const std::int64_t micros = delay ? delay->count() : 0;
@@ -131,7 +138,8 @@ class BackgroundThread {
   Lock thread_lock_;  // taken last of all
   std::thread thread_;
   int stops_ = 0;
-  std::atomic<std::uint64_t> generation_{0};  // a thread ends when this has changed
+  std::chrono::steady_clock::time_point next_try_;  // to start one
+  std::atomic<std::uint64_t> generation_{0};        // a thread ends when this has changed
   std::atomic<std::uint32_t> signals_{0};
 };
 
@@ -145,6 +153,14 @@ BackgroundTask::BackgroundTask(Work& work) : work_(work) {
 
 BackgroundTask::~BackgroundTask() {
   BackgroundThread::instance().remove(*this);
+}
+
+bool BackgroundTask::thread_exists() noexcept {
+  return BackgroundThread::exists;
+}
+
+bool BackgroundTask::on_its_thread() noexcept {
+  return BackgroundThread::is_current;
 }
 
 void BackgroundTask::wake() noexcept {

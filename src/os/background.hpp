@@ -34,8 +34,13 @@ class BackgroundTask {
   BackgroundTask(const BackgroundTask&) = delete;
   BackgroundTask& operator=(const BackgroundTask&) = delete;
 
-  // If no thread can be started, the task is run once another `wake` starts one.
   void wake() noexcept;
+
+  // False in a forked child, or if it could not be started. A task that is awake must then `wake`
+  // again.
+  static bool thread_exists() noexcept;
+
+  static bool on_its_thread() noexcept;
 
  private:
   friend class BackgroundThread;

@@ -15,7 +15,7 @@
 
 #include <climits>
 
-#include "os/mapping.hpp"
+#include "os/file.hpp"
 
 namespace tenure {
 namespace {
@@ -33,9 +33,11 @@ std::string_view take_until(std::string_view& text, char separator) noexcept {
   return front;
 }
 
-std::size_t number_or(std::string_view text, std::size_t otherwise) noexcept {
-  std::from_chars(text.data(), text.data() + text.size(), otherwise);
-  return otherwise;
+// "max", or a file that is missing, sets no limit.
+std::size_t limit_in(std::string_view text) noexcept {
+  std::size_t limit = unlimited;
+  std::from_chars(text.data(), text.data() + text.size(), limit);
+  return limit;
 }
 
 // A container sees its own cgroup at the root, where the path may name no folder.
@@ -46,7 +48,7 @@ void lower_to_cgroup(std::size_t& limit, const char* root, const char* hierarchy
     std::array<char, 32> text{};
     if (std::snprintf(file.data(), file.size(), "%s%s%.*s/%s", root, hierarchy,
                       static_cast<int>(path.size()), path.data(), name) > 0) {
-      limit = std::min(limit, number_or(read_kernel_file(file.data(), text), unlimited));
+      limit = std::min(limit, limit_in(read_kernel_file(file.data(), text)));
     }
     if (path.find('/') == std::string_view::npos) {
       return;
@@ -94,14 +96,6 @@ std::size_t machine_memory() noexcept {
     stale_from = now + std::chrono::seconds(1);
   }
   return bytes;
-}
-
-// The file is not kept open, since programs close descriptors that they do not know.
-std::size_t resident_bytes() noexcept {
-  std::array<char, 128> buffer{};
-  std::string_view figures = read_kernel_file("/proc/self/statm", buffer);
-  take_until(figures, ' ');
-  return number_or(figures, 0) * system_page_size();
 }
 
 }  // namespace tenure

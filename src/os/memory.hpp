@@ -1,4 +1,4 @@
-// How much memory this process may use, and how much it uses. Thread-safe.
+// How much memory this process may use. Thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -20,8 +20,5 @@ MemoryLimits cgroup_limits(const char* membership, const char* root) noexcept;
 // Physical memory plus swap, within the limits of the process's container. A limit that changes is
 // noticed within a second.
 std::size_t machine_memory() noexcept;
-
-// The resident set size, or 0 where /proc is hidden.
-std::size_t resident_bytes() noexcept;
 
 }  // namespace tenure

@@ -19,7 +19,7 @@ constexpr Ticks longest_pause = std::chrono::seconds(10);
 
 // How far the process may pass the most that it has needed: at first, and at the very most.
 constexpr std::size_t least_room(std::size_t need) noexcept {
-  return need / 64 + 16 * MiB;
+  return need / 64 + 8 * MiB;
 }
 
 constexpr std::size_t most_room(std::size_t need) noexcept {
@@ -176,7 +176,7 @@ Decay::Progress Decay::age() noexcept {
     return (paused && !granule.outlasts_pauses) ||
            now_ - granule.free_since >= std::max(shortest_decay, Ticks(granule.patience));
   });
-  return {.purged = purged, .unfinished = purged >= most, .waiting = purged < free};
+  return {.unfinished = purged >= most, .waiting = purged < free};
 }
 
 // A dirty granule may never have been touched. Then the need seems smaller than it is, and too much

@@ -57,7 +57,6 @@ class Decay {
   bool idle() const noexcept;
 
   struct Progress {
-    std::size_t purged = 0;
     bool unfinished = false;  // more is due now
     bool waiting = false;     // more will be due
   };

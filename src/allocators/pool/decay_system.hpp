@@ -4,21 +4,22 @@
 #include <chrono>
 
 #include "allocators/pool/decay.hpp"
-#include "os/memory.hpp"
+#include "os/resident_set.hpp"
 #include "tenure/virtual_memory.hpp"
 
 namespace tenure::pool {
 
 class DecaySystem final : public Decay::System {
  public:
-  explicit DecaySystem(VirtualMemory& memory) noexcept : memory_(memory) {}
+  DecaySystem(VirtualMemory& memory, ResidentSet& resident_set) noexcept
+      : memory_(memory), resident_set_(resident_set) {}
 
   Decay::Ticks now() noexcept override {
     const auto since_boot = std::chrono::steady_clock::now().time_since_epoch();
     return std::chrono::duration_cast<Decay::Ticks>(since_boot) + Decay::Ticks(1);
   }
 
-  std::size_t process_resident_bytes() noexcept override { return resident_bytes(); }
+  std::size_t process_resident_bytes() noexcept override { return resident_set_.bytes(); }
 
   void purge(Range range) noexcept override {
     memory_.purge(range.offset - memory_.base(), range.size);
@@ -26,6 +27,7 @@ class DecaySystem final : public Decay::System {
 
  private:
   VirtualMemory& memory_;
+  ResidentSet& resident_set_;
 };
 
 }  // namespace tenure::pool

@@ -42,7 +42,7 @@ void Pool::State::unlock() noexcept {
   const bool frees = !tenants_.any_capture() && !space_.timelines.host_writes();
   const bool allocations = frees && !lanes_.open() && !over_limit_ && space_.rules.lanes != true;
   const Bounds bounds = allocations ? space_.quick_bounds() : Bounds{};
-  quick_frees_ = (!scavenger_ || scavenger_->update()) && frees && !queued;
+  quick_frees_ = (!scavenger_ || fork_.inherited() || scavenger_->update()) && frees && !queued;
   device_frees_ = frees && queued;
   quick_bounds_ = queued ? Bounds{} : bounds;
   device_bounds_ = queued ? bounds : Bounds{};

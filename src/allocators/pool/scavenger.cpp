@@ -4,7 +4,6 @@
 #include <mutex>
 
 #include "base/undo.hpp"
-#include "os/memory.hpp"
 
 namespace tenure::pool {
 namespace {
@@ -23,6 +22,10 @@ constexpr std::chrono::microseconds between_purges{200};
 
 bool Scavenger::update() noexcept {
   const Decay* const decay = space_.decay();
+  if (watching_ && !BackgroundTask::thread_exists()) [[unlikely]] {
+    task_->wake();
+    return BackgroundTask::thread_exists();
+  }
   if (watching_ || decay == nullptr || decay->dirty_bytes() < watched_from || space_.rules.freeze) {
     return true;
   }
@@ -46,7 +49,7 @@ Scavenger::Activity Scavenger::activity() const noexcept {
 
 BackgroundTask::Delay Scavenger::run() noexcept {
   const auto now = std::chrono::steady_clock::now();
-  const std::size_t resident = resident_bytes();
+  const std::size_t resident = space_.resident_set.bytes();
   resident_seen_ = std::min(resident_seen_, resident);
   const bool grown = resident >= resident_seen_ + notable_growth;
   if (grown || now >= next_tick_) {
@@ -77,15 +80,11 @@ BackgroundTask::Delay Scavenger::tick(Decay& decay) noexcept {
     succeeds([&] { lanes_.dissolve(); });  // the free bytes of a lease are out of reach
   }
   const Decay::Progress progress = space_.rules.freeze ? Decay::Progress{} : decay.age();
-  has_purged_ |= progress.purged != 0;
   if (progress.unfinished) {
     return between_purges;
   }
   if (!space_.rules.freeze && (active || progress.waiting || lanes_.open())) {
     return Decay::Ticks(1);
-  }
-  if (std::exchange(has_purged_, false) && !space_.rules.freeze) {
-    succeeds([&] { space_.trim(space_.floor()); });  // so that the reserved bytes show it
   }
   sleep();
   return std::nullopt;
@@ -102,6 +101,9 @@ void Scavenger::finish_before_fork() noexcept {
 }
 
 void Scavenger::sleep() noexcept {
+  if (!space_.rules.freeze && space_.floor() == 0) {
+    succeeds([&] { space_.trim(0); });  // so that the reserved bytes show what has gone
+  }
   watching_ = false;
   seen_ = space_.rules.freeze ? Activity{} : activity();  // so that a thaw wakes it
 }

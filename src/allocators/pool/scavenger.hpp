@@ -51,7 +51,6 @@ class Scavenger final : private BackgroundTask::Work {
   Space& space_;
   Lanes& lanes_;
   bool watching_ = false;
-  bool has_purged_ = false;  // since it last slept
   Activity seen_;
 
   // Only the task's own calls use these, and they need no lock.

@@ -62,7 +62,8 @@ void Space::set_floor(std::size_t size) noexcept {
 void Space::note_taken(Range range) {
   if (!decay_) {
     VirtualMemory& memory = backing_->supply()->table().memory();
-    decay_.emplace(heap.ranges, memory.base(), decay_system_.emplace(memory)).set_floor(floor_);
+    decay_.emplace(heap.ranges, memory.base(), decay_system_.emplace(memory, resident_set))
+        .set_floor(floor_);
   }
   decay_->take(range, !rules.freeze);
 }

@@ -107,6 +107,7 @@ class Space {
   PoolOptions rules;
   Timelines timelines;
   Pending pending;
+  ResidentSet resident_set;  // needs no lock
 
  private:
   static_assert(held_tag == piece_tag);

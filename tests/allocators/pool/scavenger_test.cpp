@@ -114,6 +114,22 @@ TEST(PoolScavenger, KeepsContentsBesideThreadsAndPoolsThatComeAndGo) {
   pool.check();
 }
 
+TEST(PoolScavenger, LeavesAloneADescriptorThatTheProgramHasReplaced) {
+  int taken_over = -1;
+  {
+    Pool pool(host_source());
+    pool.free(write_block(pool, 16 * MiB, 1));
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+      if (std::filesystem::read_symlink(entry).filename() == "statm") {
+        taken_over = std::stoi(entry.path().filename());
+      }
+    }
+    ASSERT_EQ(::dup2(STDERR_FILENO, taken_over), taken_over);
+    pool.free(write_block(pool, 32 * MiB, 1));
+  }
+  EXPECT_EQ(::close(taken_over), 0);
+}
+
 TEST(HostPool, LeavesTheProcessItsAddressesWhenALimitComesLater) {
   if (TENURE_SANITIZED) {
     GTEST_SKIP() << "a sanitizer needs more addresses than any limit allows";
