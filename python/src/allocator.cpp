@@ -154,6 +154,7 @@ std::shared_ptr<BufferMemory> Core::adopt(Block block, const Region& region,
                                           const OwnedStream& stream) {
   try {
     auto memory = std::make_shared<BlockMemory>(shared_from_this(), bytes_at(region), stream);
+    memory->inherit(lenders);
     memory->block = block;
     return memory;
   } catch (...) {

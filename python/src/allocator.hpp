@@ -41,6 +41,7 @@ class Core : public std::enable_shared_from_this<Core> {
   const std::shared_ptr<Allocator> allocator;
 
   Pauses pauses;
+  Lenders lenders;  // of the memory that it divides, if that is borrowed
 
  protected:
   virtual View bytes_at(const Region& region) const { return region; }

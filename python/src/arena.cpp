@@ -8,19 +8,14 @@ namespace {
 
 class ArenaCore final : public Core {
  public:
-  ArenaCore(const Arena& owned, Lenders lenders)
-      : Core(owned.allocator()), arena(owned), lenders_(std::move(lenders)) {}
+  explicit ArenaCore(const Arena& owned) : Core(owned.allocator()), arena(owned) {}
 
   std::shared_ptr<BufferMemory> take(std::size_t size, const OwnedStream& stream,
                                      OnNoRoom on_no_room) override {
     if (size == 0) {
       refuse_argument("an arena cannot allocate 0 bytes");
     }
-    std::shared_ptr<BufferMemory> memory = Core::take(size, stream, on_no_room);
-    if (memory) {
-      memory->lenders = lenders_;
-    }
-    return memory;
+    return Core::take(size, stream, on_no_room);
   }
 
   const Arena arena;
@@ -31,8 +26,6 @@ class ArenaCore final : public Core {
     const Storage& all = arena.storage();
     return Storage(all.view(region.address - all.address(), region.size), nullptr);
   }
-
-  Lenders lenders_;  // of the storage, if that is borrowed
 };
 
 struct ArenaObject : AllocatorObject {
@@ -60,7 +53,8 @@ void bind_arena(nb::module_& module) {
           "__init__",
           [](ArenaObject* self, const ViewObject& storage, const SizeArgument& page_size) {
             const Arena arena(lend(storage), {.page_size = to_size(page_size)});
-            new (self) ArenaObject(make_slow<ArenaCore>(arena, storage.memory()->lenders));
+            new (self) ArenaObject(make_slow<ArenaCore>(arena));
+            self->core()->lenders = lenders_of(storage);
           },
           "storage"_a, nb::kw_only(), "page_size"_a = ArenaOptions().page_size,
           "Its buffers have descriptors if the storage is registered.")

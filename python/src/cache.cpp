@@ -25,6 +25,8 @@ void construct_cache(CacheObject* self, const SourceArgument& source,
                       ? std::make_shared<Cache>(to_source(source), options)
                       : std::make_shared<Cache>(
                             CacheSources{to_source(host_source), to_source(source)}, options));
+  self->core()->lenders = lenders_of_source(source);
+  self->core()->lenders.merge(lenders_of_source(host_source));
 }
 
 BufferObject acquire_buffer(const CacheObject& self, const SizeArgument& size, bool zeroed,

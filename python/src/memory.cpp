@@ -54,6 +54,13 @@ Memory::Memory(View bytes, const OwnedStream& stream)
   remember(streams_, stream);
 }
 
+void Memory::inherit(const Lenders& of_whole) {
+  if (!of_whole.empty()) {
+    lenders = of_whole;
+    stream_chosen = stream() != Stream{};
+  }
+}
+
 void Memory::set_stream(const OwnedStream& stream) {
   if (term) {
     refuse_argument("this memory cannot leave the stream that it was made for");

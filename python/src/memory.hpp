@@ -70,6 +70,9 @@ class Memory {
   // Whether the caller has named any such stream, and so has taken it on to name them all.
   virtual bool follows_any() const { return false; }
 
+  // For a part of borrowed memory. On the default stream, the caller has chosen none.
+  void inherit(const Lenders& of_whole);
+
   bool read_only;
   std::shared_ptr<Term> term;      // null if it is never taken back
   std::shared_ptr<Term> tag_term;  // its leases keep its tag from being paused
@@ -177,6 +180,9 @@ Storage lend(const ViewObject& view);
 
 // Whoever works on the view's bytes after they were lent. Empty where no device can reach them.
 Lenders lenders_of(const ViewObject& view);
+
+// The same for what `to_source` takes.
+Lenders lenders_of_source(nb::handle source);
 
 // Whether a call on so many bytes is worth giving up the interpreter's lock for. Taking that back
 // from a busy thread costs milliseconds.

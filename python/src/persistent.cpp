@@ -85,6 +85,7 @@ void construct_persistent(PersistentObject* self, const SourceArgument& source,
                           const SizeArgument& alignment, const SizeArgument& max_size) {
   const PersistentPool pool(to_source(source), {to_size(alignment), to_limit(max_size)});
   new (self) PersistentObject(make_slow<PersistentCore>(pool));
+  self->core()->lenders = lenders_of_source(source);
 }
 
 std::optional<BufferObject> reuse_slice(const PersistentObject& self, const SizeArgument& size,
@@ -156,8 +157,10 @@ std::shared_ptr<BufferMemory> PersistentCore::wrap(SliceHandle slice, const Owne
     return nullptr;
   }
   remember(slice_streams, stream);
-  return std::make_shared<SliceMemory>(std::static_pointer_cast<PersistentCore>(shared_from_this()),
-                                       std::move(slice), stream);
+  const auto memory = std::make_shared<SliceMemory>(
+      std::static_pointer_cast<PersistentCore>(shared_from_this()), std::move(slice), stream);
+  memory->inherit(lenders);
+  return memory;
 }
 
 SliceHandle slice_of(const ViewObject& view) {

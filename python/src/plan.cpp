@@ -52,7 +52,9 @@ Lifetimes recorded_buffers(const PlanRecorderObject& self) {
 
 AllocatorObject open_planned(const SourceArgument& source, const Lifetimes& plan) {
   const std::shared_ptr<Source> from = to_source(source);
-  return AllocatorObject(make_slow<Core>(unlocked([&] { return planned_allocator(from, plan); })));
+  const auto core = make_slow<Core>(unlocked([&] { return planned_allocator(from, plan); }));
+  core->lenders = lenders_of_source(source);
+  return AllocatorObject(core);
 }
 
 PlanFile read_plan_file(const PathArgument& path) {

@@ -33,6 +33,7 @@ void construct_pool(PoolObject* self, const SourceArgument& source, const SizeAr
   }
   const std::shared_ptr<Source> chosen = to_source(source);
   new (self) PoolObject(unlocked([&] { return open_allocator(spec, chosen); }));
+  self->core()->lenders = lenders_of_source(source);
 }
 
 template <void (Pool::*Action)()>

@@ -16,7 +16,7 @@ struct SourceObject {
 
   StorageObject wrap(Storage storage) const {
     StorageObject made(std::move(storage));
-    made.memory()->lenders = lenders;
+    made.memory()->inherit(lenders);
     return made;
   }
 };
@@ -25,14 +25,16 @@ void construct_source(SourceObject* self, nb::handle origin) {
   std::shared_ptr<Source> source;
   Lenders lenders;
   if (nb::isinstance<ViewObject>(origin)) {
-    lenders = nb::cast<const ViewObject&>(origin).memory()->lenders;
+    lenders = lenders_of(nb::cast<const ViewObject&>(origin));
     source = view_source(lend(nb::cast<const ViewObject&>(origin)));
   } else if (nb::isinstance<AllocatorObject>(origin)) {
     const std::shared_ptr<Core> core = nb::cast<const AllocatorObject&>(origin).core();
+    lenders = core->lenders;
     source = allocator_source({core, core->allocator.get()}, [core] {
       return std::make_shared<TermLease>(core->pauses.term_of(current_tag()));
     });
   } else {
+    lenders = lenders_of_source(origin);
     source = to_source(origin);
   }
   new (self) SourceObject{std::move(source), std::move(lenders)};
@@ -98,6 +100,11 @@ nb::typed<nb::list, DictOf<nb::any>> list_cuda_devices() {
 }
 
 }  // namespace
+
+Lenders lenders_of_source(nb::handle source) {
+  return nb::isinstance<SourceObject>(source) ? nb::cast<const SourceObject&>(source).lenders
+                                              : Lenders();
+}
 
 std::shared_ptr<Source> to_source(nb::handle source) {
   if (nb::isinstance<SourceObject>(source)) {

@@ -19,6 +19,7 @@ struct Scratch {
   StreamOwners streams;
   std::map<Stream, std::shared_ptr<Term>> terms;
   StreamArenas arenas;
+  Lenders lenders;
 };
 
 class ScratchMemory final : public Memory {
@@ -53,6 +54,7 @@ void construct_arenas(StreamArenasObject* self, const SourceArgument& source,
                                     to_size(first_chunk)};
   new (self) StreamArenasObject(
       make_slow<Scratch>(source.is_none() ? unlocked(cuda_or_host) : to_source(source), options));
+  self->state()->lenders = lenders_of_source(source);
 }
 
 void open_lane(const StreamArenasObject& self, const StreamArgument& stream) {
@@ -112,6 +114,7 @@ ViewObject allocate_scratch(const StreamArenasObject& self, const SizeArgument& 
   }();
   const auto memory = std::make_shared<ScratchMemory>(scratch, region, given);
   memory->term = term;
+  memory->inherit(scratch->lenders);
   return ViewObject(memory);
 }
 

@@ -70,12 +70,19 @@ def test_an_export_lies_between_them(lent, cuda, on_default):
     assert lent.read() == 3
 
 
-@pytest.mark.parametrize("divider", [tenure.Arena, tenure.Source])
-def test_the_parts_of_a_tensor_keep_its_order(named, divider):
-    buffer = divider(tenure.borrow(named.tensor)).allocate(SIZE)
-    named.write(2)
+def on_a_source(allocator):
+    return lambda storage: allocator(tenure.Source(storage))
+
+
+ALLOCATORS = map(on_a_source, [tenure.Pool, tenure.Cache, tenure.PersistentPool])
+
+
+@pytest.mark.parametrize("divider", [tenure.Arena, tenure.Source, *ALLOCATORS])
+def test_the_parts_of_a_tensor_keep_its_order(lent, divider):
+    buffer = divider(tenure.borrow(lent.tensor)).allocate(SIZE)
+    lent.write(2)
     buffer.fill(3)
-    assert named.read() == 3
+    assert lent.read() == 3
 
 
 def test_a_fill_goes_into_the_framework_s_capture(cuda, monkeypatch):
