@@ -22,7 +22,6 @@ void construct_lifetime(Lifetime* self, std::int64_t lower, std::int64_t upper,
 Plan plan_buffers(const Lifetimes& buffers, const SizeArgument& capacity, double time,
                   unsigned threads, const std::optional<OnPlanProgress>& progress) {
   const auto report = [&](const PlanProgress& now) {
-    check_interrupt();
     if (!progress) {
       return true;
     }

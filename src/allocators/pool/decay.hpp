@@ -6,6 +6,7 @@
 // so the fast paths need not know. Not thread-safe.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstddef>
@@ -38,6 +39,19 @@ class Decay {
       : ranges_(ranges), base_(base), system_(system) {}
 
   Address bound() const noexcept { return address_of(first_aging_); }
+
+  // Whether the first `size` bytes of a free range touch no granule that is aging.
+  bool need_not_take(Range free, std::size_t size) const noexcept {
+    if (free.size < granule_size) {
+      return true;
+    }
+    const auto [first, end] = touched_by({free.offset, size});
+    std::size_t index = first;
+    while (index < std::min(end, granules_.size()) && !granules_[index].aging) {
+      ++index;
+    }
+    return index == end;
+  }
 
   // The granules that have been handed out since they were last purged, live or free.
   std::size_t dirty_bytes() const noexcept { return dirty_ * granule_size; }

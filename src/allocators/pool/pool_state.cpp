@@ -41,11 +41,10 @@ void Pool::State::unlock() noexcept {
   const bool queued = space_.timelines.queued();
   const bool frees = !tenants_.any_capture() && !space_.timelines.host_writes();
   const bool allocations = frees && !lanes_.open() && !over_limit_ && space_.rules.lanes != true;
-  const Bounds bounds = allocations ? space_.quick_bounds() : Bounds{};
   quick_frees_ = (!scavenger_ || fork_.inherited() || scavenger_->update()) && frees && !queued;
   device_frees_ = frees && queued;
-  quick_bounds_ = queued ? Bounds{} : bounds;
-  device_bounds_ = queued ? bounds : Bounds{};
+  checked_bounds_ = allocations ? space_.backing().bounds() : Bounds{};
+  quick_bounds_ = queued ? Bounds{} : space_.below_aging(checked_bounds_);
   space_.heap.lock.unlock();
 }
 
@@ -99,10 +98,14 @@ Block Pool::State::allocate_after_collision(std::size_t size, Stream stream, Key
   return allocate_locked(size, stream, key, {});
 }
 
-[[gnu::flatten]] Block Pool::State::allocate_on_device(RangeId hole, std::size_t size,
-                                                       Stream stream, Key key) {
-  const bool quick = space_.timelines.is_alone(stream) && space_.heap.prepared(key) &&
-                     space_.fits_quickly(hole, align_up(size, alignment), device_bounds_);
+[[gnu::flatten]] Block Pool::State::allocate_checked(RangeId hole, std::size_t size, Stream stream,
+                                                     Key key) {
+  const std::size_t rounded = align_up(size, alignment);
+  const Decay* const decay = space_.decay();
+  const bool quick =
+      space_.heap.prepared(key) && space_.fits_quickly(hole, rounded, checked_bounds_) &&
+      (decay != nullptr ? decay->need_not_take(space_.heap.ranges.range(hole), rounded)
+                        : space_.timelines.queued() && space_.timelines.is_alone(stream));
   return quick ? hand_out(hole, size, key) : allocate_locked(size, stream, key, {});
 }
 

@@ -121,7 +121,7 @@ class __attribute__((visibility("hidden"))) Pool::State final : public PointerAl
     pool::Heap& heap = space_.heap;
     if (!space_.fits_quickly(hole, align_up(size, alignment), quick_bounds_) || !heap.prepared(key))
         [[unlikely]] {
-      return allocate_on_device(hole, size, stream, key);
+      return allocate_checked(hole, size, stream, key);
     }
     return hand_out(hole, size, key);
   }
@@ -162,8 +162,7 @@ class __attribute__((visibility("hidden"))) Pool::State final : public PointerAl
     return size;
   }
 
-  [[gnu::noinline]] Block allocate_on_device(RangeId hole, std::size_t size, Stream stream,
-                                             Key key);
+  [[gnu::noinline]] Block allocate_checked(RangeId hole, std::size_t size, Stream stream, Key key);
   [[gnu::noinline]] std::size_t free_on_device(Block block, Stream stream, Key key) noexcept;
   [[gnu::noinline]] std::size_t free_among_holes(RangeId id) noexcept;
   [[gnu::noinline]] std::size_t free_among_many(RangeId id) noexcept;
@@ -230,9 +229,9 @@ class __attribute__((visibility("hidden"))) Pool::State final : public PointerAl
   std::shared_ptr<Source> source_;
   alignas(128) pool::Bounds quick_bounds_;
   bool quick_frees_ = false;
-  bool device_frees_ = false;  // the same two, where streams have to be minded
-  pool::Bounds device_bounds_;
-  LateFrees late_frees_;  // which all but the fast paths finish first
+  bool device_frees_ = false;    // the same, where streams have to be minded
+  pool::Bounds checked_bounds_;  // for a request that minds streams, or the decay
+  LateFrees late_frees_;         // which all but the fast paths finish first
   pool::Space space_;
   pool::Lanes lanes_{space_};
   pool::Tenants tenants_{space_};

@@ -46,8 +46,7 @@ void Space::reset_peak() noexcept {
   backing_->reset_peak();
 }
 
-Bounds Space::quick_bounds() const noexcept {
-  const Bounds backed = backing_->bounds();
+Bounds Space::below_aging(Bounds backed) const noexcept {
   const Address bound = decay_ ? decay_->bound() : decays() ? 0 : unlimited;
   return {std::min(backed.in_hole, bound), std::min(backed.in_tail, bound)};
 }

@@ -41,8 +41,8 @@ class Space {
            !goes_to_far_end(heap.ranges, hole, rounded);
   }
 
-  // How far the fast paths may reach.
-  Bounds quick_bounds() const noexcept;
+  // The part of these in which the decay need not hear of a block.
+  Bounds below_aging(Bounds backed) const noexcept;
 
   // For `size` bytes that will be live, or set aside.
   Request request(std::size_t size, std::uint32_t tag) const noexcept;
