@@ -192,7 +192,9 @@ def open_disk(
 ) -> Storage:
     """A disk storage that persists. With a size, it makes the file."""
 
-def borrow(tensor: object, *, place: str | None = None, stream: _types.Stream = 0) -> Storage:
+def borrow(
+    tensor: object, *, place: str | None = None, stream: _types.Stream | None = None
+) -> Storage:
     """A storage on a contiguous tensor's memory. It keeps the tensor alive."""
 
 def synchronize(place: str, stream: _types.Stream | None = None) -> None:
@@ -327,6 +329,7 @@ class Pool(Allocator):
         stitching: bool = True,
         wait: bool = True,
         lanes: bool | None = None,
+        decay: bool = True,
         record: _types.Path | None = None,
     ) -> None: ...
     def set_limit(self, limit: _types.Size | None) -> None:
@@ -343,8 +346,8 @@ class Pool(Allocator):
     def on_pressure(self, callback: Callable[[int], object] | None) -> None:
         """It gets the size of a request that is about to fail, and returns true to retry."""
 
-    def pause(self, tag: str, *, save: bool = False) -> int:
-        """Gives back the memory of a tag's buffers, and keeps their addresses."""
+    def pause(self, tag: str, *, save: bool = False, force: bool = False) -> int:
+        """Gives back the memory of a tag's buffers. Raises InUseError while one is exported."""
 
     def resume(self, tag: str) -> int:
         """Both return the bytes of the buffers that they changed."""
@@ -445,7 +448,9 @@ class Cache(Allocator):
         limit: _types.Size | None = None,
         per_size: int = 32,
     ) -> None:
-        """A `host_source` serves the host-accessible requests. `limit` is on cached bytes."""
+        """
+        A `host_source` serves the host-accessible requests. `limit` is on cached bytes, and by default follows the live peak.
+        """
 
     def acquire(
         self,
@@ -699,7 +704,13 @@ class Namespace:
     """Whatever besides the key decides a block's bytes."""
 
     def __init__(
-        self, model: str = "", *, dtype: object = "", adapter: str = "", rank: SupportsIndex = 0
+        self,
+        model: str = "",
+        *,
+        dtype: object = "",
+        adapter: str = "",
+        rank: SupportsIndex = 0,
+        engine: str = "",
     ) -> None: ...
     def __eq__(self, other: object | None) -> bool: ...
     def __hash__(self) -> int: ...
@@ -796,11 +807,12 @@ class BlockStore:
         eviction: str = "adaptive",
         queue: SupportsIndex = 256,
         timeout: float = 30.0,
+        stall: float = 2.0,
     ) -> None:
-        """From 'tiers(...)', or a list of specs, layouts and tensors. The timeout is in seconds."""
+        """From 'tiers(...)', or a list of specs, layouts and tensors. Times are in seconds."""
 
     def close(self) -> None:
-        """Finishes the queued writes and closes the tiers. Only `flush` reports errors."""
+        """Flushes and closes the tiers. Raises TransferError for what could not be written."""
 
     @property
     def closed(self) -> bool: ...
@@ -817,7 +829,9 @@ class BlockStore:
     ) -> bool:
         """Copies a view or a tensor. False if it stored nothing."""
 
-    def draft(self, *, tier: SupportsIndex | None = None, stream: _types.Stream = 0) -> Draft:
+    def draft(
+        self, *, tier: SupportsIndex | None = None, stream: _types.Stream | None = None
+    ) -> Draft:
         """A free slot in a tier in memory, by default the first."""
 
     def publish(
@@ -834,7 +848,7 @@ class BlockStore:
         key: _types.Key,
         *,
         tier: SupportsIndex | None = None,
-        stream: _types.Stream = 0,
+        stream: _types.Stream | None = None,
     ) -> Lease:
         """Brings the block to a tier in memory. Raises NotFoundError for a miss."""
 
@@ -844,7 +858,7 @@ class BlockStore:
         key: _types.Key,
         *,
         tier: SupportsIndex | None = None,
-        stream: _types.Stream = 0,
+        stream: _types.Stream | None = None,
     ) -> Lease | None:
         """None for a miss."""
 
@@ -854,7 +868,7 @@ class BlockStore:
         """Starts to load the leading keys. Returns how many are there or on their way."""
 
     def erase(self, space: Namespace, key: _types.Key) -> bool:
-        """From every tier; leases keep their bytes."""
+        """From every tier, for good; leases keep their bytes."""
 
     def holds(self, space: Namespace, key: _types.Key, tier: SupportsIndex) -> bool:
         """It does not count as a use."""
