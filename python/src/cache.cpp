@@ -64,8 +64,7 @@ void bind_cache(nb::module_& module) {
       .def("__init__", construct_cache, "source"_a = "host", nb::kw_only(),
            "host_source"_a = nb::none(), "limit"_a = nb::none(),
            "per_size"_a = CacheOptions().per_size,
-           "A `host_source` serves the host-accessible requests. `limit` is on cached bytes, and "
-           "by default follows the live peak.")
+           "A `host_source` serves the host-accessible requests. `limit` is on cached bytes.")
       .def("acquire", acquire_buffer, "size"_a, nb::kw_only(), "zeroed"_a = false,
            "host_accessible"_a = true, "bypass"_a = false, "stream"_a = 0,
            "As `allocate`, with the cache's own options.")

@@ -449,7 +449,7 @@ class Cache(Allocator):
         per_size: int = 32,
     ) -> None:
         """
-        A `host_source` serves the host-accessible requests. `limit` is on cached bytes, and by default follows the live peak.
+        A `host_source` serves the host-accessible requests. `limit` is on cached bytes.
         """
 
     def acquire(
