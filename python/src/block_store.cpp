@@ -24,11 +24,12 @@ struct StoreObject : Closable<BlockStore> {
 
   // An error must not take the place of an exception that is on its way out of a `with` block.
   void close_and_raise(bool raises) {
-    if (closed()) {
+    const std::shared_ptr<BlockStore> store = closed() ? closing.lock() : state();
+    if (!store) {
       return;
     }
     const std::vector<LentTier> dropped = std::exchange(lent_tiers, {});
-    const std::shared_ptr<BlockStore> store = state();
+    closing = store;
     Closable::close();
     unlocked([&] { raises ? store->close() : store->close(std::nothrow); });
   }
@@ -62,6 +63,7 @@ struct StoreObject : Closable<BlockStore> {
   }
 
   std::vector<LentTier> lent_tiers;
+  std::weak_ptr<BlockStore> closing;  // a second `close` waits for the first
 };
 
 LayoutObject to_block_layout(nb::handle tier, std::size_t block_size) {

@@ -56,7 +56,7 @@ void lower_to_cgroup(std::size_t& limit, const char* root, const char* hierarchy
   }
 }
 
-std::size_t measure_machine_memory() noexcept {
+MemoryLimits measure_machine_memory() noexcept {
   std::size_t physical = TiB;  // if a sandbox hides it, leave the refusing to the kernel
   std::size_t swap = 0;
   if (struct sysinfo info{}; ::sysinfo(&info) == 0) {
@@ -64,7 +64,9 @@ std::size_t measure_machine_memory() noexcept {
     swap = info.totalswap * info.mem_unit;
   }
   const MemoryLimits limits = cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup");
-  return std::min(std::min(physical, limits.physical) + std::min(swap, limits.swap), limits.both);
+  physical = std::min({physical, limits.physical, limits.both});
+  swap = std::min(swap, limits.swap);
+  return {physical, swap, std::min(physical + swap, limits.both)};
 }
 
 }  // namespace
@@ -92,10 +94,14 @@ std::size_t machine_memory() noexcept {
   static constinit std::atomic<Clock::time_point> stale_from{Clock::time_point::min()};
   static constinit std::atomic<std::size_t> bytes{0};
   if (const Clock::time_point now = Clock::now(); now >= stale_from.load()) {
-    bytes = measure_machine_memory();
+    bytes = measure_machine_memory().both;
     stale_from = now + std::chrono::seconds(1);
   }
   return bytes;
+}
+
+std::size_t physical_memory() noexcept {
+  return measure_machine_memory().physical;
 }
 
 }  // namespace tenure

@@ -21,4 +21,7 @@ MemoryLimits cgroup_limits(const char* membership, const char* root) noexcept;
 // noticed within a second.
 std::size_t machine_memory() noexcept;
 
+// The same without swap. It is measured in each call.
+std::size_t physical_memory() noexcept;
+
 }  // namespace tenure

@@ -67,7 +67,8 @@ class Level {
 
   Backlog backlog;       // writes that wait for room in the queue, or for the tier to catch up
   Backlog unwritten;     // writes that failed, for the next flush to try again
-  std::size_t lost = 0;  // since the last flush: writes that cannot be tried again
+  std::size_t lost = 0;  // writes that cannot be tried again
+  std::size_t lost_and_told = 0;  // those of them that a flush has thrown for
 
   // In memory, for a store with no layout: the tags of the blocks that came with one.
   std::unordered_map<Slot, LayoutTag> layouts;
@@ -83,6 +84,7 @@ class Level {
   std::unordered_map<BlockId, Tombstone, BlockHash> erased;
   Backlog checks;
   RecentChecks checked;
+  std::size_t relays = 0;  // that local tiers are loading for it
 
   TierStats stats;  // the counters that no other member has
 };

@@ -58,19 +58,29 @@ void MemoryClaim::admit(Place place, std::size_t size) {
   if (!takes_host_memory(place)) {
     return;
   }
-  const std::size_t limit = machine_memory();
-  std::size_t others = 0;
   const std::lock_guard guard(memory_claims.lock);
-  for (const MemoryClaim* claim : memory_claims.all) {
-    others += claim->fork_depth_ == fork_depth_ ? claim->host_bytes_ : 0;
+  const auto require_room = [&](std::size_t limit, bool only_pinned) {
+    std::size_t others = 0;
+    for (const MemoryClaim* claim : memory_claims.all) {
+      if (claim->fork_depth_ == fork_depth_ && (claim->is_pinned_ || !only_pinned)) {
+        others += claim->host_bytes_;
+      }
+    }
+    if (size > saturating_subtract(limit, others)) {
+      const std::string tiers = only_pinned ? "pinned tiers" : "tiers";
+      throw OutOfMemory(
+          size > limit ? ErrorCode::too_large : ErrorCode::out_of_memory,
+          "a tier of " + format_size(size) + " on " + to_string(place) +
+              " cannot be backed: this process may use " + format_size(limit) + " of memory" +
+              (only_pinned ? " without swap" : "") +
+              (others != 0 ? ", and its other " + tiers + " take " + format_size(others) : ""));
+    }
+  };
+  is_pinned_ = place.kind == Kind::pinned;
+  if (is_pinned_) {
+    require_room(physical_memory(), true);
   }
-  if (size > saturating_subtract(limit, others)) {
-    throw OutOfMemory(size > limit ? ErrorCode::too_large : ErrorCode::out_of_memory,
-                      "a tier of " + format_size(size) + " on " + to_string(place) +
-                          " cannot be backed: this process may use " + format_size(limit) +
-                          " of memory" +
-                          (others != 0 ? ", and its other tiers take " + format_size(others) : ""));
-  }
+  require_room(machine_memory(), false);
   host_bytes_ = size;
 }
 

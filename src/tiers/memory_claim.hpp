@@ -32,6 +32,7 @@ class MemoryClaim {
 
   std::uint32_t fork_depth_;
   std::size_t host_bytes_ = 0;
+  bool is_pinned_ = false;
   std::vector<Region> regions_;
 };
 

@@ -63,7 +63,6 @@ bool moves_in_place(const BlockMove& move) noexcept {
 
 Mover::Mover(std::size_t block_size, std::size_t batch) : block_size_(block_size), batch_(batch) {
   requests_.reserve(batch);
-  positions_.reserve(batch);
   outcomes_.reserve(batch);
 }
 
@@ -124,8 +123,8 @@ void Mover::between_memories(std::span<const BlockMove> batch) {
   }
 }
 
-// Gives the request its bytes, or the room for them. False if its source failed.
-bool Mover::gather(const BlockMove& move, BlockIo& request, std::size_t index) {
+// Gives the request its bytes, or the room for them.
+void Mover::gather(const BlockMove& move, BlockIo& request, std::size_t index) {
   Level& from = *move.from;
   Level& to = *move.to;
   if (to.in_memory()) {
@@ -135,15 +134,15 @@ bool Mover::gather(const BlockMove& move, BlockIo& request, std::size_t index) {
     }
     request.bytes = host_bytes(moves_in_place(move) ? View(to.layout->piece(move.to_slot, 0))
                                                     : staging(index, to.layout->place()));
-    return true;
+    return;
   }
-  if (!from.in_memory()) {
-    BlockIo load{.id = move.id, .slot = move.from_slot, .bytes = host_bytes(staging(index, {}))};
-    call_safely(from, &OuterTier::load, {&load, 1});
-    request.bytes = load.bytes;
-    request.layout = load.layout;
-    outcomes_[index] = {load.result, &from, std::move(load.error)};
-    return load.result == IoResult::done;
+  if (move.task == Task::relay) {
+    request.slot = move.from_slot;
+    *move.relayed = host_source()->allocate(block_size_);
+  }
+  if (move.relayed) {
+    request.bytes = host_bytes(move.relayed->region());
+    return;
   }
   const Layout& layout = *from.layout;
   from.fences.before_read(move.from_slot, {});
@@ -154,7 +153,6 @@ bool Mover::gather(const BlockMove& move, BlockIo& request, std::size_t index) {
     copy_block(staged, {layout, move.from_slot}, stream_for(staged.place(), layout.place()));
     request.bytes = host_bytes(staged);
   }
-  return true;
 }
 
 void Mover::fail_all(std::span<const BlockMove> batch) noexcept {
@@ -169,7 +167,6 @@ void Mover::fail_all(std::span<const BlockMove> batch) noexcept {
 
 bool Mover::prepare(std::span<const BlockMove> batch) noexcept {
   requests_.clear();
-  positions_.clear();
   outcomes_.assign(batch.size(), {});
   try {
     if (batch.front().to->in_memory() && batch.front().from->in_memory()) {
@@ -183,22 +180,23 @@ bool Mover::prepare(std::span<const BlockMove> batch) noexcept {
                       .slot = move.to_slot,
                       .layout = move.layout,
                       .replaces = move.replaces};
-      if (move.task != Task::copy || gather(move, request, i)) {
-        requests_.push_back(std::move(request));
-        positions_.push_back(i);
+      if (move.from != nullptr) {
+        gather(move, request, i);
       }
+      requests_.push_back(std::move(request));
     }
     synchronize_streams();
   } catch (...) {
     fail_all(batch);
     return false;
   }
-  return !requests_.empty();
+  return true;
 }
 
 void Mover::call_tier(std::span<const BlockMove> batch) noexcept {
   const BlockMove& first = batch.front();
-  Level& level = first.to->in_memory() ? *first.from : *first.to;
+  const bool loads = first.to->in_memory() || first.task == Task::relay;
+  Level& level = loads ? *first.from : *first.to;
   if (first.task == Task::call) {
     try {
       first.call->run(*level.outer);
@@ -211,13 +209,13 @@ void Mover::call_tier(std::span<const BlockMove> batch) noexcept {
     call_safely(level,
                 first.task == Task::erase   ? &OuterTier::erase
                 : first.task == Task::check ? &OuterTier::check
-                : first.to->in_memory()     ? &OuterTier::load
+                : loads                     ? &OuterTier::load
                                             : &OuterTier::store,
                 requests_);
   }
   for (std::size_t i = 0; i < requests_.size(); ++i) {
     BlockIo& request = requests_[i];
-    outcomes_[positions_[i]] = {request.result, &level, std::move(request.error), request.layout};
+    outcomes_[i] = {request.result, &level, std::move(request.error), request.layout};
   }
 }
 

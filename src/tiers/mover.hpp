@@ -47,7 +47,7 @@ class Mover {
 
  private:
   void between_memories(std::span<const BlockMove> batch);
-  bool gather(const BlockMove& move, BlockIo& request, std::size_t index);
+  void gather(const BlockMove& move, BlockIo& request, std::size_t index);
   void fail_all(std::span<const BlockMove> batch) noexcept;
 
   View staging(std::size_t index, Place beside);
@@ -57,7 +57,6 @@ class Mover {
   std::size_t block_size_;
   std::size_t batch_;
   std::vector<BlockIo> requests_;
-  std::vector<std::size_t> positions_;  // of each request in its batch
   std::vector<Outcome> outcomes_;
   Storage staging_;
   std::map<int, Stream> streams_;  // by device

@@ -117,8 +117,11 @@ bool StoreState::feed(Worker& worker) noexcept {
     unpin(*write);
     write = level.backlog.erase(write);
   }
+  // Checks give way to writes, which may never end. So those that a flush waits for take turns.
   const bool is_idle = level.writes.waiting.empty() && worker.batch.empty();
-  while (is_idle && !level.checks.empty() && level.writes.waiting.size() < worker.limit) {
+  for (std::size_t count = 0; count < worker.limit && !level.checks.empty() &&
+                              (is_idle || level.checks.begin()->ticket <= awaited_);
+       ++count) {
     succeeds([&] { level.writes.push(*level.checks.begin()); });
     level.checks.erase(level.checks.begin());
   }
@@ -149,6 +152,7 @@ void StoreState::note_unwritten(BlockMove write) noexcept {
   constexpr std::size_t most_unwritten = 1 << 16;
   Level& level = *write.to;
   write.pinned = false;
+  write.relayed.reset();
   if (write.owed && (level.unwritten.size() >= most_unwritten ||
                      !succeeds([&] { level.unwritten.add(write); }))) {
     level.note_loss();

@@ -23,17 +23,52 @@ void warn_of_store_error() noexcept {
 
 }  // namespace
 
+// Another thread may be closing the store, or may do so meanwhile. Its flush then counts.
+void StoreState::flush_unless_closed(Call& call) {
+  try {
+    if (!closing_ && answered_ != tickets_) {
+      flush(call);
+    }
+  } catch (const Error&) {
+    if (!stopping_) {
+      throw;
+    }
+  }
+  if (closing_) {
+    await_close(call);
+  }
+}
+
 void StoreState::flush_and_warn() noexcept {
   try {
-    if (!fork_guard_.inherited()) {
-      Call call(*this, Call::Needs::nothing);
-      exiting_ = true;
-      if (!closing_ && answered_ != tickets_) {
-        flush(call);
-      }
+    if (fork_guard_.inherited()) {
+      return;
+    }
+    Call call(*this, Call::Needs::nothing);
+    exiting_ = true;
+    if (abandoned_ || closed_) {
+      return;
+    }
+    try {
+      flush_unless_closed(call);
+    } catch (const Interrupted&) {
+      abandoned_ = true;
+      throw;
     }
   } catch (...) {
     warn_of_store_error();
+  }
+}
+
+// For one that is under way, and throws what it does. A signal's handler cannot wait for the call
+// that it has interrupted.
+void StoreState::await_close(Call& call) {
+  if (closer_ == std::this_thread::get_id()) {
+    return;
+  }
+  interruptibly::wait(changed_, call.lock, [&] { return closed_; });
+  if (close_error_) {
+    throw Error(close_error_->first, close_error_->second);
   }
 }
 
@@ -85,23 +120,34 @@ void StoreState::stop(Call& call, bool interrupted) noexcept {
   if (all_ended) {
     workers_.clear();  // calls that wake up now throw before they look
   }
+  call.lock.lock();
+  closed_ = true;
+  changed_.notify_all();
 }
 
-void StoreState::close() {
-  if (fork_guard_.inherited()) {
-    return;
-  }
-  Call call(*this, Call::Needs::nothing);
+void StoreState::close(Call& call, bool flushes) {
   if (std::exchange(closing_, true)) {
+    if (!closed_) {
+      await_close(call);
+    }
     return;
   }
-  bool interrupted = false;
+  closer_ = std::this_thread::get_id();
+  bool interrupted = !flushes;
   std::exception_ptr trouble;
   try {
-    flush(call);
+    if (flushes) {
+      flush(call);
+    }
   } catch (const Interrupted&) {
     interrupted = true;
     trouble = std::current_exception();
+    succeeds([&] {
+      close_error_.emplace(ErrorCode::operation_failed, "another thread's close was interrupted");
+    });
+  } catch (const Error& error) {
+    trouble = std::current_exception();
+    succeeds([&] { close_error_.emplace(error.code(), error.what()); });
   } catch (...) {
     trouble = std::current_exception();
   }
@@ -111,14 +157,21 @@ void StoreState::close() {
   }
 }
 
+void StoreState::close() {
+  if (!fork_guard_.inherited()) {
+    Call call(*this, Call::Needs::nothing);
+    close(call, true);
+  }
+}
+
 void StoreState::close_and_warn() noexcept {
   bool is_news = true;
   try {
     if (!fork_guard_.inherited()) {
-      const Call call(*this, Call::Needs::nothing);
+      Call call(*this, Call::Needs::nothing);
       is_news = answered_ != tickets_;
+      close(call, !abandoned_);
     }
-    close();
   } catch (...) {
     if (is_news) {
       warn_of_store_error();

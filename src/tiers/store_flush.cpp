@@ -17,11 +17,6 @@ Error tier_error(const Level& level, const std::string& before, const std::strin
           before + level.title() + level.traits.location + after};
 }
 
-Error stall_error(const Level& level, const std::string& what, std::chrono::milliseconds patience) {
-  return tier_error(level, what + " did not reach ",
-                    ": it made no progress in " + std::to_string(patience.count()) + " ms");
-}
-
 }  // namespace
 
 // Returns whether a tier that is not shared had it.
@@ -43,13 +38,12 @@ bool StoreState::forget(const BlockId& id) noexcept {
     found = found || (!is_buffer(*level) && level->table.find(id) != no_slot);
     withdraw(level->writes,
              [&](const BlockMove& write) { return !level->in_memory() && write.id == id; });
+    for (BlockMove& load : level->loads.waiting) {
+      load.owed = load.owed && load.id != id;
+    }
     const auto drop = [&](const BlockId& listed) {
       if (const Slot slot = level->table.find(listed); slot != no_slot) {
-        level->table.unlist(slot);
-        level->table.collect(slot);
-        if (level->is_local()) {
-          erase_slot(*level, slot, tickets_);  // even under a load, which then is a miss
-        }
+        drop_copy(*level, slot, tickets_);
       }
     };
     drop(id);
@@ -76,18 +70,30 @@ void StoreState::retry_erasures(Level& level) noexcept {
 }
 
 // A write that is not owed may wait for another tier to load its block.
-bool StoreState::is_pending(Level& level, std::uint64_t ticket, bool only_owed) noexcept {
-  const auto is_due = [&](const BlockMove& move) { return move.ticket <= ticket; };
-  const auto has_due = [&](auto& work) { return std::any_of(work.begin(), work.end(), is_due); };
-  const auto is_busy = [&](const Worker& worker) {
-    return (&worker.queue == &level.writes || (!only_owed && &worker.queue == &level.loads)) &&
-           has_due(worker.batch);
+bool StoreState::is_pending(Level& level, std::uint64_t ticket, Work work) noexcept {
+  const auto is_in_reach = [&](const BlockMove& write) {
+    const Level* from = source_of(write.id, level, {});
+    return from == nullptr || (from->in_memory() && !from->is_awaited(from->table.find(write.id)));
   };
-  return has_due(level.writes.waiting) || (!only_owed && has_due(level.loads.waiting)) ||
-         std::any_of(workers_.begin(), workers_.end(), is_busy) || has_due(level.checks) ||
-         std::any_of(level.backlog.begin(), level.backlog.end(), [&](const BlockMove& write) {
-           return is_due(write) && (write.owed || !only_owed);
-         });
+  const auto is_due = [&](const BlockMove& move) { return move.ticket <= ticket; };
+  const auto counts = [&](const BlockMove& write) {
+    return is_due(write) && (work == Work::all || write.owed) &&
+           (work != Work::in_reach || is_in_reach(write));
+  };
+  const auto has = [&](const TransferQueue& queue, auto match) {
+    return std::ranges::any_of(queue.waiting, match) ||
+           std::ranges::any_of(workers_, [&](const Worker& worker) {
+             return &worker.queue == &queue && std::ranges::any_of(worker.batch, match);
+           });
+  };
+  const auto has_relay = [&](const auto& from) {
+    return has(from->loads,
+               [&](const BlockMove& load) { return load.to == &level && counts(load); });
+  };
+  return has(level.writes, is_due) || (work == Work::all && has(level.loads, is_due)) ||
+         std::any_of(level.checks.begin(), level.checks.end(), is_due) ||
+         std::any_of(level.backlog.begin(), level.backlog.end(), counts) ||
+         (level.relays != 0 && std::any_of(levels_.begin(), levels_.end(), has_relay));
 }
 
 bool StoreState::is_silent(Level& level, Duration patience) noexcept {
@@ -105,22 +111,35 @@ StoreState::Duration StoreState::patience_with(const Level& level) const noexcep
   return level.shared ? Duration::max() : std::max(options_.timeout, options_.stall);
 }
 
-// Of the writes and erasures. False if the tier stands still for that long.
-bool StoreState::drain(Call& call, Level& level, std::uint64_t ticket, Duration patience) {
-  while (is_pending(level, ticket, true)) {
-    if (patience != Duration::max() &&
+// Of the writes and erasures. Throws if the tier stands still, or a disk that has to supply it.
+void StoreState::drain(Call& call, Level& level, std::uint64_t ticket, const std::string& what) {
+  while (is_pending(level, ticket, Work::owed)) {
+    if (const Duration patience = patience_with(level);
+        patience != Duration::max() &&
         level.writes.silence(*level.outer, Clock::now()) >= patience) {
-      return false;
+      throw tier_error(level, what + " did not reach ",
+                       ": it made no progress in " + std::to_string(patience.count()) + " ms");
+    }
+    for (const auto& disk : levels_) {
+      if (level.shared && disk->is_local() && is_silent(*disk, patience_with(*disk)) &&
+          !is_pending(level, ticket, Work::in_reach)) {
+        throw tier_error(level, what + " did not reach ",
+                         ": they are on " + disk->title() + ", which makes no progress");
+      }
     }
     call.pause();
   }
-  return true;
 }
 
-// The kernel tells nothing of a flush's progress, so it has no time limit.
+// The kernel tells nothing of a flush's progress, so the whole of one counts as standing still.
 void StoreState::run_on_tier(Call& call, Level& level, void (OuterTier::*function)()) {
   const auto started = start_call(level, function);
   while (!started->done) {
+    if (const Duration patience = patience_with(level);
+        level.is_local() && level.calls.silence(*level.outer, Clock::now()) >= patience) {
+      throw tier_error(level, "a flush of ",
+                       " made no progress in " + std::to_string(patience.count()) + " ms");
+    }
     call.pause();
   }
   if (started->error) {
@@ -130,11 +149,8 @@ void StoreState::run_on_tier(Call& call, Level& level, void (OuterTier::*functio
 
 // The block may also lie in a slot from which it was evicted, and whose next write is still queued.
 void StoreState::confirm_erasure(Call& call, Level& level, std::uint64_t ticket) {
-  const Duration patience = patience_with(level);
   retry_erasures(level);
-  if (!drain(call, level, ticket, patience)) {
-    throw stall_error(level, "an erasure", patience);
-  }
+  drain(call, level, ticket, "an erasure");
   if (!level.uncleared.empty()) {
     throw tier_error(level, counted(level.uncleared.size(), "erasure") + " did not reach ",
                      ": " + level.stats.last_error);
@@ -171,29 +187,23 @@ bool StoreState::erase(const BlockId& id) {
   return found;
 }
 
-void StoreState::flush_tier(Call& call, Level& level, std::uint64_t ticket) {
-  const Duration patience = patience_with(level);
-  bool drained = drain(call, level, ticket, patience);
-  if (drained) {
-    level.table.widen();
-    retry_erasures(level);
-    for (const BlockMove& write : std::exchange(level.unwritten, {})) {
-      defer(write);
-    }
-    drained = drain(call, level, ticket, patience);
+void StoreState::flush_tier(Call& call, Level& level, std::uint64_t ticket, Told& told) {
+  drain(call, level, ticket, "the latest writes");
+  level.table.widen();
+  retry_erasures(level);
+  for (const BlockMove& write : std::exchange(level.unwritten, {})) {
+    defer(write);
   }
-  if (!drained) {
-    throw stall_error(level, "the latest writes", patience);
-  }
-  const std::size_t writes = level.unwritten.size() + level.lost;
+  drain(call, level, ticket, "the latest writes");
   const std::size_t lost = level.lost;
+  const std::size_t writes = level.unwritten.size() + (lost - level.lost_and_told);
   const std::size_t erasures =
       (writes == 0 ? level.uncleared.size() : 0) +  // each failed write brings one
       static_cast<std::size_t>(std::count_if(level.erased.begin(), level.erased.end(),
                                              [](const auto& one) { return one.second.failed; }));
   const std::string cause = ": " + level.stats.last_error;
   run_on_tier(call, level, &OuterTier::flush);
-  level.lost -= std::min(lost, level.lost);
+  told.lost = lost;
   if (writes != 0 || erasures != 0) {
     throw tier_error(level,
                      (writes != 0 ? counted(writes, "write") : "") +
@@ -201,7 +211,8 @@ void StoreState::flush_tier(Call& call, Level& level, std::uint64_t ticket) {
                          (erasures != 0 ? counted(erasures, "erasure") : "") + " did not reach ",
                      cause);
   }
-  if (const std::optional<std::string> limit = std::exchange(level.size_limit, {})) {
+  if (const std::optional<std::string>& limit = level.size_limit) {
+    told.size_limit = true;
     throw tier_error(level, "", " cannot grow to its size, and evicts blocks instead: " + *limit);
   }
 }
@@ -209,12 +220,14 @@ void StoreState::flush_tier(Call& call, Level& level, std::uint64_t ticket) {
 // The local tiers come first, so that they are durable however long a server takes.
 void StoreState::flush(Call& call) {
   const std::uint64_t ticket = tickets_;
+  awaited_ = ticket;
+  std::vector<Told> told(levels_.size());
   std::optional<Error> trouble;  // one tier's does not keep the others from being flushed
   for (const bool shared : {false, true}) {
     for (const auto& level : levels_) {
       try {
         if (level->outer && level->shared == shared) {
-          flush_tier(call, *level, ticket);
+          flush_tier(call, *level, ticket, told[level->number]);
         }
       } catch (const Error& error) {
         if (stopping_) {
@@ -229,9 +242,15 @@ void StoreState::flush(Call& call) {
   const auto any_level = [&](auto holds) {
     return std::any_of(levels_.begin(), levels_.end(), holds);
   };
-  while (any_level([&](const auto& level) { return is_pending(*level, ticket, false); }) &&
+  while (any_level([&](const auto& level) { return is_pending(*level, ticket, Work::all); }) &&
          !any_level([&](const auto& level) { return is_silent(*level, patience_with(*level)); })) {
     call.pause();
+  }
+  for (const auto& level : levels_) {  // only now, since an interrupt tells the caller nothing
+    level->lost_and_told = std::max(level->lost_and_told, told[level->number].lost);
+    if (told[level->number].size_limit) {
+      level->size_limit.reset();
+    }
   }
   answered_ = std::max(answered_, ticket);
   renew_checks(true);

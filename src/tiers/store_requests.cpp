@@ -51,7 +51,8 @@ Slot StoreState::claim(Call& call, Level& level, const BlockId& id,
   }
 }
 
-// Waits for a block that is arriving. `no_slot` if the tier lacks it, or its transfer fails.
+// Waits for a block that is arriving. `no_slot` if the tier lacks it, or its transfer fails,
+// or waits for a stalled disk though another tier has the block.
 Slot StoreState::hold_if_ready(Call& call, Level& level, const BlockId& id) {
   const Slot slot = level.table.find(id);
   if (slot == no_slot) {
@@ -59,7 +60,16 @@ Slot StoreState::hold_if_ready(Call& call, Level& level, const BlockId& id) {
   }
   level.table.hold(slot);
   Undo undo([&] { drop_hold(level, slot); });
-  while (level.table[slot].contents == Contents::arriving && call.wait()) {
+  for (bool tried = false; level.table[slot].contents == Contents::arriving;) {
+    const TierSet stalled =
+        !tried && level.is_awaited(slot) ? stalled_holders(call, id) : TierSet();
+    tried = tried || stalled.any();
+    if (stalled.any() && go_round(call, id, stalled)) {
+      return no_slot;
+    }
+    if (stalled.none() && !call.wait()) {
+      break;
+    }
   }
   const Contents contents = level.table[slot].contents;
   if (contents == Contents::ready) {
@@ -100,7 +110,7 @@ Slot StoreState::list_draft(Call& call, Draft& draft, const BlockId& id,
     level.stats.written_bytes += options_.block_size;
     draft.state_.reset();
   }
-  hurried_ = false;
+  hurried_ = abandoned_ = false;
   demote(id, parent, level, is_new);
   if (!is_new) {
     note_use(id, true);

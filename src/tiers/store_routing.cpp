@@ -36,8 +36,7 @@ bool StoreState::has_sure_copy(const BlockId& id) noexcept {
 void StoreState::drop_unsure_copies(const BlockId& id) noexcept {
   for (const auto& level : levels_) {
     if (const Slot slot = level->table.find(id); slot != no_slot && !is_sure(*level, slot)) {
-      level->table.unlist(slot);
-      collect(*level, slot, ++tickets_);
+      drop_copy(*level, slot, ++tickets_);
     }
   }
 }
@@ -180,8 +179,16 @@ StoreState::Sent StoreState::try_send(BlockMove move, Need need, TierSet failed)
       (to.shared && to.may_lag && from->table[move.from_slot].contents == Contents::arriving)) {
     return Sent::too_slow;
   }
-  TransferQueue& queue = from->in_memory() || to.shared ? to.writes : from->loads;
-  move.counted = !slow;  // the slots that wait for them bound the slow ones
+  const bool relays = to.shared && from->is_local();  // so that a disk cannot hold up the uploads
+  if (relays) {
+    if (to.relays >= batch_limit(to, options_.block_size)) {
+      return Sent::too_slow;
+    }
+    move.task = Task::relay;
+    move.relayed = std::make_shared<Storage>();
+  }
+  TransferQueue& queue = from->in_memory() ? to.writes : from->loads;
+  move.counted = !slow && !relays;  // the slots that wait for them bound the slow ones
   move.pinned = !from->shared;
   if (move.counted && queue.counted >= options_.queue) {
     return Sent::busy;
@@ -207,6 +214,7 @@ StoreState::Sent StoreState::try_send(BlockMove move, Need need, TierSet failed)
   if (move.pinned) {
     from->table.begin_transfer(move.from_slot);
   }
+  to.relays += relays ? 1 : 0;
   undo.dismiss();
   return Sent::there;
 }

@@ -147,6 +147,8 @@ void StoreState::mark_loads(Level& level) noexcept {
   const auto mark = [](const BlockMove& load) {
     if (!load.cancelled) {
       load.from->table.mark_slow(load.from_slot);
+    }
+    if (!load.cancelled && load.task == Task::copy) {
       load.to->table.mark_slow(load.to_slot);
     }
   };
@@ -185,6 +187,42 @@ void StoreState::pass_on_slowness() noexcept {
       }
     }
   }
+}
+
+// The local tiers that have the block and whose loads stand still, unless the call avoids them.
+StoreState::TierSet StoreState::stalled_holders(const Call& call, const BlockId& id) noexcept {
+  TierSet stalled;
+  for (const auto& level : levels_) {
+    stalled[level->number] =
+        level->is_local() && level->table.find(id) != no_slot && is_stalled(*level, level->loads);
+  }
+  return stalled & ~call.failed;
+}
+
+// If another outer tier has the block, the call avoids these from now on, and the slots that wait
+// for the block are no longer listed.
+bool StoreState::go_round(Call& call, const BlockId& id, TierSet stalled) {
+  const auto has_block = [&](const auto& level) {
+    if (level->in_memory() || stalled[level->number] || call.failed[level->number]) {
+      return false;
+    }
+    if (!level->shared) {
+      return level->table.find(id) != no_slot;
+    }
+    return !level->erased.contains(id) && ask(call, *level, {&id, 1}, Need::optional) != 0;
+  };
+  if (std::none_of(levels_.begin(), levels_.end(), has_block)) {
+    return false;
+  }
+  call.failed |= stalled;
+  call.deadline.reset();
+  for (const auto& level : levels_) {
+    const Slot slot = level->in_memory() ? level->table.find(id) : no_slot;
+    if (slot != no_slot && level->is_awaited(slot)) {
+      level->table.unlist(slot);
+    }
+  }
+  return true;
 }
 
 // For a tier whose slots are all held or slow: gives up the latest prefetch into one of them.

@@ -12,7 +12,8 @@
 //
 // store_state.cpp opens and reports; store_requests.cpp serves the calls; store_routing.cpp decides
 // transfers; store_backlog.cpp keeps those that must wait; store_stalls.cpp works round slow tiers;
-// store_flush.cpp erases and flushes; store_closing.cpp closes; store_workers.cpp runs transfers.
+// store_flush.cpp erases and flushes; store_closing.cpp closes; store_workers.cpp runs transfers;
+// store_outcomes.cpp records what came of them.
 #pragma once
 
 #include <bitset>
@@ -120,6 +121,18 @@ class StoreState {
     too_slow,  // its source waits for a remote or stalled tier, and an outer tier cannot
   };
 
+  enum class Work {
+    all,
+    owed,
+    in_reach,  // owed, and not waiting for its block to be loaded
+  };
+
+  // What a flush is about to throw for, of one tier's losses.
+  struct Told {
+    std::size_t lost = 0;
+    bool size_limit = false;
+  };
+
   // store_state.cpp
   void add_level(const Tier& tier);
   void start_tiers();
@@ -175,6 +188,8 @@ class StoreState {
   void shed_writes(Level& level) noexcept;
   void mark_loads(Level& level) noexcept;
   void pass_on_slowness() noexcept;
+  TierSet stalled_holders(const Call& call, const BlockId& id) noexcept;
+  bool go_round(Call& call, const BlockId& id, TierSet stalled);
   bool cancel_a_load(Level& level) noexcept;
   std::uint64_t local_progress() const noexcept;
 
@@ -184,16 +199,19 @@ class StoreState {
   // store_flush.cpp
   bool forget(const BlockId& id) noexcept;
   void retry_erasures(Level& level) noexcept;
-  bool is_pending(Level& level, std::uint64_t ticket, bool only_owed) noexcept;
+  bool is_pending(Level& level, std::uint64_t ticket, Work work) noexcept;
   bool is_silent(Level& level, Duration patience) noexcept;
-  bool drain(Call& call, Level& level, std::uint64_t ticket, Duration patience);
+  void drain(Call& call, Level& level, std::uint64_t ticket, const std::string& what);
   void run_on_tier(Call& call, Level& level, void (OuterTier::*function)());
   void confirm_erasure(Call& call, Level& level, std::uint64_t ticket);
-  void flush_tier(Call& call, Level& level, std::uint64_t ticket);
+  void flush_tier(Call& call, Level& level, std::uint64_t ticket, Told& told);
   void flush(Call& call);
   Duration patience_with(const Level& level) const noexcept;
 
   // store_closing.cpp
+  void close(Call& call, bool flushes);
+  void flush_unless_closed(Call& call);
+  void await_close(Call& call);
   void stop(Call& call, bool interrupted) noexcept;
 
   // store_workers.cpp
@@ -203,11 +221,15 @@ class StoreState {
   bool take_batch(Worker& worker) noexcept;
   void run_batch(Worker& worker, std::unique_lock<std::mutex>& lock) noexcept;
   void announce() noexcept;
+
+  // store_outcomes.cpp
   void finish(BlockMove& move, const Mover::Outcome& outcome) noexcept;
+  void finish_relay(BlockMove& move, const Mover::Outcome& outcome) noexcept;
   void finish_erasure(const BlockMove& move, bool done) noexcept;
   void finish_at_source(BlockMove& move, const Mover::Outcome& outcome) noexcept;
   void finish_at_target(const BlockMove& move, const Mover::Outcome& outcome) noexcept;
   void erase_slot(Level& level, Slot slot, std::uint64_t ticket) noexcept;
+  void drop_copy(Level& level, Slot slot, std::uint64_t ticket) noexcept;
   void collect(Level& level, Slot slot, std::uint64_t ticket) noexcept;
 
   StoreOptions options_;
@@ -226,15 +248,21 @@ class StoreState {
   std::size_t waiters_ = 0;
   std::deque<Worker> workers_;
   std::uint64_t tickets_ = 0;
+  std::uint64_t awaited_ = 0;   // the last ticket that a flush has begun to wait for
   std::uint64_t answered_ = 0;  // the last ticket that a flush has reported on
   std::uint64_t keys_asked_ = 0;
   std::uint64_t memory_faults_ = 0;       // transfers that failed through a tier in memory
   const Level* faulty_memory_ = nullptr;  // that of the latest
   Clock::time_point round_end_{};         // of the checks on shared tiers
   bool hurried_ = false;                  // a wait was interrupted, and nothing has been put since
+  bool abandoned_ = false;  // the same, of the flush at exit: nothing waits for those writes again
   bool exiting_ = false;
   bool closing_ = false;
   bool stopping_ = false;
+  bool closed_ = false;
+  std::thread::id closer_;
+  std::optional<std::pair<ErrorCode, std::string>>
+      close_error_;  // for those who wait for `closer_`
 };
 
 // Fails the queued work that matches, with nothing owed for it. Returns whether there was any.

@@ -14,6 +14,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "tenure/storage.hpp"
 #include "tiers/block_index.hpp"
 
 namespace tenure {
@@ -29,6 +30,7 @@ struct TierCall {
 
 enum class Task : std::uint8_t {
   copy,
+  relay,  // a load from a local tier, which a copy to a shared tier then follows
   erase,
   check,  // whether a shared tier still has the block
   call,
@@ -38,7 +40,7 @@ struct BlockMove {
   Task task = Task::copy;
   BlockId id{};
   std::optional<Key> parent{};
-  Level* from = nullptr;  // only for a copy
+  Level* from = nullptr;  // only for a copy or a relay
   Slot from_slot = no_slot;
   Level* to = nullptr;
   Slot to_slot = no_slot;
@@ -54,6 +56,7 @@ struct BlockMove {
   // Orders it for `flush`. Work that follows from other work keeps that one's ticket.
   std::uint64_t ticket = 0;
   std::shared_ptr<TierCall> call{};
+  std::shared_ptr<Storage> relayed{};  // the block, between its relay and the end of its copy
 };
 
 class TransferQueue {

@@ -1,5 +1,6 @@
 import gc
 import shutil
+import textwrap
 import threading
 import weakref
 
@@ -208,6 +209,8 @@ FILL_A_STORE = """
         threading.Thread(target=lambda: time.sleep(1000), daemon=True).start()
         store = tenure.BlockStore("tiers(host(size=32MiB), disk(dir={}, size=32MiB))", 1 << 16)
         put(0)
+    def fill_late():
+        threading.Thread(target=lambda: (threading.main_thread().join(), fill())).start()
 """
 
 
@@ -217,12 +220,44 @@ FILL_A_STORE = """
         ("fill(); sys.exit()", 200),
         ("atexit.register(put, 200); fill()", 400),
         ("multiprocessing.get_context('fork').Process(target=fill).start()", 200),
+        ("multiprocessing.get_context('fork').Process(target=fill_late).start()", 200),
+        ("fill(); threading.Thread(target=store.close, daemon=True).start()", 200),
     ],
 )
 def test_a_normal_exit_keeps_what_was_put(script, tmp_path, ending, count):
     script(f"{FILL_A_STORE.format(tmp_path)}\n    {ending}")
     with tenure.BlockStore(f"tiers(disk(dir={tmp_path}, size=32MiB))", 1 << 16) as store:
         assert store.stats()[0]["blocks"] == count
+
+
+@pytest.mark.parametrize("method", ["forkserver", "spawn"])
+def test_a_child_keeps_what_it_put_in_a_store_that_its_main_module_opens(script, tmp_path, method):
+    program = tmp_path / "program.py"
+    code = f"""
+    if __name__ == "__main__":
+        child = multiprocessing.get_context("{method}").Process(target=put, args=(200,))
+        child.start()
+        child.join()
+    elif multiprocessing.current_process().name != "MainProcess":
+        fill()
+    """
+    program.write_text(textwrap.dedent(FILL_A_STORE.format(tmp_path / "kv") + code))
+    script(f"import runpy; runpy.run_path('{program}', run_name='__main__')")
+    with tenure.BlockStore(f"tiers(disk(dir={tmp_path}/kv, size=32MiB))", 1 << 16) as store:
+        assert store.stats()[0]["blocks"] == 400
+
+
+def test_a_second_close_waits_for_the_first(tmp_path):
+    spec = f"tiers(host(size=32MiB), disk(dir={tmp_path}, size=32MiB))"
+    store = tenure.BlockStore(spec, 1 << 16)
+    for key in range(200):
+        store.put(SPACE, key, bytes(1 << 16))
+    first = threading.Thread(target=store.close)
+    first.start()
+    store.close()
+    with tenure.BlockStore(spec, 1 << 16) as again:
+        assert again.stats()[1]["blocks"] == 200
+    first.join()
 
 
 def test_closing_tells_of_what_is_lost_but_hides_no_other_exception(tmp_path, capfd):

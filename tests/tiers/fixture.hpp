@@ -113,6 +113,14 @@ class SteeredTier final : public OuterTier {
     change([&] { at_store_ = std::move(action); });
   }
 
+  // The same for the threads that load and flush.
+  void at_next_load(std::function<void()> action) {
+    change([&] { at_load_ = std::move(action); });
+  }
+  void at_next_flush(std::function<void()> action) {
+    change([&] { at_flush_ = std::move(action); });
+  }
+
   // Runs in each thread that asks which blocks it has, before the answer.
   void at_each_question(std::function<void()> action) {
     change([&] { at_question_ = std::move(action); });
@@ -146,9 +154,7 @@ class SteeredTier final : public OuterTier {
   Traits traits() const override { return {.name = "steered", .capacity = capacity_, .batch = 8}; }
 
   void store(std::span<BlockIo> batch) override {
-    if (const auto action = change([&] { return std::exchange(at_store_, {}); })) {
-      action();
-    }
+    run_once(at_store_);
     each(batch, [&](BlockIo& io) {
       blocks_[where(io)] = {{io.id, io.parent, io.slot, ++counts_.stored, io.layout},
                             {io.bytes.begin(), io.bytes.end()}};
@@ -156,6 +162,7 @@ class SteeredTier final : public OuterTier {
   }
 
   void load(std::span<BlockIo> batch) override {
+    run_once(at_load_);
     each(batch, [&](BlockIo& io) {
       ++counts_.loaded;
       const auto found = blocks_.find(where(io));
@@ -176,7 +183,10 @@ class SteeredTier final : public OuterTier {
     each(batch, [&](BlockIo& io) { blocks_.erase(where(io)); });
   }
 
+  void flush_erasures() override { run_once(at_flush_); }
+
   void flush() override {
+    run_once(at_flush_);
     change([&] { ++counts_.flushes; });
   }
 
@@ -225,6 +235,12 @@ class SteeredTier final : public OuterTier {
     return action();
   }
 
+  void run_once(std::function<void()>& hook) {
+    if (const auto action = change([&] { return std::exchange(hook, {}); })) {
+      action();
+    }
+  }
+
   Mode next_mode() { return countdown_ != 0 && --countdown_ == 0 ? Mode::throws : mode_; }
 
   void each(std::span<BlockIo> batch, const std::function<void(BlockIo&)>& action) {
@@ -255,6 +271,8 @@ class SteeredTier final : public OuterTier {
   std::condition_variable changed_;
   std::map<std::pair<Key, Key>, Stored> blocks_;
   std::function<void()> at_store_;
+  std::function<void()> at_load_;
+  std::function<void()> at_flush_;
   std::function<void()> at_question_;
   Counts counts_;
   Mode mode_ = Mode::works;

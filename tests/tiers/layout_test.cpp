@@ -4,6 +4,7 @@
 #include "tiers/disk_folder.hpp"
 #include "tiers/fixture.hpp"
 #include "tiers/layout_tag.hpp"
+#include "tiers/memory_claim.hpp"
 
 namespace tenure::test {
 namespace {
@@ -178,6 +179,14 @@ TEST(TierMemory, AllTiersOfAProcessMustFitItsMemory) {
   EXPECT_NO_THROW(open("null"));
   first.reset();
   EXPECT_NO_THROW(open("host"));
+}
+
+TEST(TierMemory, PinnedTiersMustFitWithoutSwap) {
+  const std::size_t size = physical_memory() / 5 * 3;
+  MemoryClaim first;
+  first.admit({Kind::pinned}, size);
+  EXPECT_THAT([&] { MemoryClaim().admit({Kind::pinned}, size); },
+              fails_with<OutOfMemory>(ErrorCode::out_of_memory, "without swap, and its other"));
 }
 
 }  // namespace
