@@ -71,6 +71,13 @@ NUMPY = {
             array = np.concatenate([array, np.ones(2**20)])
         print(status("VmHWM"))
     """,
+    "larger arrays after many tiny ones": """
+        arrays = [np.ones(900, np.uint8) for _ in range(100_000)]
+        pin = bytearray(50_000)
+        del arrays
+        arrays = [np.ones(16_384, np.uint8) for _ in range(6000)]
+        print(status())
+    """,
     "arrays that would mostly be padding": """
         arrays = [np.ones(1030, np.uint8) for _ in range(200_000)]
         print(status())

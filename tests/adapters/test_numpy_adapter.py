@@ -39,9 +39,11 @@ def test_a_limit_on_addresses_leaves_the_program_its_share(run, programs):
 
 def test_a_program_can_limit_its_own_addresses(run):
     code = """
-        import resource, numpy
+        import mmap, resource, numpy
         kept = numpy.ones(10**6)
         resource.setrlimit(resource.RLIMIT_AS, (3 * 2**30, 3 * 2**30))
+        numpy.empty(2 * 2**30, numpy.uint8)
+        mmap.mmap(-1, 2 * 2**30).close()
         print(len(bytearray(10**8)), numpy.ones(10**7).size)
     """
     assert run(code).stdout == "100000000 10000000\n"

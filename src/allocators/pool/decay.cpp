@@ -1,7 +1,6 @@
 #include "allocators/pool/decay.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/arithmetic.hpp"
 #include "base/invariant.hpp"
@@ -13,9 +12,12 @@ using Ticks = Decay::Ticks;
 
 constexpr Ticks shortest_decay = std::chrono::duration_cast<Ticks>(std::chrono::milliseconds(1500));
 
-// Past these, faulting the pages in again is a small part of the time in between.
+// Pages that come back within this time are part of a step. After a longer gap they may be a second
+// spike, so they must do it twice; after a longer pause the program was waiting for its user.
+constexpr Ticks short_gap = std::chrono::seconds(4);
+
+// Past this, faulting the pages in again is a small part of the time in between.
 constexpr Ticks longest_gap = std::chrono::seconds(30);
-constexpr Ticks longest_pause = std::chrono::seconds(10);
 
 // How far the process may pass the most that it has needed: at first, and at the very most.
 constexpr std::size_t least_room(std::size_t need) noexcept {
@@ -39,7 +41,8 @@ void Decay::take(Range range, bool may_purge) {
   for (std::size_t index = first; index < end; ++index) {
     if (Granule& granule = granules_[index]; granule.aging) {
       learn(granule);
-      refaulted += std::exchange(granule.purged_for_peak, false) ? granule_size : 0;
+      refaulted += granule.purged_for_peak ? granule_size : 0;
+      granule.purged_for_peak = false;
       fresh_ += granule.dirty ? 0 : granule_size;
       dirty_ += granule.dirty ? 0 : 1;
       granule.aging = false;
@@ -60,9 +63,13 @@ void Decay::take(Range range, bool may_purge) {
 
 void Decay::learn(Granule& granule) const noexcept {
   const Ticks gap = now_ - granule.free_since + Ticks(1);
-  if (granule.free_since != Ticks(0) && gap <= longest_gap) {
+  if (granule.free_since == Ticks(0) || gap > longest_gap || granule.free_since < long_pause_end_) {
+    granule.came_back_late = false;
+  } else if (gap <= short_gap || granule.came_back_late) {
     granule.patience = std::max(granule.patience, static_cast<std::uint8_t>(2 * gap.count()));
-    granule.outlasts_pauses |= granule.free_since < pause_end_;
+    granule.outlasts_pauses = granule.outlasts_pauses || granule.free_since < pause_end_;
+  } else {
+    granule.came_back_late = true;
   }
 }
 
@@ -80,7 +87,8 @@ void Decay::forget(Range range) noexcept {
   const std::size_t end = std::min((range.end() - base_) / granule_size, granules_.size());
   for (std::size_t index = (range.offset - base_) / granule_size; index < end; ++index) {
     start_aging(index);
-    dirty_ -= std::exchange(granules_[index].dirty, false) ? 1 : 0;
+    dirty_ -= granules_[index].dirty ? 1 : 0;
+    granules_[index].dirty = false;
   }
 }
 
@@ -91,7 +99,7 @@ void Decay::set_floor(std::size_t size) noexcept {
 void Decay::note_activity() noexcept {
   now_ = system_.now();
   if (idle()) {
-    pause_end_ = now_ - active_at_ <= longest_pause ? now_ : Ticks(0);
+    (now_ - active_at_ <= short_gap ? pause_end_ : long_pause_end_) = now_;
   }
   active_at_ = now_;
 }
@@ -153,7 +161,9 @@ std::size_t Decay::purge(std::size_t most, bool for_peak, Choose choose) noexcep
         if (!granule.dirty || !choose(granule)) {
           break;
         }
-        granule = {.free_since = granule.free_since, .purged_for_peak = for_peak};
+        granule = {.free_since = granule.free_since,
+                   .purged_for_peak = for_peak,
+                   .came_back_late = granule.came_back_late};
       }
       if (first != end) {
         const bool lowest = first == span.first && first > floor_;
@@ -191,7 +201,7 @@ std::size_t Decay::hold_peak(std::size_t coming) noexcept {
   const std::size_t allowed = peak + std::min(least_room(peak) + room_for_holes_, most_room(peak));
   const std::size_t excess = std::min(saturating_subtract(resident + coming, allowed), free);
   std::size_t purged = 0;
-  for (const Ticks age : {longest_pause, shortest_decay, Ticks(2), Ticks(0)}) {
+  for (const Ticks age : {short_gap, shortest_decay, Ticks(2), Ticks(0)}) {
     if (purged < excess) {
       purged += purge(excess - purged, true,
                       [&](const Granule& granule) { return now_ - granule.free_since >= age; });

@@ -89,10 +89,11 @@ class Decay {
   struct Granule {
     Ticks free_since{0};        // while it is aging; 0 if it was never used
     std::uint8_t patience = 0;  // in ticks, learnt from how soon it was wanted again
-    bool aging = true;
-    bool dirty = false;
-    bool outlasts_pauses = false;  // it was wanted again after the pool had been idle
-    bool purged_for_peak = false;
+    bool aging : 1 = true;
+    bool dirty : 1 = false;
+    bool outlasts_pauses : 1 = false;  // it was wanted again after the pool had been idle
+    bool purged_for_peak : 1 = false;
+    bool came_back_late : 1 = false;
   };
 
   struct Span {
@@ -125,6 +126,7 @@ class Decay {
   Ticks now_{0};
   Ticks active_at_{0};
   Ticks pause_end_{0};  // of the last pause that was short enough to learn from
+  Ticks long_pause_end_{0};
 
   std::size_t peak_need_ = 0;  // of the process's resident bytes less our free ones
   std::size_t fresh_ = 0;      // bytes that were clean when taken, since `hold_peak`

@@ -92,6 +92,15 @@ TEST_F(PoolDecay, GivesBackASpikeWhileLighterWorkGoesOn) {
   EXPECT_EQ(faulted_, 0U);
 }
 
+TEST_F(PoolDecay, GivesBackASecondSpikeAsSoon) {
+  for (int spike = 0; spike < 2; ++spike) {
+    drop(use(100 * MiB));
+    pass(2s, MiB);
+    EXPECT_EQ(resident_, MiB);
+    pass(5s, MiB);
+  }
+}
+
 TEST_F(PoolDecay, GivesBackEveryPageOfSmallHoles) {
   std::vector<RangeId> dropped;
   for (int i = 0; i < 50; ++i) {
@@ -110,7 +119,7 @@ TEST_F(PoolDecay, KeepsThePeakOfSlowStepsUntilTheyStop) {
     drop(use(100 * MiB));
     pass(8s, MiB);
   }
-  EXPECT_EQ(faulted_, 199 * MiB);  // in the first two steps
+  EXPECT_EQ(faulted_, 298 * MiB);  // in the first three steps
   pass(2s);
   EXPECT_EQ(resident_, 0U);
 }
@@ -130,7 +139,7 @@ TEST_F(PoolDecay, LearnsNothingFromLongPauses) {
     drop(use(100 * MiB));
     pass(2s);
     EXPECT_EQ(resident_, 0U);
-    pass(15s);
+    pass(3s);
   }
 }
 

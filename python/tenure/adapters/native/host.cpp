@@ -1,5 +1,8 @@
 #include "host.hpp"
 
+#include <malloc.h>
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -78,17 +81,41 @@ std::span<char> note_used(void* pointer, std::size_t size) {
   return {reinterpret_cast<char*>(from), from < to ? to - from : 0};
 }
 
-// Host memory cannot be stitched, so sizes that keep growing leave holes that nothing fits.
-void trim_after(std::size_t size) {
-  constexpr std::size_t worth_a_look = 4 * MiB;
-  if (size < worth_a_look || !host.tuned) [[likely]] {
-    return;
-  }
-  const auto peak = static_cast<std::size_t>(tenure_stat(host.allocator, "peak_live_bytes"));
-  const std::size_t keep = peak + peak / 8 + 32 * MiB;
-  // Even a trim with nothing to give back takes the threads' lanes away.
-  if (static_cast<std::size_t>(tenure_stat(host.allocator, "reserved_bytes")) > keep) {
+std::size_t statistic(const char* name) {
+  return static_cast<std::size_t>(tenure_stat(host.allocator, name));
+}
+
+// Even a trim with nothing to give back takes the threads' lanes away.
+void trim_to(std::size_t keep) {
+  if (statistic("reserved_bytes") > keep) {
     tenure_trim(host.allocator, keep);
+  }
+}
+
+// Host memory cannot be stitched, so sizes that keep growing leave holes that nothing fits.
+void trim_holes() {
+  const std::size_t peak = statistic("peak_live_bytes");
+  trim_to(peak + peak / 8 + 32 * MiB);
+}
+
+// Under such a limit, the program's next malloc may need the addresses of the free pages at once.
+void trim_for_address_limit() {
+  if (rlimit limit{}; ::getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+    trim_to(statistic("live_bytes") + limit.rlim_cur / 16);
+  }
+}
+
+// Without Tenure, what is free in malloc's heap would have served the blocks that come here. So it
+// goes back each time that our addresses have grown by a good part.
+void trim_malloc_after_growth() {
+  static std::atomic<std::size_t> next_at{16 * MiB};
+  const std::size_t used =
+      used_end.load(std::memory_order_relaxed) - used_begin.load(std::memory_order_relaxed);
+  if (used >= next_at.load(std::memory_order_relaxed)) [[unlikely]] {
+    next_at = used + std::max(used / 16, 16 * MiB);
+#ifdef __GLIBC__
+    ::malloc_trim(0);
+#endif
   }
 }
 
@@ -104,7 +131,10 @@ void* allocate(std::size_t size, bool huge_pages, bool zeroed) {
     return nullptr;
   }
   const std::span<char> used = note_used(pointer, size);
-  trim_after(size);
+  if (host.tuned && size >= 4 * MiB) {
+    trim_holes();
+  }
+  trim_malloc_after_growth();
   if (huge_pages && host.advised) {
     any_huge_pages.store(true, std::memory_order_relaxed);
     advise_huge_pages(pointer, size, true);
@@ -178,7 +208,11 @@ TENURE_ADAPTERS_API bool tenure_adapters_free(void* pointer) {
       advise_huge_pages(static_cast<char*>(pointer), size, false);
     }
   }
-  return size != 0 && tenure_free(host.allocator, pointer, nullptr) == TENURE_OK;
+  const bool freed = size != 0 && tenure_free(host.allocator, pointer, nullptr) == TENURE_OK;
+  if (host.tuned && size >= paged_size) {
+    trim_for_address_limit();
+  }
+  return freed;
 }
 
 }  // namespace tenure::adapters
