@@ -89,6 +89,13 @@ TORCH = {
         tensors = [torch.ones(2) for _ in range(400_000)]
         print(status())
     """,
+    "a cache that is made after warm steps, and barely written": """
+        for _ in range(4):
+            torch.ones(2**25).relu()
+        cache = [torch.empty(2**25) for _ in range(2)]
+        cache[0][:100] = 1
+        print(status())
+    """,
     "a large sparse tensor": """
         tensor = torch.empty(2**29, dtype=torch.uint8)
         tensor[:: 2**20] = 1

@@ -4,14 +4,13 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
-#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <span>
 
 #include "pages.hpp"
+#include "repeats.hpp"
 #include "tenure/pool.hpp"
 
 namespace tenure::adapters {
@@ -35,35 +34,6 @@ std::atomic<bool> any_huge_pages{false};
 // Around all blocks so far. A block is inside before its owner sees it, so relaxed order is enough.
 std::atomic<std::uintptr_t> used_begin{UINTPTR_MAX};
 std::atomic<std::uintptr_t> used_end{0};
-
-// Resident pages spare a block its page faults, but take memory even where it is never written. So
-// a size gets them only once it repeats: after it, or one near it, has been freed, allocated, and
-// freed again. Threads that race here cost at most one more round.
-class Repeats {
- public:
-  bool note_allocation(std::size_t size) noexcept {
-    const std::size_t power = std::bit_width(size);
-    advance(power, 1);
-    return turns(power - 1) == settled || turns(power) == settled || turns(power + 1) == settled;
-  }
-
-  void note_free(std::size_t size) noexcept { advance(std::bit_width(size), 0); }
-
- private:
-  static constexpr int settled = 3;
-
-  int turns(std::size_t power) const noexcept {
-    return turns_[power].load(std::memory_order_relaxed);
-  }
-
-  void advance(std::size_t power, int parity) noexcept {
-    if (const int seen = turns(power); seen != settled && seen % 2 == parity) {
-      turns_[power].store(seen + 1, std::memory_order_relaxed);
-    }
-  }
-
-  std::array<std::atomic<int>, 66> turns_{};  // between freeing and allocating, by power of two
-};
 
 Repeats repeats;
 
@@ -139,7 +109,8 @@ void* allocate(std::size_t size, bool huge_pages, bool zeroed) {
     any_huge_pages.store(true, std::memory_order_relaxed);
     advise_huge_pages(pointer, size, true);
   }
-  const bool reuse = size < paged_size || !host.tuned || repeats.note_allocation(size);
+  const bool reuse =
+      size < paged_size || !host.tuned || repeats.note_allocation(size, __builtin_frame_address(0));
   if (zeroed && !host.anonymous) {
     std::memset(pointer, 0, size);
   } else if (zeroed) {
