@@ -1,12 +1,12 @@
 #include "tiers/memory_claim.hpp"
 
 #include <algorithm>
-#include <fstream>
 #include <mutex>
 #include <set>
 #include <string>
 
 #include "base/arithmetic.hpp"
+#include "os/address_space.hpp"
 #include "os/lock.hpp"
 #include "os/memory.hpp"
 #include "tenure/error.hpp"
@@ -27,19 +27,9 @@ bool takes_host_memory(Place place) noexcept {
 
 // Such pages can be written back, so they need no memory of their own.
 bool is_shared_mapping_of_a_file(Address address) {
-  std::ifstream maps("/proc/self/maps");
-  Address start = 0;
-  Address end = 0;
-  char dash = 0;
-  for (std::string rights, rest;
-       maps >> std::hex >> start >> dash >> end >> rights && std::getline(maps, rest);) {
-    if (start <= address && address < end) {
-      const std::string path = rest.substr(std::min(rest.find('/'), rest.size()));
-      return rights.ends_with('s') && !path.empty() && !path.starts_with("/dev/") &&
-             !path.starts_with("/memfd:") && !path.starts_with("/SYSV");
-    }
-  }
-  return false;
+  return std::ranges::any_of(shared_mappings(), [&](const SharedMapping& mapping) {
+    return mapping.start <= address && address < mapping.end && !mapping.is_in_memory;
+  });
 }
 
 }  // namespace
@@ -91,6 +81,37 @@ void MemoryClaim::admit(const Layout& layout) {
   }
 }
 
+std::vector<MemoryClaim::FileRange> MemoryClaim::file_ranges_of(const Layout& layout) {
+  std::vector<FileRange> ranges;
+  if (!layout.place().host_accessible()) {
+    return ranges;
+  }
+  for (const SharedMapping& mapping : shared_mappings()) {
+    for (const View& view : layout.views()) {
+      const Address first = std::max(view.address(), mapping.start);
+      const Address end = std::min(view.address() + view.size(), mapping.end);
+      if (first < end) {
+        ranges.push_back({mapping.file, mapping.offset + (first - mapping.start),
+                          mapping.offset + (end - mapping.start)});
+      }
+    }
+  }
+  return ranges;
+}
+
+// `other` may be this claim, since two layers may be mappings of the same bytes.
+bool MemoryClaim::shares_a_file_range(const MemoryClaim& other) const noexcept {
+  for (const FileRange& theirs : other.file_ranges_) {
+    for (const FileRange& ours : file_ranges_) {
+      if (&ours != &theirs && ours.first < theirs.end && theirs.first < ours.end &&
+          ours.file == theirs.file) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
 // A forked child has a private copy of what its parent's stores hold in host memory.
 bool MemoryClaim::overlaps(const MemoryClaim& other) const noexcept {
   for (const Region& theirs : other.regions_) {
@@ -112,11 +133,22 @@ void MemoryClaim::cover(const Layout& layout) {
   for (const View& view : layout.views()) {
     regions.push_back(view.region());
   }
+  std::vector<FileRange> file_ranges = file_ranges_of(layout);
   const std::lock_guard guard(memory_claims.lock);
+  file_ranges_ = std::move(file_ranges);
+  if (shares_a_file_range(*this)) {
+    file_ranges_.clear();
+    throw Error(ErrorCode::invalid_configuration,
+                "two layers of a tier are mappings of the same bytes of a file, and each would "
+                "overwrite the other");
+  }
   regions_ = std::move(regions);
   if (std::any_of(memory_claims.all.begin(), memory_claims.all.end(),
-                  [&](const MemoryClaim* other) { return other != this && overlaps(*other); })) {
+                  [&](const MemoryClaim* other) {
+                    return other != this && (overlaps(*other) || shares_a_file_range(*other));
+                  })) {
     regions_.clear();
+    file_ranges_.clear();
     throw Error(ErrorCode::invalid_configuration,
                 "the memory of a tier on " + to_string(layout.place()) +
                     " is in use by another tier, and each would overwrite the other's blocks; "

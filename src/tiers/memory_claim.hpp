@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "tenure/tiers/layout.hpp"
@@ -24,16 +25,25 @@ class MemoryClaim {
   // The same for memory that exists already.
   void admit(const Layout& layout);
 
-  // Throws `invalid_configuration` if another claim covers any of it.
+  // Throws `invalid_configuration` if another claim covers any of it, through whichever mapping.
   void cover(const Layout& layout);
 
  private:
+  struct FileRange {
+    std::string file;
+    std::uint64_t first = 0;
+    std::uint64_t end = 0;
+  };
+
+  static std::vector<FileRange> file_ranges_of(const Layout& layout);
+  bool shares_a_file_range(const MemoryClaim& other) const noexcept;
   bool overlaps(const MemoryClaim& other) const noexcept;
 
   std::uint32_t fork_depth_;
   std::size_t host_bytes_ = 0;
   bool is_pinned_ = false;
   std::vector<Region> regions_;
+  std::vector<FileRange> file_ranges_;  // behind those of the regions that are shared mappings
 };
 
 }  // namespace tenure

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/undo.hpp"
 #include "storage/object/parallel.hpp"
 #include "tenure/tiers/s3.hpp"
 #include "tiers/opener.hpp"
@@ -91,6 +92,7 @@ std::optional<std::string> S3Tier::vacancy(s3::Client& client, const BlockId& id
 }
 
 bool S3Tier::answers_for(const BlockId& id) {
+  remove_strays(reader_, id);
   const bool is_there = !vacancy(reader_, id, layout_);
   ++progress_[static_cast<std::size_t>(Activity::asking)];
   return is_there;
@@ -127,16 +129,61 @@ void S3Tier::store(std::span<BlockIo> batch) {
     if (block.replaces) {
       remove(block.id);
     }
+    if (!strays_.erased(block.id).empty()) {
+      strays_.note_write(S3Header::of(block.id, block.bytes, block.layout));
+      remove_strays(writer_, block.id);
+    }
     if (const std::optional<std::string> name = vacancy(writer_, block.id, block.layout)) {
-      const S3Header header = S3Header::of(block.id, block.bytes, block.layout);
-      writer_.put(*name, object_of(header, block.bytes));
+      upload(*name, S3Header::of(block.id, block.bytes, block.layout), block.bytes);
     }
     return IoResult::done;
   });
 }
 
+// The attempt may have been that of an upload beside this one. That mistake costs little.
+void S3Tier::upload(const std::string& name, const S3Header& header,
+                    std::span<const std::byte> bytes) {
+  const std::uint64_t before = writer_.service().unsettled_writes();
+  const auto note_stray = [&] {
+    if (writer_.service().unsettled_writes() != before) {
+      strays_.add(name, header);
+    }
+  };
+  try {
+    writer_.put(name, object_of(header, bytes));
+  } catch (...) {
+    note_stray();
+    throw;
+  }
+  note_stray();
+}
+
+void S3Tier::remove_strays(s3::Client& client, const BlockId& id) {
+  for (const S3Strays::Stray& stray : strays_.erased(id)) {
+    S3Header header;
+    if (fetch_into(client, stray.name, object_of(header, {})).result == IoResult::done &&
+        header == stray.header) {
+      client.remove(stray.name);
+    }
+  }
+}
+
+// A block is durable once the server has answered. The erasures were answered too, so it is no
+// failure if the search for their strays has to wait for the next flush.
+void S3Tier::flush() {
+  if (std::vector<BlockIo> blocks = strays_.erased_blocks(); !blocks.empty()) {
+    succeeds([&] {
+      for_each(blocks, Activity::writing, outage_, [this](BlockIo& block) {
+        remove_strays(reader_, block.id);
+        return IoResult::done;
+      });
+    });
+  }
+}
+
 void S3Tier::check(std::span<BlockIo> batch) {
   for_each(batch, Activity::writing, outage_, [this](BlockIo& block) {
+    remove_strays(reader_, block.id);
     return vacancy(reader_, block.id, layout_) ? IoResult::missing : IoResult::done;
   });
 }
@@ -171,16 +218,26 @@ IoResult S3Tier::load_once(BlockIo& block, const std::string& name) {
   if (fetched.result != IoResult::done) {
     return fetched.result;
   }
+  for (const S3Strays::Stray& stray : strays_.erased(block.id)) {
+    if (stray.header == header) {
+      reader_.try_remove(name);
+      return IoResult::missing;
+    }
+  }
   block.layout = header.layout;
   const bool sound = fetched.size.value_or(object.size()) == object.size() &&
                      header == S3Header::of(block.id, block.bytes, block.layout);
   return sound ? IoResult::done : IoResult::corrupt;
 }
 
-// In every layout.
+// In every layout. Only a listing names the others, but this store's own goes even if that lags.
 void S3Tier::remove(const BlockId& id) {
   const std::string name = s3_block_name(id, block_size_);
+  strays_.note_erasure(id);
   writer_.remove(name);
+  if (layout_ != any_layout) {
+    writer_.remove(s3_second_name(name, layout_));
+  }
   for (const ObjectInfo& other : writer_.list(name + ".")) {
     if (other.key.starts_with(name) && other.key.size() == s3_second_name(name, 1).size()) {
       writer_.remove(other.key);

@@ -1,4 +1,4 @@
-// The S3 tier: one object for each block, and no state of its own, so what another process stores
+// The S3 tier: one object for each block, and no index of its own, so what another process stores
 // is found at once. A block is in the bucket whole or not at all. Thread-safe.
 #pragma once
 
@@ -9,6 +9,7 @@
 #include "storage/object/client.hpp"
 #include "tiers/outer_tier.hpp"
 #include "tiers/s3_outage.hpp"
+#include "tiers/s3_strays.hpp"
 
 namespace tenure {
 
@@ -22,7 +23,7 @@ class S3Tier final : public OuterTier {
   void load(std::span<BlockIo> batch) override;
   void erase(std::span<BlockIo> batch) override;
   void check(std::span<BlockIo> batch) override;
-  void flush() override {}  // a block is durable once the server has answered
+  void flush() override;
   std::size_t count_leading(std::span<const BlockId> ids) override;
   std::uint64_t progress(Activity activity) const noexcept override;
   void cancel() noexcept override;
@@ -32,7 +33,9 @@ class S3Tier final : public OuterTier {
                 const std::function<IoResult(BlockIo&)>& work);
   IoResult load_named(BlockIo& block, const std::string& name);
   IoResult load_once(BlockIo& block, const std::string& name);
+  void upload(const std::string& name, const S3Header& header, std::span<const std::byte> bytes);
   void remove(const BlockId& id);
+  void remove_strays(s3::Client& client, const BlockId& id);
 
   // The name that a block of that layout is to be written under; none if it is there.
   std::optional<std::string> vacancy(s3::Client& client, const BlockId& id, LayoutTag layout) const;
@@ -46,6 +49,7 @@ class S3Tier final : public OuterTier {
   s3::Client reader_;  // less patient, since someone is waiting who could compute the block
   S3Outage outage_;
   S3Outage write_outage_;  // a server that is full still answers reads
+  S3Strays strays_;
 };
 
 }  // namespace tenure

@@ -1,4 +1,8 @@
 // Which layouts share blocks, and which tiers may share a process.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "os/mapping.hpp"
 #include "os/memory.hpp"
 #include "support/child.hpp"
 #include "tiers/disk_folder.hpp"
@@ -163,6 +167,47 @@ TEST(TierMemory, ServesOneStoreUntilItsLastLeaseEnds) {
   EXPECT_THAT(open_another, in_use);
   lease.release();
   open_another();
+}
+
+TEST(TierMemory, TwoMappingsOfAFileAreTheSameMemory) {
+  const std::size_t page = system_page_size();
+  const auto new_file = [&] {
+    const int file = ::memfd_create("tier", MFD_CLOEXEC);
+    EXPECT_EQ(::ftruncate(file, static_cast<off_t>(3 * page)), 0);
+    return file;
+  };
+  const auto map = [&](int file, std::size_t first, std::size_t pages, int sharing = MAP_SHARED) {
+    const std::size_t size = pages * page;
+    void* const start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, sharing, file,
+                               static_cast<off_t>(first * page));
+    const std::shared_ptr<void> owner(start, [size](void* at) { ::munmap(at, size); });
+    return View(
+        Storage({.place = {Kind::host}, .address = reinterpret_cast<Address>(start), .size = size},
+                owner)
+            .view());
+  };
+  const auto open = [](const View& view) {
+    return std::make_unique<BlockStore>(
+        std::vector{memory_tier(Layout::contiguous(view, tokens_first()))},
+        StoreOptions{.block_size = small_block});
+  };
+  const int file = new_file();
+  const int other = new_file();
+  const auto in_use = fails_with(ErrorCode::invalid_configuration, "in use by another tier");
+  auto store = open(map(file, 0, 3).subview(page, page));
+  EXPECT_THAT([&] { open(map(file, 0, 2)); }, in_use);
+  EXPECT_THAT([&] { open(map(file, 1, 1)); }, in_use);
+  open(map(file, 0, 1));
+  open(map(file, 2, 1));
+  open(map(file, 0, 3, MAP_PRIVATE));
+  open(map(other, 0, 3));
+  store.reset();
+  open(map(file, 0, 3));
+  const std::vector<View> layers{map(file, 0, 1), map(file, 0, 1)};
+  EXPECT_THAT([&] { MemoryClaim().cover(Layout::per_layer(layers, tokens_first())); },
+              fails_with(ErrorCode::invalid_configuration, "the same bytes of a file"));
+  ::close(file);
+  ::close(other);
 }
 
 // Nothing is written to them, so they take no memory.

@@ -35,6 +35,11 @@ bool may_pass(const Response& response) {
          code == "RequestLimitExceeded";
 }
 
+// Of an attempt that failed. A gateway that answers 5xx may have passed it on.
+bool may_take_effect(const Response& response) {
+  return !is_refusal(response) || (response.status >= 500 && code_of(response) != "SlowDown");
+}
+
 // Amazon's status for an expired token is 400, and the answer to a HEAD has no body to say more.
 bool refuses_credentials(const Request& request, const Response& response) {
   const std::string code = code_of(response);
@@ -132,6 +137,9 @@ Response Service::try_send(const Request& request) {
     Response response = exchange(sessions_, {request, settings_, used, timeout, cancelled_});
     if (response.succeeded()) {
       return response;
+    }
+    if (request.body && may_take_effect(response)) {
+      ++unsettled_writes_;
     }
     if (refuses_credentials(request, response) && !std::exchange(renewed, true) &&
         try_renew(used)) {

@@ -33,6 +33,9 @@ class Service {
   // Requests, now and later, fail within 50 ms.
   void cancel() noexcept { cancelled_ = true; }
 
+  // Counts the attempts to write that the server may still carry out after they were given up.
+  std::uint64_t unsettled_writes() const noexcept { return unsettled_writes_; }
+
  private:
   Credentials credentials() const;
   bool try_renew(const Credentials& refused);
@@ -42,6 +45,7 @@ class Service {
   Settings settings_;
   Sessions sessions_;
   std::atomic<bool> cancelled_{false};
+  std::atomic<std::uint64_t> unsettled_writes_{0};
   mutable Lock lock_;
   Credentials credentials_;
 };

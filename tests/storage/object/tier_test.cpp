@@ -168,6 +168,59 @@ TEST_F(S3Blocks, APutAfterAFailedErasureReplacesTheOldBytes) {
   EXPECT_EQ(leased_bytes(open().lease({}, 1)), bytes_for(2));
 }
 
+TEST_F(S3Blocks, AnErasureTakesItsOwnLayoutEvenIfTheListingLags) {
+  open_on(engine_blocks({2, 2, 64, {32}, "float16"})).put({}, 1, region_of(bytes_for(1)));
+  BlockStore store = open_on(engine_blocks({2, 2, 64, {32}, "bfloat16"}));
+  store.put({}, 1, region_of(bytes_for(2)));
+  store.flush();
+  ASSERT_EQ(server.objects().size(), 2);
+  server.misbehave([&](Asked& asked) {
+    return asked.key.empty() ? Reply{200, "<ListBucketResult></ListBucketResult>"}
+                             : server.answer(asked);
+  });
+  store.erase({}, 1);
+  EXPECT_THAT(server.objects(), testing::IsEmpty());
+}
+
+TEST_F(S3Blocks, AnUploadThatLandsAfterItsErasureIsAMissAndIsDeleted) {
+  const Reply cut_short{.body = "answer", .cut_at = 1, .then = Reply::Then::close};
+  for (const Reply& unclear : {cut_short, refusal(504, "GatewayTimeout")}) {
+    BlockStore store = open();
+    std::optional<Asked> late;
+    server.misbehave([&](Asked& asked) {
+      if (asked.method != "PUT" || late) {
+        return server.answer(asked);
+      }
+      late = asked;
+      return unclear;
+    });
+    put_block(store, 1);
+    store.flush();
+    server.behave();
+    store.erase({}, 1);
+    const auto land = [&] { server.answer(late.value()); };
+    land();
+    EXPECT_EQ(store.lookup({}, keys_from(1, 1)), 0);
+    EXPECT_THAT(server.objects(), testing::IsEmpty());
+    land();
+    EXPECT_FALSE(store.lease({}, 1));
+
+    // Other bytes under that key are a hit, until the upload lands on them.
+    open().put({}, 1, region_of(bytes_for(2)));
+    EXPECT_EQ(store.lookup({}, keys_from(1, 1)), 1);
+    land();
+    EXPECT_FALSE(store.lease({}, 1));
+
+    put_block(store, 1);
+    store.flush();
+    EXPECT_EQ(leased_bytes(open().lease({}, 1)), bytes_for(1));
+    store.erase({}, 1);
+    land();
+    store.close();
+    EXPECT_THAT(server.objects(), testing::IsEmpty());
+  }
+}
+
 TEST_F(S3Blocks, ADamagedObjectIsAMissAndTheNextPutMendsIt) {
   share({1});
   const auto [name, sound] = *server.objects().begin();
