@@ -448,9 +448,7 @@ class Cache(Allocator):
         limit: _types.Size | None = None,
         per_size: int = 32,
     ) -> None:
-        """
-        A `host_source` serves the host-accessible requests. `limit` is on cached bytes.
-        """
+        """A `host_source` serves the host-accessible requests. `limit` is on cached bytes."""
 
     def acquire(
         self,

@@ -9,7 +9,7 @@ from browser import Browser, find_chromium
 
 MIB = 1 << 20
 BASE = 0xFFFF_7F00_0000_0000  # more than a script's numbers can hold
-HOSTILE = "</script><b>"
+HOSTILE = "x</script><b>"
 
 
 def snapshot():
