@@ -16,6 +16,9 @@ inline constexpr std::string_view trace_process_words = " in process ";
 // The tag of a block that stands for bytes of a mapped file. Its site is the file's path.
 inline constexpr std::string_view mapped_file_tag = "(mapped file)";
 
+// A comment that goes on with KEY=N tells what no record can, and earlier releases pass over it.
+inline constexpr std::string_view trace_note = "# note ";
+
 inline constexpr const char* not_a_recording = "it exists and is not a Tenure trace";
 
 // Whether the regular file at `path` is empty or an earlier recording.

@@ -14,6 +14,7 @@
 #include "base/whole_file.hpp"
 #include "tenure/error.hpp"
 #include "tenure/plan.hpp"
+#include "tenure/size.hpp"
 #include "trace/snapshot_writer.hpp"
 
 namespace tenure::cli {
@@ -33,6 +34,14 @@ std::string excerpt_of(const std::string& path, std::size_t offset) {
   return bytes;
 }
 
+// The page of every release has these marks near its start.
+bool is_page(const std::string& path) {
+  std::string start;
+  try_read_file(path, 64 * KiB, start);
+  return start.starts_with("<!doctype html>") && start.find(" - Tenure</title>") != start.npos &&
+         start.find(R"(<p class="brand">Tenure replay</p>)") != start.npos;
+}
+
 bool is_plan(const std::string& path) {
   bool placed = false;
   succeeds([&] {
@@ -46,8 +55,7 @@ bool is_plan(const std::string& path) {
 // What the file should be and is not, or nothing.
 std::string_view missing_kind(const std::string& path, std::size_t size, OutputKind kind) {
   if (kind == OutputKind::page) {
-    const std::string start = to_lower(strip(excerpt_of(path, 0)));
-    return start.starts_with("<!doctype html") || start.starts_with("<html") ? "" : "an HTML page";
+    return is_page(path) ? "" : "a page that Tenure wrote";
   }
   if (kind == OutputKind::plan) {
     return is_plan(path) ? "" : "a plan";

@@ -57,10 +57,11 @@ void set_environment(const RunArguments& arguments) {
 }
 
 // Prints after the program, and leaves its exit status alone whatever goes wrong.
-void sum_up(const RunArguments& arguments, const ReportFile& report) noexcept {
+void sum_up(const RunArguments& arguments, const ReportFile& report, int status) noexcept {
   std::vector<std::string> lines;
   try {
     std::vector<Use> uses = report.read();
+    add_notes(uses, status != 0);
     lines = name_traces(uses);
     if (!arguments.quiet) {
       const std::vector<std::string> summary = summarise(uses, arguments);
@@ -86,7 +87,7 @@ void run_program(const RunArguments& arguments) {
     const ReportFile report;
     set_variable("TENURE_RUN_REPORT", report.path());
     status = run_child(arguments.command);
-    sum_up(arguments, report);
+    sum_up(arguments, report, status);
   }
   end_as(status);
 }

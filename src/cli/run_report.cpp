@@ -32,6 +32,10 @@ Use use_from(Fields fields) {
     }
     use.peak_live = std::stoull(fields["peak_live_bytes"]);
     use.peak_reserved = std::stoull(fields["peak_reserved_bytes"]);
+    if (fields.contains("resident_bytes")) {
+      use.resident = std::stoull(fields["resident_bytes"]);
+    }
+    use.raised = fields["raised"] == "1";
   }
   return use;
 }

@@ -33,6 +33,8 @@ struct Use {
   std::optional<std::uint64_t> allocations;  // which not every allocator counts
   std::size_t peak_live = 0;
   std::size_t peak_reserved = 0;
+  std::optional<std::size_t> resident;  // the peak that the process's data took; for a host trace
+  bool raised = false;                  // the process ended with an uncaught exception
 
   // No more than importing a framework takes, as in a launcher.
   bool is_slight() const noexcept { return finished && peak_live < 64 * KiB; }

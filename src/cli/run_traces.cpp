@@ -5,9 +5,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <system_error>
 #include <tuple>
+
+#include <fmt/format.h>
 
 #include "base/trace_words.hpp"
 
@@ -79,6 +82,27 @@ std::string checked_output(const std::string& pattern, std::span<char*> command)
     }
   }
   return fs::path(with_percent_doubled(real.parent_path())) / real.filename();
+}
+
+void add_notes(const std::vector<Use>& uses, bool failed) {
+  constexpr std::string_view ending = "\nend\n";
+  constexpr auto length = static_cast<std::streamoff>(ending.size());
+  for (const Use& use : uses) {
+    std::fstream file(use.trace, std::ios::in | std::ios::out | std::ios::binary);
+    std::string last(ending.size(), '\0');
+    if (!use.finished || !file.seekg(-length, std::ios::end).read(last.data(), length) ||
+        last != ending) {
+      continue;
+    }
+    std::string notes = fmt::format("\n{}failed={:d}", trace_note, failed || use.raised);
+    if (use.resident) {
+      notes += fmt::format("\n{}resident={}", trace_note, *use.resident);
+    }
+    // The file grows first, by empty lines, so that a full disk leaves it whole.
+    file.seekp(0, std::ios::end) << std::string(notes.size(), '\n') << std::flush;
+    file.seekp(-length - static_cast<std::streamoff>(notes.size()), std::ios::end)
+        << notes.append(ending);
+  }
 }
 
 std::vector<std::string> name_traces(std::vector<Use>& uses) {

@@ -16,6 +16,10 @@ namespace tenure::cli {
 // another kind or one that `command` names.
 std::string checked_output(const std::string& pattern, std::span<char*> command);
 
+// Adds to each finished trace what is known only at the end: whether the program failed, and how
+// much memory its process took.
+void add_notes(const std::vector<Use>& uses, bool failed);
+
 // Renames the trace that matters most to its target, and removes those that do not matter. Returns
 // what went wrong.
 std::vector<std::string> name_traces(std::vector<Use>& uses);

@@ -87,6 +87,9 @@ class Recorder final : public Wrapper<> {
       }
       recording_->allocated(request, block);
     }
+    if (block && recording_->stopped()) {
+      recording_->allocated_unrecorded(size, inner());
+    }
     return block;
   }
 

@@ -11,6 +11,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/trace_words.hpp"
+#include "base/undo.hpp"
 
 namespace tenure {
 
@@ -39,6 +40,9 @@ void Recording::notice_fork() noexcept {
   fork_depth_ = fork_depth();
   if (output_) {
     output_->file.disown();
+    if (children_ && !names_the_process(destination_.pattern)) {
+      inherited_bytes_ = output_->live_bytes;
+    }
   }
   output_.reset();
   path_.clear();
@@ -122,6 +126,22 @@ void Recording::write_request(const Request& request, Block block) {
 void Recording::include_mapped_files() noexcept {
   const std::lock_guard guard(lock_);
   with_mapped_files_ = true;
+  if (!children_) {
+    children_.emplace();
+  }
+}
+
+void Recording::allocated_unrecorded(std::size_t size, const Allocator& allocator) noexcept {
+  if (fork_depth() == 0 || unrecorded_bytes_.fetch_add(size) + size < MiB) {
+    return;
+  }
+  unrecorded_bytes_ = 0;
+  std::size_t live_bytes = 0;
+  succeeds([&] { live_bytes = allocator.stats().live_bytes; });
+  const std::lock_guard guard(lock_);
+  if (children_ && inherited_bytes_) {
+    children_->report(saturating_subtract(live_bytes, *inherited_bytes_));
+  }
 }
 
 // A file that grows gets a further block. One that has lost half of its bytes starts anew.
@@ -217,6 +237,9 @@ void Recording::finish_locked() noexcept {
   attempt([&] {
     if (output_) {
       write_mapped_files(true);
+      if (const std::size_t bytes = children_ ? children_->peak_bytes() : 0; bytes != 0) {
+        output_->file.words(trace_note).words("children=").number(bytes).end_line();
+      }
       output_->file.finish();
     }
   });

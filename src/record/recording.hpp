@@ -20,6 +20,7 @@
 
 #include "core/address_table.hpp"
 #include "os/lock.hpp"
+#include "record/children.hpp"
 #include "record/mapped_files.hpp"
 #include "record/trace_file.hpp"
 #include "tenure/allocator.hpp"
@@ -55,7 +56,11 @@ class Recording {
   // Before the allocator hears of it, and can give the memory to another thread.
   void freeing(Block block, Stream stream) noexcept;
 
-  // From now on, the files that the process maps are blocks of the trace too.
+  // After an allocation that was not recorded. A forked child's are noted in its parent's trace.
+  void allocated_unrecorded(std::size_t size, const Allocator& allocator) noexcept;
+
+  // From now on, the files that the process maps are blocks of the trace too, and what its forked
+  // children allocate is noted.
   void include_mapped_files() noexcept;
 
   // Returns what stopped it early, if anything did.
@@ -114,12 +119,15 @@ class Recording {
   Place place_;
   std::string allocator_name_;
   std::atomic<bool> stopped_{false};
+  std::atomic<std::size_t> unrecorded_bytes_{0};  // since `children_` last heard of any
 
   mutable Lock lock_;
   std::uint32_t fork_depth_ = fork_depth();  // of the process that all below belongs to
   std::unique_ptr<Output> output_;           // null once stopped, and in a child until it allocates
   std::string path_;
   bool with_mapped_files_ = false;
+  std::optional<Children> children_;
+  std::optional<std::size_t> inherited_bytes_;  // live at the fork, in a child with no file
   std::exception_ptr failure_;
 };
 

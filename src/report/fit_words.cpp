@@ -41,7 +41,8 @@ Passage list_needs(const Comparison& comparison) {
     if (capacity && failed) {
       row.emplace_back(outcome_words(*verdict.recorded_failures.front().trials[index].outcome));
     } else if (capacity) {
-      row.emplace_back(*need.fits ? "fits" : "does not fit");
+      const char* fits = verdict.missed_bytes != 0 ? "holds the recorded part" : "fits";
+      row.emplace_back(*need.fits ? fits : "does not fit");
     }
   }
   return passage;
@@ -82,6 +83,19 @@ const char* further_needs(const trace::Trace& trace) {
     default:
       return "A real device also needs room for its runtime and for other processes.";
   }
+}
+
+Passage list_missed(const trace::Trace& trace) {
+  Passage passage{"These sizes, and an allocator's limit, leave out what the recording misses:"};
+  if (trace.unrecorded_bytes >= MiB) {
+    passage.rows.push_back({"from malloc, such as bytes, unpickled arrays and Python's objects",
+                            format_size(*trace.unrecorded_bytes)});
+  }
+  if (trace.unrecorded_children_bytes != 0) {
+    passage.rows.push_back(
+        {"allocated by forked children", format_size(trace.unrecorded_children_bytes)});
+  }
+  return passage;
 }
 
 }  // namespace
@@ -128,7 +142,9 @@ Answer explain_fit(const Comparison& comparison) {
                     "those, and with less room the system reads them again and again.",
                     format_size(verdict.mapped_bytes)));
   }
-  if (!capacity || comparison.options.capacity) {
+  if (verdict.missed_bytes != 0) {
+    answer.passages.push_back(list_missed(comparison.trace));
+  } else if (!capacity || comparison.options.capacity) {
     say(further_needs(comparison.trace));
   }
   return answer;

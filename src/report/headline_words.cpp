@@ -52,15 +52,16 @@ std::string waste_headline(const Comparison& comparison) {
 // No model stands for the program's allocator.
 std::string unmodelled_headline(const Comparison& comparison) {
   const verdict::Verdict& verdict = comparison.verdict;
-  std::string text = "Live data reaches " + format_size(verdict.breakdown.live);
+  std::string text = (verdict.missed_bytes != 0 ? "Recorded data reaches " : "Live data reaches ") +
+                     format_size(verdict.breakdown.live);
   if (!verdict.subject()) {
     return text + ".";
   }
   const replay::Result& result = comparison.results[*verdict.subject()];
   text += ", and " + printable(result.allocator);
   if (const std::optional<std::size_t>& capacity = comparison.options.capacity) {
-    return text + (result.fits() ? " fits" : " does not fit") + " it in " + format_size(*capacity) +
-           ".";
+    const char* fits = verdict.missed_bytes != 0 ? " holds that part in " : " fits it in ";
+    return text + (result.fits() ? fits : " does not fit it in ") + format_size(*capacity) + ".";
   }
   if (!result.fits()) {
     return text + " cannot hold it.";
@@ -79,6 +80,21 @@ std::string what_is_missing(const trace::Trace& trace) {
              : "";
 }
 
+// Empty unless the recording lacks much of the process's memory.
+std::string what_was_missed(const Comparison& comparison) {
+  const std::size_t missed = comparison.verdict.missed_bytes;
+  if (missed == 0) {
+    return "";
+  }
+  const std::size_t needed = saturating_add(comparison.trace.peak_live_bytes, missed);
+  return fmt::format(
+      " The recording misses {}, so the job {}.", format_size(missed),
+      needed > comparison.options.capacity.value_or(unlimited)
+          ? fmt::format("takes about {}, more than the {} given", format_size(needed),
+                        format_size(*comparison.options.capacity))
+          : "takes about " + format_size(needed) + " or more");
+}
+
 std::string fit_headline(const Comparison& comparison, std::size_t capacity) {
   const verdict::Verdict& verdict = comparison.verdict;
   if (verdict.of_state) {
@@ -86,7 +102,9 @@ std::string fit_headline(const Comparison& comparison, std::size_t capacity) {
                        waste_headline(comparison));
   }
   return fmt::format("{} fits in {} with PyTorch's allocator. {}",
-                     what_is_missing(comparison.trace).empty() ? "It" : "What the file has",
+                     what_is_missing(comparison.trace).empty() && verdict.missed_bytes == 0
+                         ? "It"
+                         : "What the file has",
                      format_size(capacity),
                      verdict.breakdown.reserved() <= capacity
                          ? waste_headline(comparison)
@@ -143,6 +161,7 @@ std::string headline_of(const Comparison& comparison) {
     text = capacity ? fit_headline(comparison, *capacity) : waste_headline(comparison);
     text += what_is_missing(comparison.trace);
   }
+  text += what_was_missed(comparison);
   const bool grows = verdict.growth && !verdict.growth->may_be_layers;
   return grows ? text + " Memory grows from step to step." : text;
 }

@@ -154,6 +154,8 @@ std::string to_json(const Comparison& comparison) {
         {"live_at_start", trace.live_at_start},
         {"peak_live_bytes", trace.peak_live_bytes},
         {"mapped_bytes", comparison.verdict.mapped_bytes},
+        {"unrecorded_bytes", or_null(trace.unrecorded_bytes)},
+        {"unrecorded_children_bytes", trace.unrecorded_children_bytes},
         {"recorded_peak_reserved_bytes", or_null(trace.recorded_peak_reserved_bytes)},
         {"caveats", trace.caveats},
         {"finished", trace.finished},

@@ -109,6 +109,13 @@ class Extractor {
     if (fields_.has(dict, "simulated_start")) {
       snapshot_.simulated_start = fields_.size(dict, "simulated_start");
     }
+    if (const auto failed = fields_.integer(dict, "program_failed")) {
+      trace_.program_failed = *failed != 0;
+    }
+    if (fields_.has(dict, "unrecorded_bytes")) {
+      trace_.unrecorded_bytes = fields_.size(dict, "unrecorded_bytes");
+    }
+    trace_.unrecorded_children_bytes = fields_.size(dict, "unrecorded_children_bytes", 0);
     trace_.finished = fields_.integer(dict, "finished") != 0;
     trace_.sizes_are_rounded = fields_.integer(dict, "sizes_are_rounded") == 1;
     trace_.lacks_earlier_blocks = fields_.integer(dict, "lacks_earlier_blocks") == 1;

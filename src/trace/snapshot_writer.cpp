@@ -270,6 +270,15 @@ class SnapshotWriter {
     out_.field("version", 1U);
     out_.field("device_kind", name_of(trace_.device_kind));
     out_.field("allocator", trace_.allocator);
+    if (trace_.program_failed) {
+      write_flag("program_failed", *trace_.program_failed);
+    }
+    if (trace_.unrecorded_bytes) {
+      out_.field("unrecorded_bytes", *trace_.unrecorded_bytes);
+    }
+    if (trace_.unrecorded_children_bytes != 0) {
+      out_.field("unrecorded_children_bytes", trace_.unrecorded_children_bytes);
+    }
     write_flag("lacks_earlier_blocks", trace_.lacks_earlier_blocks);
     write_flag("finished", trace_.finished);
     write_flag(closing_key, trace_.sizes_are_rounded);

@@ -81,6 +81,7 @@ class TextReader {
     trace.other_devices = std::move(choice.other_devices);
     std::move(origins_).move_to(trace);
     trace.finished = finished_;
+    read_notes(trace);
     return trace;
   }
 
@@ -111,6 +112,17 @@ class TextReader {
       words_.fail(fmt::format("it is a trace of version {}, and this Tenure reads version {}",
                               version, newest_version));
     }
+  }
+
+  void read_notes(Trace& trace) const {
+    if (const auto failed = words_.note("failed")) {
+      trace.program_failed = *failed != 0;
+    }
+    if (const auto resident = words_.note("resident")) {
+      trace.unrecorded_bytes =
+          saturating_subtract(std::min(*resident, max_live_bytes), trace.peak_live_bytes);
+    }
+    trace.unrecorded_children_bytes = std::min(words_.note("children").value_or(0), max_live_bytes);
   }
 
   // False at the end marker.

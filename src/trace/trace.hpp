@@ -182,6 +182,11 @@ struct Trace {
   bool lacks_earlier_blocks = false;  // memory from before the first event may be missing
   std::uint32_t mapped_tag = 0;       // that of the blocks which stand for mapped files, if any do
 
+  // What `tenure run` noted about the process.
+  std::optional<bool> program_failed;
+  std::optional<std::size_t> unrecorded_bytes;  // of its peak resident set, beyond all blocks
+  std::size_t unrecorded_children_bytes = 0;    // the most that its forked children had live
+
   std::vector<Refusal> refusals;  // they are not events
   std::size_t refused_requests = 0;
   std::size_t largest_refused_bytes = 0;

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
+#include "base/trace_words.hpp"
 
 namespace tenure::trace {
 
@@ -16,12 +17,33 @@ bool WordReader::next_line() {
     if (!rest_.empty()) {
       return true;
     }
+    read_note(strip(*line));
     if (const std::string_view comment = strip(*line); comment_above_.empty() && !comment.empty()) {
       comment_above_ = strip(comment.substr(1));
     }
   }
   rest_ = {};
   return false;
+}
+
+// Any other comment is somebody's own words, and no mistake.
+void WordReader::read_note(std::string_view comment) {
+  const std::size_t equals = comment.find('=');
+  if (equals == comment.npos ||
+      !equals_ignoring_case(comment.substr(0, trace_note.size()), trace_note)) {
+    return;
+  }
+  const char* end = comment.data() + comment.size();
+  std::uint64_t value = 0;
+  const auto result = std::from_chars(comment.data() + equals + 1, end, value);
+  if (result.ec == std::errc{} && result.ptr == end) {
+    notes_[to_lower(strip(comment.substr(0, equals).substr(trace_note.size())))] = value;
+  }
+}
+
+std::optional<std::uint64_t> WordReader::note(const std::string& key) const {
+  const auto found = notes_.find(key);
+  return found != notes_.end() ? std::optional(found->second) : std::nullopt;
 }
 
 std::string_view WordReader::take() {

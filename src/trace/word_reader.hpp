@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -26,13 +28,19 @@ class WordReader {
   // The first comment that `next_line` has passed over on a line of its own, without its mark.
   const std::string& comment_above() const noexcept { return comment_above_; }
 
+  // Of the last comment so far that reads "# note KEY=N".
+  std::optional<std::uint64_t> note(const std::string& key) const;
+
   bool line_ended() const noexcept { return lines_.line_ended(); }
   [[noreturn]] void fail(const std::string& reason) const { lines_.fail(reason); }
 
  private:
+  void read_note(std::string_view comment);
+
   LineReader lines_;
   std::string_view rest_;
   std::string comment_above_;
+  std::map<std::string, std::uint64_t> notes_;
 };
 
 }  // namespace tenure::trace

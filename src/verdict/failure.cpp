@@ -132,16 +132,29 @@ std::optional<std::size_t> telling_bound(const Failure& failure, const trace::Tr
   return failure.request.reserved_bytes >= needed ? failure.request.reserved_bytes : std::nullopt;
 }
 
-// A program that only saves its state or prints the error allocates little more.
+// A program that only saves its state or prints the error allocates too: at most a copy or two of
+// what it holds. So the less is known of a good end, the more work it must be seen to do.
 bool got_over(const trace::Trace& trace, const trace::Refusal& request) {
-  std::size_t bytes = 0;
+  std::size_t allocated = 0;
+  std::size_t freed_again = 0;
+  std::optional<trace::BlockId> first;
   for (std::size_t index = request.position; index < trace.events.size(); ++index) {
-    if (const trace::Event& event = trace.events[index];
-        event.action == trace::Event::Action::allocate) {
-      bytes = saturating_add(bytes, trace.sizes[event.block]);
+    const trace::Event& event = trace.events[index];
+    if (trace.is_mapped(trace.origin_of(event.block))) {
+      continue;
+    }
+    if (event.action == trace::Event::Action::allocate) {
+      first = first.value_or(event.block);
+      allocated = saturating_add(allocated, trace.sizes[event.block]);
+    } else if (event.action == trace::Event::Action::free && first && event.block >= *first) {
+      freed_again = saturating_add(freed_again, trace.sizes[event.block]);
     }
   }
-  return bytes != 0 && bytes >= std::min(request.size, trace.peak_live_bytes) / 4;
+  if (trace.program_failed == true) {
+    return freed_again / 2 > trace.peak_live_bytes;
+  }
+  const std::size_t work = trace.program_failed == false ? allocated : freed_again;
+  return allocated != 0 && (allocated >= request.size / 4 || work >= trace.peak_live_bytes / 4);
 }
 
 // The real allocator failed with this much, whatever its replay makes of the same requests.

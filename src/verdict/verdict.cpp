@@ -153,6 +153,18 @@ std::size_t mapped_at(const trace::Trace& trace, std::size_t position) {
   return bytes;
 }
 
+// Every process has some memory beside its arrays: stacks, objects, and the buffers of libraries.
+// Less of it is worth naming where it decides whether the job fits.
+std::size_t missed_by(const trace::Trace& trace, std::optional<std::size_t> capacity) {
+  const std::size_t peak = trace.peak_live_bytes;
+  const std::size_t bytes =
+      saturating_add(trace.unrecorded_bytes.value_or(0), trace.unrecorded_children_bytes);
+  const bool too_large = saturating_add(peak, bytes) > capacity.value_or(unlimited);
+  const std::size_t ordinary =
+      too_large ? 16 * MiB : std::max(64 * MiB, peak / 100 * slight_percent);
+  return bytes > ordinary ? bytes : 0;
+}
+
 }  // namespace
 
 bool does_as_well(const Need& one, const Need& other) {
@@ -197,6 +209,7 @@ Verdict judge(const trace::Trace& trace, const std::vector<replay::Candidate>& c
   verdict.peak_position = peak_position(trace);
   verdict.holdings = holders.at(verdict.peak_position);
   verdict.mapped_bytes = mapped_at(trace, verdict.peak_position);
+  verdict.missed_bytes = missed_by(trace, options.capacity);
   verdict.growth = find_growth(trace, holders);
   return verdict;
 }

@@ -47,6 +47,7 @@ struct Verdict {
   std::size_t peak_position = 0;
   std::vector<Holding> holdings;  // at the peak
   std::size_t mapped_bytes = 0;   // among them
+  std::size_t missed_bytes = 0;   // that the recording lacks; 0 unless they are substantial
   std::optional<Growth> growth;
 
   // The allocator that the verdict is about, where no model is.

@@ -242,3 +242,60 @@ def test_a_mapped_file_counts_whole_if_private_and_else_as_far_as_resident(
     assert report["results"][0]["min_capacity_bytes"] >= mapped
     holder = report["verdict"]["holders"][0]["name"] if counted else ""
     assert holder == (f"mapped file {run.folder}/weights" if counted else "")
+
+
+@pytest.mark.parametrize(("ending", "status"), [("raise", 1), ("exit(3)", 3), ("pass", 0)])
+def test_a_refusal_is_got_over_only_by_a_program_that_goes_on(run, tenure, ending, status):
+    code = f"""
+        import numpy as np
+        kept = np.empty(40 << 20, "u1")
+        try:
+            np.empty(200 << 20, "u1")
+        except MemoryError:
+            np.empty(56 << 20, "u1")
+            {ending}
+    """
+    run(code, "--record", "out.trace", "--allocator", "pool(limit=100MiB)", status=status)
+    report = tenure.replay(run.folder / "out.trace", "--capacity", "100MiB", status=min(status, 1))
+    assert report["results"][0]["min_capacity_bytes"] >> 20 == (240 if status else 96)
+
+
+@pytest.mark.parametrize(("folder", "missed"), [("site-packages", 0), ("mine", 80)])
+def test_memory_from_malloc_is_noted_unless_an_installed_package_took_it_on_import(
+    run, tenure, folder, missed
+):
+    (run.folder / folder).mkdir()
+    run.script("table = b'1' * (80 << 20); import colorsys", f"{folder}/large.py")
+    code = f"""
+        import os, sys, numpy as np
+        sys.path.append(os.path.abspath("{folder}"))
+        import large
+        kept = np.ones(40 << 20, "u1")
+    """
+    run(code, "--record", "out.trace")
+    report = tenure.replay(run.folder / "out.trace")
+    assert abs((report["trace"]["unrecorded_bytes"] >> 20) - missed) < 16
+    assert ("The recording misses" in report["verdict"]["summary"]) == (missed != 0)
+
+
+@pytest.mark.parametrize(("together", "megabytes"), [(True, 200), (False, 100)])
+def test_forked_children_count_as_far_as_they_run_together(run, tenure, together, megabytes):
+    code = f"""
+        import os, signal, numpy as np
+        kept = np.empty(10 << 20, "u1")
+        def end(child):
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+        def start():
+            if (child := os.fork()) == 0:
+                np.empty(100 << 20, "u1")
+                os.kill(os.getpid(), signal.SIGSTOP)
+            os.waitpid(child, os.WUNTRACED)
+            return child
+        children = (start() for _ in range(2))
+        for child in list(children) if {together} else children:
+            end(child)
+    """
+    run(code, "--record", "out.trace")
+    trace = tenure.replay(run.folder / "out.trace")["trace"]
+    assert trace["unrecorded_children_bytes"] >> 20 == megabytes

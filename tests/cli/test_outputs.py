@@ -10,6 +10,7 @@ import pytest
 TRACE = "tenure-trace 1\nalloc 1 4096\nend\n"
 FILES = {
     "program": b"print('tenure-trace 1')\n",
+    "own page": b"<!doctype html><title>Notes - Tenure</title><p>Tenure replay</p>",
     "snapshot": pickle.dumps({"segments": [], "device_traces": [[]]}),
     "problem": b"id,lower,upper,size\na,0,1,8\n",
     "packed trace": gzip.compress(TRACE.encode()),

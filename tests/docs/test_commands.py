@@ -46,7 +46,7 @@ def words(text):
 
 @pytest.mark.parametrize("name", SHELL)
 def test_each_line_of_a_shell_block_succeeds(name, shell, root):
-    shutil.copy(root / "tests/trace/samples/snapshot.pickle", ".")
+    shutil.copy(root / "tests/trace/samples/export-1.pickle", "snapshot.pickle")
     Path("train.py").write_text(TRAINING)
     for line in SHELL[name]:
         if packages := re.fullmatch(r"sudo apt-get install (.*)", line):

@@ -5,7 +5,16 @@ import os
 import pytest
 
 TRACE = "tenure-trace 1\nsite 1 {{data}}</script><b>&amp;%ff\nalloc 1 4096 site=1\nend\n"
-EARLIER = "<!DOCTYPE html>an earlier page"
+# How a page of the first release begins, without its style rules.
+EARLIER = """<!doctype html>
+<html lang="en">
+<head>
+<title>old.trace - Tenure</title>
+</head>
+<body>
+<header>
+  <p class="brand">Tenure replay</p>
+"""
 
 
 def test_the_page_has_the_verdict_and_keeps_text_as_text(tenure, write, tmp_path):

@@ -108,8 +108,59 @@ def test_a_request_that_ended_the_program_counts_and_one_that_it_got_over_does_n
     assert not any(
         by_name(replay(program.trace(), "--capacity", "300m", status=1), "fits").values()
     )
-    program.alloc(50 * MIB)
+    program.free(program.alloc(50 * MIB))
     assert by_name(replay(program.trace(), "--capacity", "300m"))["pool"] == 150 * MIB
+
+
+@pytest.mark.parametrize(
+    ("note", "megabytes", "freed", "fatal"),
+    [
+        ("", 20, 0, True),
+        ("", 20, 1, False),
+        ("", 50, 0, False),
+        ("failed=0", 20, 0, False),
+        ("failed=0", 1, 0, True),
+        ("failed=1", 50, 1, True),
+        ("failed=1", 20, 10, False),
+    ],
+)
+def test_a_handler_that_allocates_is_told_from_a_smaller_batch(
+    replay, note, megabytes, freed, fatal
+):
+    batch = f"alloc 2 {megabytes * MIB}\n"
+    trace = f"""tenure-trace 1
+        # pool(host, limit=100MiB) in process 7
+        alloc 1 {40 * MIB}
+        refused {200 * MIB} reserved={42 * MIB} limit={100 * MIB}
+        {(batch + "free 2" + chr(10)) * freed or batch}
+        # note {note}
+        end"""
+    (result,) = replay(trace, "--capacity", "100MiB", status=int(fatal))["results"]
+    assert result["fits"] != fatal
+    assert result["min_capacity_bytes"] == (240 if fatal else 40 + megabytes) * MIB
+
+
+@pytest.mark.parametrize("key", ["resident", "children"])
+def test_a_job_is_not_said_to_fit_if_its_recording_misses_much(
+    tenure, replay, write, tmp_path, key
+):
+    def trace(missed):
+        total = missed + 2 * (key == "resident")
+        return f"""tenure-trace 1
+            # pool(host) in process 7
+            alloc 1 {2 * MIB}
+            # note {key}={total * MIB}
+            # note {key}=somebody's own words
+            end"""
+
+    assert "fits it" in replay(trace(30), "--capacity", "100MiB")["verdict"]["summary"]
+    assert "misses 30.00 MiB" in replay(trace(30), "--capacity", "20MiB")["verdict"]["summary"]
+    report = replay(trace(200), "--capacity", "100MiB")
+    assert "misses 200.00 MiB" in report["verdict"]["summary"]
+    assert "fits" not in report["verdict"]["text"]
+    assert by_name(report)["pool"] == 2 * MIB
+    assert tenure.run("export", write(trace(200)), "-o", tmp_path / "out")[0] == 0
+    assert "misses 200.00 MiB" in replay((tmp_path / "out").read_bytes())["verdict"]["summary"]
 
 
 def with_settings(program, **settings):

@@ -14,7 +14,7 @@ import sys
 from ctypes import c_bool, c_char_p, c_int, c_void_p
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import _report
+from . import _report, _resident
 from ._library import function, last_error, library
 
 if TYPE_CHECKING:
@@ -64,9 +64,10 @@ def plan(place: str) -> Trace | None:
 
 
 def start(memory: Memory) -> None:
-    """Weights that are mapped from a file pass through no allocator, and take memory too."""
+    """Weights that are mapped from a file or unpickled pass through no allocator of ours."""
     if memory.trace and memory.place == "host":
         function("tenure_record_mapped_files", c_int, c_void_p)(memory.handle)
+        _resident.start()
 
 
 def finish(memory: Memory) -> None:

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
+from . import _resident
 from ._startup import FIRST_PROCESS
 
 if TYPE_CHECKING:
@@ -125,6 +126,11 @@ def inherited(memory: Memory) -> None:
 def finished(memory: Memory) -> None:
     names = ("allocations", "peak_live_bytes", "peak_reserved_bytes")
     figures = {name: max(memory.stat(name), memory.earlier_peaks.get(name, -1)) for name in names}
+    if memory.place == "host" and (resident := _resident.peak_bytes()) is not None:
+        unused = max(figures["peak_reserved_bytes"] - figures["peak_live_bytes"], 0)
+        figures["resident_bytes"] = max(resident - unused, 0)
+    # A prompt keeps its last exception in the same place, and goes on.
+    figures["raised"] = int(hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
     frameworks = " and ".join(memory.frameworks)
     with _report() as file:
         if file:
