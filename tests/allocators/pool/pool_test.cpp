@@ -141,7 +141,7 @@ TEST(Pool, NeedsASource) {
 
 #ifdef TENURE_ASAN
 TEST(PoolDeathTest, ShowsAUseAfterFreeToAddressSanitizer) {
-  Pool pool(shm_source());
+  Pool pool(shm_source(), {.decay = false});  // or the fork would unmap the free pages
   const std::vector<Buffer> kept = make_holes(pool, 2, 20 * MiB);
   for (const std::size_t size : {100UL, 40 * MiB}) {
     const Block block = pool.allocate(size);
