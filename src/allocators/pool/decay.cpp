@@ -161,9 +161,8 @@ std::size_t Decay::purge(std::size_t most, bool for_peak, Choose choose) noexcep
         if (!granule.dirty || !choose(granule)) {
           break;
         }
-        granule = {.free_since = granule.free_since,
-                   .purged_for_peak = for_peak,
-                   .came_back_late = granule.came_back_late};
+        granule.dirty = false;
+        granule.purged_for_peak = for_peak;
       }
       if (first != end) {
         const bool lowest = first == span.first && first > floor_;
@@ -182,9 +181,16 @@ Decay::Progress Decay::age() noexcept {
   const std::size_t free = start_aging_all();
   const std::size_t most = std::max(32 * MiB, dirty_bytes() / 64);
   const bool paused = idle();
-  const std::size_t purged = purge(std::min(free, most), false, [&](const Granule& granule) {
-    return (paused && !granule.outlasts_pauses) ||
-           now_ - granule.free_since >= std::max(shortest_decay, Ticks(granule.patience));
+  const std::size_t purged = purge(std::min(free, most), false, [&](Granule& granule) {
+    if (paused && !granule.outlasts_pauses) {
+      return true;  // it keeps its patience, for when the steps resume
+    }
+    if (now_ - granule.free_since < std::max(shortest_decay, Ticks(granule.patience))) {
+      return false;
+    }
+    granule.patience = 0;
+    granule.outlasts_pauses = false;
+    return true;
   });
   return {.unfinished = purged >= most, .waiting = purged < free};
 }

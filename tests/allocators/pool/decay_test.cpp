@@ -124,6 +124,19 @@ TEST_F(PoolDecay, KeepsThePeakOfSlowStepsUntilTheyStop) {
   EXPECT_EQ(resident_, 0U);
 }
 
+TEST_F(PoolDecay, RemembersTheStepsAfterALongPause) {
+  for (int epoch = 0; epoch < 2; ++epoch) {
+    faulted_ = 0;
+    for (int step = 0; step < 3; ++step) {
+      drop(use(100 * MiB));
+      pass(3s, MiB);
+    }
+    pass(40s);
+    EXPECT_EQ(resident_, 0U);
+  }
+  EXPECT_EQ(faulted_, 100 * MiB);
+}
+
 TEST_F(PoolDecay, KeepsPagesOverShortPausesThatComeBack) {
   for (int step = 0; step < 5; ++step) {
     drop(use(100 * MiB));
