@@ -22,7 +22,7 @@ def snapshot():
 
     events = [
         entry("alloc", 0, 60 * MIB, 0, "site-packages/torch/nn/a.py", HOSTILE),
-        entry("alloc", 60 * MIB, 40 * MIB, 10, "<!--<script>.py"),
+        entry("alloc", 60 * MIB, 40 * MIB, 10, "x<!--<script>.py"),
     ]
     for index in range(50):
         events += [entry(action, 100 * MIB, 512, 20) for action in ("alloc", "free_completed")]
@@ -89,7 +89,7 @@ def test_names_are_shown_as_typed(show):
     page.evaluate("document.querySelector('details').open = true")
     for selector in ("#verdict", "#holders summary", "#holders .stack", "#tooltip", "#map-legend"):
         assert f"{HOSTILE}:7" in page.text(selector)
-    assert "<!--<script>.py:7" in page.text("#holders")
+    assert "x<!--<script>.py:7" in page.text("#holders")
     assert page.evaluate("[document.querySelectorAll('b').length, document.scripts.length]") == [
         0,
         2,
