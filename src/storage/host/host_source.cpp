@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <atomic>
 #include <utility>
@@ -68,10 +70,12 @@ class HostMemory : public VirtualMemory {
   Charge charge_;
 };
 
-void apply_options(const Mapping& mapping, const HostOptions& options) {
-  bind_to_node(mapping.address(), mapping.size(), options.numa_node);
-  if (mapping.size() >= huge_page_size) {
-    mapping.prefer_huge_pages(options.huge_pages);
+void apply_options(Address address, std::size_t size, const HostOptions& options) {
+  bind_to_node(address, size, options.numa_node);
+  if (size >= huge_page_size) {
+    Mapping lent(address, size);
+    lent.prefer_huge_pages(options.huge_pages);
+    lent.release();
   }
 }
 
@@ -115,13 +119,13 @@ class UnreservedMemory final : public HostMemory {
 
   ~UnreservedMemory() override {
     const DriverCall call(meter());
-    visit_mapped({0, mapped_.size()}, [&](PageRun run) { unmap(run); });
+    visit({0, mapped_.size()}, true, [&](PageRun run) { unmap(run); });
     --count_;
   }
 
   void purge(std::size_t offset, std::size_t size) noexcept override {
     const std::size_t first = offset / huge_page_size;
-    visit_mapped({first, divide_up(offset + size, huge_page_size) - first}, [&](PageRun run) {
+    visit({first, divide_up(offset + size, huge_page_size) - first}, true, [&](PageRun run) {
       const std::size_t from = std::max(offset, bytes(run.first));
       HostMemory::purge(from, std::min(offset + size, bytes(run.end())) - from);
     });
@@ -130,23 +134,38 @@ class UnreservedMemory final : public HostMemory {
  private:
   bool try_map(PageRun pages) override {
     mapped_.resize(std::max(mapped_.size(), pages.end()));
-    std::optional<Mapping> mapping =
-        Mapping::try_reserve_at(base() + bytes(pages.first), bytes(pages.count));
-    if (!mapping) {
+    Undo undo([&] { visit(pages, true, [&](PageRun run) { unmap(run); }); });
+    bool reserved = true;
+    visit(pages, false, [&](PageRun run) { reserved = reserved && try_reserve(run); });
+    if (!reserved) {
       return false;
     }
-    apply_options(*mapping, options_);
-    if (!mapping->try_allow_access(0, mapping->size())) {
+    const Address address = base() + bytes(pages.first);
+    apply_options(address, bytes(pages.count), options_);
+    if (!Mapping::unowned(address).try_allow_access(0, bytes(pages.count))) {
       return false;
     }
-    mapping->release();
-    mark(pages, true);
+    undo.dismiss();
     return true;
   }
 
+  bool try_reserve(PageRun pages) {
+    std::optional<Mapping> mapping =
+        Mapping::try_reserve_at(base() + bytes(pages.first), bytes(pages.count));
+    if (mapping) {
+      mapping->release();
+      mark(pages, true);
+    }
+    return mapping.has_value();
+  }
+
+  // At the limit on mappings, the addresses may stay ours.
   void unmap(PageRun pages) noexcept override {
-    const Mapping unmapped(base() + bytes(pages.first), bytes(pages.count));
-    mark(pages, false);
+    if (::munmap(reinterpret_cast<void*>(base() + bytes(pages.first)), bytes(pages.count)) == 0) {
+      mark(pages, false);
+    } else {
+      Mapping::unowned(base()).discard(bytes(pages.first), bytes(pages.count));
+    }
   }
 
   void mark(PageRun pages, bool mapped) noexcept {
@@ -154,15 +173,15 @@ class UnreservedMemory final : public HostMemory {
   }
 
   template <typename Visitor>
-  void visit_mapped(PageRun pages, Visitor visit) {
+  void visit(PageRun pages, bool mapped, Visitor on_run) {
     const std::size_t end = std::min(pages.end(), mapped_.size());
     for (std::size_t page = pages.first; page < end; ++page) {
       const std::size_t first = page;
-      while (page < end && mapped_[page]) {
+      while (page < end && mapped_[page] == mapped) {
         ++page;
       }
       if (page != first) {
-        visit(PageRun{first, page - first});
+        on_run(PageRun{first, page - first});
       }
     }
   }
@@ -194,7 +213,7 @@ class HostSource final : public PagedSource {
     if (!mapping) {
       return nullptr;
     }
-    apply_options(*mapping, options_);
+    apply_options(mapping->address(), size, options_);
     return std::make_unique<ReservedMemory>(std::move(*mapping), page_size, shared_meter());
   }
 
