@@ -81,6 +81,16 @@ function(tenure_pytest name path)
   set_property(TEST ${name} PROPERTY COST 10) # started early, so that no core idles at the end
 endfunction()
 
+# For tests that run inside the Python with PyTorch, if there is one.
+function(tenure_torch_pytest name path)
+  if(TENURE_TORCH_PYTHON)
+    add_test(NAME ${name} COMMAND ${TENURE_TORCH_PYTHON} -B -m pytest -q -rs -p no:cacheprovider
+                                  ${CMAKE_CURRENT_SOURCE_DIR}/${path})
+    set_tests_properties(${name} PROPERTIES LABELS torch
+                         ENVIRONMENT TENURE_BUILD_DIR=${PROJECT_BINARY_DIR} ${ARGN})
+  endif()
+endfunction()
+
 tenure_pytest(cli.replay cli/test_replay.py)
 tenure_pytest(cli.snapshots cli/test_snapshots.py)
 tenure_pytest(cli.bad_input cli/test_bad_input.py)

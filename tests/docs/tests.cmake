@@ -38,9 +38,4 @@ endforeach()
 cmake_language(DEFER CALL set_property TEST docs.nixl APPEND
                PROPERTY ENVIRONMENT TENURE_TEST_NIXL=${TENURE_NIXL})
 
-if(TENURE_TORCH_PYTHON)
-  add_test(NAME docs.torch COMMAND ${TENURE_TORCH_PYTHON} -B -m pytest -q -rs -p no:cacheprovider
-                                   ${CMAKE_CURRENT_LIST_DIR}/with_torch.py)
-  set_tests_properties(docs.torch PROPERTIES LABELS torch
-                       ENVIRONMENT TENURE_BUILD_DIR=${PROJECT_BINARY_DIR})
-endif()
+tenure_torch_pytest(docs.torch docs/with_torch.py)
