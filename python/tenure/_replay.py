@@ -38,6 +38,8 @@ class TraceFacts(TypedDict):
     live_at_start: int
     peak_live_bytes: int
     mapped_bytes: int
+    unrecorded_bytes: int | None
+    unrecorded_children_bytes: int
     recorded_peak_reserved_bytes: int | None
     caveats: list[str]
     finished: bool

@@ -8,7 +8,7 @@
 namespace tenure::cli {
 
 enum class OutputKind {
-  page,      // any HTML document
+  page,      // one that `tenure replay` wrote
   plan,      // a list of buffers that all have offsets
   snapshot,  // one that `tenure export` wrote, since PyTorch's own cannot be made again
 };

@@ -14,8 +14,8 @@
 // zero.
 // `advised`: huge pages are chosen here, block by block.
 // `tuned`: the user has left every choice to Tenure, so the allocator is kept from holding much
-// more than its live peak, and what it refuses goes to the framework's own. `takes_all`: even the
-// blocks that the framework's own allocator keeps in less memory.
+// more than its live peak, and what it refuses goes to the framework's own.
+// `takes_all`: even the blocks that the framework's own allocator keeps in less memory.
 TENURE_ADAPTERS_API void tenure_adapters_use_host(tenure_allocator* allocator, bool anonymous,
                                                   bool advised, bool tuned, bool takes_all);
 
