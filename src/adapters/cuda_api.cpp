@@ -1,4 +1,4 @@
-// The entry points that _cuda.py calls, for CuPy and RMM above all. Thread-safe.
+// The entry points that _cuda.py calls, for CuPy, RMM and Numba above all. Thread-safe.
 //
 // Those that return `int` return a `tenure_status`, with the reason in `tenure_last_error`.
 #include <cstddef>
@@ -83,6 +83,12 @@ TENURE_ADAPTERS_API int tenure_adapters_cuda_set_limit(int device, std::size_t l
 TENURE_ADAPTERS_API std::size_t tenure_adapters_cuda_deferred_bytes(int device) {
   const DeviceAllocator* const allocator = DeviceAllocator::find(device);
   return allocator != nullptr ? allocator->deferred_bytes() : 0;
+}
+
+// Waits for the device and carries out those frees, unless there are none or a capture is open.
+TENURE_ADAPTERS_API int tenure_adapters_cuda_flush_deferred(int device) {
+  DeviceAllocator* const allocator = DeviceAllocator::find(device);
+  return allocator != nullptr ? c_api::guarded([&] { allocator->flush_deferred(); }) : TENURE_OK;
 }
 
 // Call it just before a capture begins on `stream`. The caller chooses the number `graph`.

@@ -20,7 +20,10 @@ class DeferredFrees {
   // The driver's id, which is never reused as a handle is. A capturing stream cannot be asked.
   using StreamId = std::optional<std::uint64_t>;
 
-  // Notes a live block of an external stream.
+  // No stream has this id, so its blocks leave only after a wait for the device.
+  static constexpr std::uint64_t any_stream = ~std::uint64_t{0};
+
+  // Notes a live block of an external stream, or of `any_stream`.
   void watch(void* pointer, StreamId stream) {
     watched_[pointer] = {stream, captures_ended_};
     is_watching_ = true;

@@ -69,7 +69,8 @@ DeviceAllocator& DeviceAllocator::open(int device) {
 }
 
 void* DeviceAllocator::allocate(std::size_t size, Stream stream, StreamUse use) {
-  const std::optional<PoolId> scope = private_pools_.route(stream);
+  const std::optional<PoolId> scope =
+      use != StreamUse::unordered ? private_pools_.route(stream) : std::nullopt;
   refresh_device_limit(device_, size);
   void* const pointer = allocate_with_advice(
       *allocator_, [&] { return streams_.allocate(round_size(size), stream, use); });

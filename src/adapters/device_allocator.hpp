@@ -72,6 +72,7 @@ class DeviceAllocator {
   const std::shared_ptr<Allocator>& allocator() const noexcept { return allocator_; }
   PrivatePools& private_pools() noexcept { return private_pools_; }
   std::size_t deferred_bytes() const { return streams_.deferred_bytes(); }
+  void flush_deferred() { streams_.flush_deferred(); }
 
  private:
   DeviceAllocator(int device, tenure_allocator& handle);

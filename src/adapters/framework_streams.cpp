@@ -15,6 +15,9 @@ FrameworkStreams::FrameworkStreams(Place device, std::shared_ptr<Allocator> allo
 }
 
 void* FrameworkStreams::allocate(std::size_t size, Stream stream, StreamUse use) {
+  if (use == StreamUse::unordered) [[unlikely]] {
+    return allocate_unordered(size);
+  }
   if (use != StreamUse::stream_ordered && reuse_ == Reuse::stream_ordered) [[unlikely]] {
     confine();
   }
@@ -59,6 +62,29 @@ void* FrameworkStreams::allocate_on_external(std::size_t size, Stream stream) {
   deferred_.watch(pointer, id);
   undo.dismiss();
   return pointer;
+}
+
+void* FrameworkStreams::allocate_unordered(std::size_t size) {
+  const Stream stream = idle_stream();
+  void* const pointer = allocate_or_flush(size, stream);
+  Undo undo([&] { pointers_.free(pointer, stream); });
+  // This waits only if the allocator has ordered the stream after the block's last owner.
+  synchronize(device_, stream);
+  const std::lock_guard guard(mutex_);
+  deferred_.watch(pointer, DeferredFrees::any_stream);
+  undo.dismiss();
+  return pointer;
+}
+
+Stream FrameworkStreams::idle_stream() {
+  std::unique_lock guard(mutex_);
+  if (cuda::is_default_stream(idle_stream_)) {
+    idle_stream_ = cuda::Gpu::at(device_.index).create_stream();
+  }
+  const Stream stream = idle_stream_;
+  guard.unlock();
+  register_once(stream);
+  return stream;
 }
 
 void* FrameworkStreams::allocate_or_flush(std::size_t size, Stream stream) {
@@ -124,7 +150,7 @@ bool FrameworkStreams::flush_deferred() {
     return false;
   }
   wait_for_device();
-  deferred_.for_each([&](void* pointer) { pointers_.free(pointer); });
+  deferred_.for_each([&](void* pointer) { pointers_.free(pointer, idle_stream_); });
   deferred_.clear();
   return true;
 }

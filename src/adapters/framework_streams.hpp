@@ -5,6 +5,8 @@
 //   there the host waits for the device whenever a stream allocates after another has freed.
 // - A stream that lasts as long as the process is registered, so using it calls no driver.
 // - An external stream may be destroyed before its blocks are freed; see `DeferredFrees`.
+// - Numba names no stream. Its blocks are idle when it gets them, and are reused only after a wait
+//   for the device. In between they belong to a stream of our own, which has no other work.
 #pragma once
 
 #include <atomic>
@@ -20,11 +22,11 @@ namespace tenure::adapters {
 
 // What a framework promises about the stream of an allocation. _cuda.py has the same values.
 enum class StreamUse {
-  until_free = 0,  // it exists until the block is freed
-  external = 1,    // it may be destroyed at any time
-  permanent = 2,   // it is never destroyed
-  stream_ordered =
-      3,  // the free names a live stream, which is ordered after all of the block's uses
+  until_free = 0,      // it exists until the block is freed
+  external = 1,        // it may be destroyed at any time
+  permanent = 2,       // it is never destroyed
+  stream_ordered = 3,  // the free names a live stream, which is ordered after all of its uses
+  unordered = 4,       // it is ignored: as with cuMemAlloc, any stream may use the block at once
 };
 
 class FrameworkStreams {
@@ -52,6 +54,8 @@ class FrameworkStreams {
   void confine();
   void register_once(Stream stream);
   void* allocate_on_external(std::size_t size, Stream stream);
+  void* allocate_unordered(std::size_t size);
+  Stream idle_stream();
   void* allocate_or_flush(std::size_t size, Stream stream);
   void wait_for_other_streams(Stream stream);
 
@@ -67,6 +71,7 @@ class FrameworkStreams {
   mutable std::mutex mutex_;  // never held during an allocation, which may run a callback
   StreamTracker tracker_;     // it is told of frees only under `after_device_wait`
   DeferredFrees deferred_;
+  Stream idle_stream_;  // the default stream until the first unordered allocation
 };
 
 }  // namespace tenure::adapters

@@ -22,6 +22,7 @@ _ADAPTERS = {
     "torch": ["torch_cpu", "torch_cuda"],
     "cupy": ["cupy"],
     "rmm": ["rmm"],
+    "numba.cuda": ["numba"],  # a program that compiles only for the CPU does not import it
 }
 
 

@@ -14,7 +14,7 @@ from ._allocator import Allocator
 from ._library import last_error, library
 
 # The values of StreamUse in src/adapters/framework_streams.hpp.
-UNTIL_FREE, EXTERNAL, STREAM_ORDERED = 0, 1, 3
+UNTIL_FREE, EXTERNAL, STREAM_ORDERED, UNORDERED = 0, 1, 3, 4
 UNLIMITED = c_size_t(-1).value
 
 _OUT_OF_MEMORY = (2, 3)  # TENURE_OUT_OF_MEMORY and TENURE_TOO_LARGE

@@ -54,6 +54,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "tenure_adapters_cuda_trim": [c_int, c_int],
     "tenure_adapters_cuda_set_limit": [c_int, c_int, c_size_t],
     "tenure_adapters_cuda_deferred_bytes": [c_size_t, c_int],
+    "tenure_adapters_cuda_flush_deferred": [c_int, c_int],
     "tenure_adapters_cuda_begin_graph": [c_int, c_int, c_ulonglong, c_void_p],
     "tenure_adapters_cuda_end_graph": [c_int, c_int, c_ulonglong],
     "tenure_adapters_cuda_release_graph": [c_int, c_int, c_ulonglong],
