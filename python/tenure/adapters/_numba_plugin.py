@@ -34,7 +34,7 @@ def _flush_deferred(device: int) -> None:
 
 @functools.cache
 def keep_contexts() -> None:
-    """Where a pool is open, `cuda.close()` now frees what Numba has, and leaves the primary context.
+    """Where a pool is open, `cuda.close()` now frees what Numba has, and leaves the context.
 
     A reset by the driver would destroy the pool's streams and events too.
     """
