@@ -8,20 +8,22 @@ set_target_properties(tenure_stand_in PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   UNITY_BUILD ON # most of each file's time would go on the same standard headers
   UNITY_BUILD_BATCH_SIZE 0)
-target_link_libraries(tenure_stand_in PRIVATE Threads::Threads)
+target_link_libraries(tenure_stand_in PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(tenure_stand_in PRIVATE -O1)
 # A private C++ runtime keeps a test's failing operator new out of the driver.
 target_link_options(tenure_stand_in PRIVATE -static-libstdc++ LINKER:-z,nodelete
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 tenure_warnings(tenure_stand_in)
 
-set_source_files_properties(cuda_h_check.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(cuda_h_check.cpp missing.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 find_path(TENURE_CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda
           PATH_SUFFIXES include)
 if(TENURE_CUDA_INCLUDE_DIR)
   target_include_directories(tenure_stand_in SYSTEM PRIVATE ${TENURE_CUDA_INCLUDE_DIR})
   target_compile_definitions(tenure_stand_in PRIVATE STAND_IN_HAS_CUDA_H)
 endif()
+
+add_subdirectory(runtime)
 
 file(GLOB test_sources CONFIGURE_DEPENDS tests/*.cpp)
 add_executable(stand_in_tests ${test_sources})

@@ -50,7 +50,7 @@ void check_process(int status, void*) {
   const Driver& state = driver();
   this_thread().function = "exit";
   if (!state.forked) {  // what a child sees is its parent's
-    if (!state.settings.shut_down) {
+    if (!state.settings.shut_down && !state.has_runtime) {
       report_leaks();
     }
     if (const char* const path = std::getenv("STAND_IN_REPORT"); path != nullptr && *path != '\0') {

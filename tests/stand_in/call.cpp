@@ -133,7 +133,9 @@ void admit(const char* function, unsigned traits) {
   if ((traits & needs_context) != 0) {
     current_device();
   }
-  if ((traits & unsafe) != 0) {
+  const bool manages_virtual_memory =
+      (traits & (counts_as_memory | needs_context)) == counts_as_memory;
+  if ((traits & unsafe) != 0 && !(manages_virtual_memory && state.has_runtime)) {
     check_unsafe_call();
   }
   if ((traits & undoing) == 0 && sticky_error(traits) != CUDA_SUCCESS) {

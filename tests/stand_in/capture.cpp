@@ -32,6 +32,16 @@ bool follows_every_node(const Capture& capture, std::set<size_t> reached) {
   return true;
 }
 
+CUstreamCaptureStatus capture_status(const Stream& stream) {
+  if (capture_barring(stream) != nullptr) {
+    fail(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);  // which leaves the capture valid
+  }
+  const auto& capture = stream.captured.capture;
+  return !capture               ? CU_STREAM_CAPTURE_STATUS_NONE
+         : capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+}
+
 void end(Capture& capture) {
   capture.ended = true;
   std::erase_if(driver().capturing, [&](const std::shared_ptr<Stream>& stream) {
@@ -117,15 +127,27 @@ void capture_wait(const std::shared_ptr<Stream>& stream, const CapturePoint& eve
 }
 
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
+  return call(__func__, plain, [&] { pointee(status) = capture_status(*stream_at(handle)); });
+}
+
+CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                   CUgraph* graph, const CUgraphNode** dependencies,
+                                   const CUgraphEdgeData** edges, size_t* count) {
   return call(__func__, plain, [&] {
     const auto stream = stream_at(handle);
-    if (capture_barring(*stream) != nullptr) {
-      fail(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);  // which leaves the capture valid
+    if (dependencies != nullptr || edges != nullptr || count != nullptr) {
+      refuse(CUDA_ERROR_NOT_SUPPORTED, "not-modelled", "the dependencies of a capture");
     }
-    const auto& capture = stream->captured.capture;
-    pointee(status) = !capture               ? CU_STREAM_CAPTURE_STATUS_NONE
-                      : capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                             : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    pointee(status) = capture_status(*stream);
+    if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+      return;  // cuda.h promises the rest only of an active capture
+    }
+    if (id != nullptr) {
+      *id = stream->captured.capture->id;
+    }
+    if (graph != nullptr) {
+      *graph = stream->captured.capture->graph;
+    }
   });
 }
 
@@ -139,8 +161,11 @@ CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode) {
     if (stream->captured.capture) {
       refuse(CUDA_ERROR_ILLEGAL_STATE, "capture", "the stream is already capturing");
     }
-    stream->captured.capture = std::make_shared<Capture>(
-        Capture{.origin_id = stream->id, .thread_id = this_thread().id, .mode = mode});
+    stream->captured.capture = std::make_shared<Capture>(Capture{.id = next_serial(),
+                                                                 .graph = new_handle<CUgraph>(),
+                                                                 .origin_id = stream->id,
+                                                                 .thread_id = this_thread().id,
+                                                                 .mode = mode});
     driver().capturing.push_back(stream);
   });
 }
@@ -164,7 +189,7 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
     if (!follows_every_node(*capture, after)) {
       refuse(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "capture", "work on another stream is not joined");
     }
-    *graph = new_handle<CUgraph>();
+    *graph = capture->graph;
     driver().graphs[*graph] = std::move(capture->nodes);
   });
 }

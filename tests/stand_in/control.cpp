@@ -1,6 +1,7 @@
 #include "control.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <utility>
 
 #include "call.hpp"
@@ -222,4 +223,22 @@ void stand_in_reset_settings() {
     driver().held.clear();
     announce_progress();
   });
+}
+
+void stand_in_finish_users(uint64_t address) {
+  control(__func__, [&] {
+    if (const Region* const region = region_at(address)) {
+      finish(region->users);
+    }
+  });
+}
+
+void stand_in_attach_runtime() {
+  control(__func__, [] { driver().has_runtime = true; });
+}
+
+int stand_in_report_missing(const char* function) {
+  std::fprintf(stderr, "stand-in driver: %s is not modelled\n", function);
+  control(function, [] { report("not-modelled", "the stand-in lacks this function"); });
+  return CUDA_ERROR_NOT_SUPPORTED;
 }

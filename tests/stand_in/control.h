@@ -100,7 +100,7 @@ void stand_in_set_hold_timeout_ms(uint64_t milliseconds);  // 10,000 by default
 // Runs all that is not held up. Queries then see it as done, and it is ordered before later work.
 void stand_in_run_all(void);
 
-// Copies, fills, host functions and graph launches that have yet to run on the stream.
+// Copies, fills, kernels, host functions and graph launches that have yet to run on the stream.
 uint64_t stand_in_pending_work(void* stream);
 
 // Settings. By default there are 2 devices of 80 GiB, each the other's peer. The environment can
@@ -124,6 +124,23 @@ void stand_in_begin_shutdown(void);
 // Restores the settings, cancels the fault and forgets that it fired, releases held streams and
 // ends shutdown. Resources, counts and violations stay.
 void stand_in_reset_settings(void);
+
+// For the stand-in runtime, which does what the driver's public interface cannot.
+
+// The device of the thread's current context, or -1. It takes no lock.
+int stand_in_current_device(void);
+
+// Runs the work that uses the allocation at the address, if there is one, and what that waits for.
+void stand_in_finish_users(uint64_t address);
+
+// Lifts two rules that the runtime's clients break on real GPUs too. Leaks are not reported, since
+// NVIDIA's runtime destroys its contexts at exit. Any capture mode allows the calls of virtual
+// memory management, which PyTorch's expandable segments make in the strictest.
+void stand_in_attach_runtime(void);
+
+// Prints and records a call to a function that the stand-in lacks, and returns the code for
+// "not supported".
+int stand_in_report_missing(const char* function);
 
 #pragma GCC visibility pop
 

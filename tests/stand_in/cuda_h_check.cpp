@@ -31,6 +31,7 @@ SAME_SIZE(CUpointer_attribute);
 SAME_SIZE(CUmemAllocationGranularity_flags);
 SAME_SIZE(CUstreamCaptureMode);
 SAME_SIZE(CUstreamCaptureStatus);
+SAME_SIZE(CUdriverProcAddressQueryResult);
 SAME_SIZE(CUdeviceptr);
 SAME_SIZE(CUmemGenericAllocationHandle);
 SAME_SIZE(CUmemLocation);

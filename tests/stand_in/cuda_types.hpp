@@ -44,7 +44,13 @@
   X(CUDA_ERROR_UNKNOWN, 999)
 
 #define STAND_IN_CONSTANTS(X)                                             \
+  X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)                         \
+  X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)                   \
+  X(CU_DEVICE_ATTRIBUTE_WARP_SIZE, 10)                                    \
+  X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                         \
   X(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, 19)                          \
+  X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 39)               \
+  X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                     \
   X(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 41)                           \
   X(CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 83)                               \
   X(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 89)                    \
@@ -68,6 +74,9 @@
   X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                                \
   X(CU_MEM_ALLOC_GRANULARITY_MINIMUM, 0)                                  \
   X(CU_MEM_ALLOC_GRANULARITY_RECOMMENDED, 1)                              \
+  X(CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, 2)                     \
+  X(CU_GET_PROC_ADDRESS_SUCCESS, 0)                                       \
+  X(CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND, 1)                              \
   X(CU_STREAM_NON_BLOCKING, 1)                                            \
   X(CU_EVENT_DISABLE_TIMING, 2)                                           \
   X(CU_EVENT_INTERPROCESS, 4)                                             \
@@ -99,6 +108,8 @@ using CUpointer_attribute = int;
 using CUmemAllocationGranularity_flags = int;
 using CUstreamCaptureMode = int;
 using CUstreamCaptureStatus = int;
+using CUdriverProcAddressQueryResult = int;
+using cuuint64_t = uint64_t;
 using CUdeviceptr = unsigned long long;
 using CUmemGenericAllocationHandle = unsigned long long;
 using CUcontext = struct OpaqueContext*;
@@ -106,6 +117,9 @@ using CUstream = struct OpaqueStream*;
 using CUevent = struct OpaqueEvent*;
 using CUgraph = struct OpaqueGraph*;
 using CUgraphExec = struct OpaqueGraphExec*;
+using CUgraphNode = struct OpaqueGraphNode*;
+using CUgraphEdgeData = struct OpaqueGraphEdgeData;
+using CUfunction = struct OpaqueFunction*;
 using CUhostFn = void (*)(void*);
 
 struct CUmemLocation {

@@ -8,6 +8,14 @@
 namespace stand_in {
 namespace {
 
+// The top of the thread's stack of contexts, or -1, where it can be read without the lock.
+thread_local int top_device = -1;
+
+void note_top_device() {
+  const std::vector<int>& contexts = this_thread().contexts;
+  top_device = contexts.empty() ? -1 : contexts.back();
+}
+
 void name_error(CUresult error, const char** text) {
   pointee(text) = nullptr;
 #define STAND_IN_RESULT_NAME(name, value) {name, #name},
@@ -149,7 +157,10 @@ CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext context) {
-  return call(__func__, plain, [&] { this_thread().contexts.push_back(device_of(context)); });
+  return call(__func__, plain, [&] {
+    this_thread().contexts.push_back(device_of(context));
+    note_top_device();
+  });
 }
 
 CUresult cuCtxPopCurrent_v2(CUcontext* context) {
@@ -162,6 +173,7 @@ CUresult cuCtxPopCurrent_v2(CUcontext* context) {
       *context = context_of(contexts.back());
     }
     contexts.pop_back();
+    note_top_device();
   });
 }
 
@@ -182,6 +194,7 @@ CUresult cuCtxSetCurrent(CUcontext context) {
     if (context != nullptr) {
       contexts.push_back(device);
     }
+    note_top_device();
   });
 }
 
@@ -228,3 +241,7 @@ CUresult cuCtxEnablePeerAccess(CUcontext context, unsigned flags) {
 }
 
 }  // namespace stand_in
+
+int stand_in_current_device() {
+  return stand_in::top_device;
+}

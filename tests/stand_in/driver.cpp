@@ -30,7 +30,13 @@ DeviceSettings default_settings(size_t device) {
   char bus_id[32];
   std::snprintf(bus_id, sizeof bus_id, "FFFE:%02zX:00.0", device + 1);
   settings.pci_bus_id = bus_id;
-  settings.attributes = {{CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, 1},
+  settings.attributes = {{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
+                         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+                         {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
+                         {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1024},
+                         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 48 << 10},
+                         {CU_DEVICE_ATTRIBUTE_WARP_SIZE, 32},
+                         {CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, 1},
                          {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1},
                          {CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 1},
                          {CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 1},

@@ -18,7 +18,8 @@
 
 namespace stand_in {
 
-inline constexpr size_t most_peers = 8;  // of one device, as without NVSwitch
+inline constexpr size_t most_peers = 8;       // of one device, as without NVSwitch
+inline constexpr int greatest_priority = -5;  // of a stream; the least is 0
 
 struct Node {
   Work work;
@@ -27,6 +28,8 @@ struct Node {
 };
 
 struct Capture {
+  uint64_t id = 0;
+  CUgraph graph = nullptr;  // the handle that ending it will give
   uint64_t origin_id = 0;
   uint64_t thread_id = 0;
   CUstreamCaptureMode mode = 0;
@@ -46,6 +49,7 @@ struct Stream {
   int device = 0;
   bool blocking = false;  // it synchronises with the legacy stream
   bool legacy = false;
+  int priority = 0;  // reported back, with no effect on the order of work
   std::shared_ptr<Queue> queue = std::make_shared<Queue>();
   Clock position{};
   CapturePoint captured{};
@@ -121,6 +125,7 @@ struct Driver {
   Settings settings;
   bool initialised = false;
   bool forked = false;
+  bool has_runtime = false;
   uint64_t serial = 0;
   std::string violations;
   std::string taken_violations;

@@ -30,6 +30,15 @@ Clock submit_nodes(const std::vector<Node>& nodes, const Clock& start) {
 
 }  // namespace
 
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
+  return call(__func__, plain, [&] {
+    if (nodes != nullptr) {
+      refuse(CUDA_ERROR_NOT_SUPPORTED, "not-modelled", "handles of nodes");
+    }
+    pointee(count) = look_up(driver().graphs, graph, CUDA_ERROR_INVALID_VALUE).size();
+  });
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* handle, CUgraph graph, unsigned long long) {
   return call(__func__, plain, [&] {
     const auto& nodes = look_up(driver().graphs, graph, CUDA_ERROR_INVALID_VALUE);

@@ -1,5 +1,7 @@
 #include "streams.hpp"
 
+#include <algorithm>
+
 #include "call.hpp"
 #include "capture.hpp"
 
@@ -9,6 +11,18 @@ namespace {
 std::shared_ptr<Stream> new_stream(bool blocking, bool legacy) {
   return std::make_shared<Stream>(Stream{
       .id = next_serial(), .device = current_device(), .blocking = blocking, .legacy = legacy});
+}
+
+void create_stream(CUstream& handle, unsigned flags, int priority) {
+  require(flags <= CU_STREAM_NON_BLOCKING, "argument", "there is no such flag");
+  auto& spare = driver().spare_stream_handles;
+  if (spare.empty()) {
+    spare.push_back(new_handle<CUstream>());
+  }
+  handle = spare.back();
+  spare.pop_back();
+  const auto& stream = driver().streams[handle] = new_stream(flags == 0, false);
+  stream->priority = std::clamp(priority, greatest_priority, 0);
 }
 
 Clock work_on(CUstream handle) {
@@ -64,16 +78,32 @@ void end_operation(const Stream& stream) {
 }
 
 CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
-  return call(__func__, needs_context, [&] {
-    CUstream& result = pointee(handle);
-    require(flags <= CU_STREAM_NON_BLOCKING, "argument", "there is no such flag");
-    auto& spare = driver().spare_stream_handles;
-    if (spare.empty()) {
-      spare.push_back(new_handle<CUstream>());
+  return call(__func__, needs_context, [&] { create_stream(pointee(handle), flags, 0); });
+}
+
+CUresult cuStreamCreateWithPriority(CUstream* handle, unsigned flags, int priority) {
+  return call(__func__, needs_context, [&] { create_stream(pointee(handle), flags, priority); });
+}
+
+CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
+  return call(__func__, plain, [&] {
+    if (least != nullptr) {
+      *least = 0;
     }
-    result = spare.back();
-    spare.pop_back();
-    driver().streams[result] = new_stream(flags == 0, false);
+    if (greatest != nullptr) {
+      *greatest = greatest_priority;
+    }
+  });
+}
+
+CUresult cuStreamGetPriority(CUstream handle, int* priority) {
+  return call(__func__, needs_context, [&] { pointee(priority) = stream_at(handle)->priority; });
+}
+
+CUresult cuStreamGetFlags(CUstream handle, unsigned* flags) {
+  return call(__func__, needs_context, [&] {
+    const auto stream = stream_at(handle);
+    pointee(flags) = stream->blocking || stream->legacy ? 0 : CU_STREAM_NON_BLOCKING;
   });
 }
 

@@ -69,6 +69,19 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstr
   });
 }
 
+// A kernel is work that touches nothing. Its function is never looked at, so any handle will do.
+CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        unsigned, unsigned, CUstream handle, void**, void**) {
+  return call(__func__, needs_context, [&] {
+    require(function != nullptr, "argument", "the function is null");
+    const auto stream = usable_stream(handle);
+    if (stream->device != current_device()) {
+      refuse(CUDA_ERROR_INVALID_HANDLE, "context", "the stream is of another context");
+    }
+    add_work(*stream, {});
+  });
+}
+
 CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* argument) {
   return call(__func__, needs_context, [&] {
     require(function != nullptr, "argument", "the function is null");
