@@ -15,6 +15,16 @@ bench_offloading() {
   python3 -B bench/offloading.py build/release/bin/tenure "$torch_python" build "$@"
 }
 
+bench_torch-cuda() {
+  need_python
+  need_cuda_headers
+  need_torch_cuda
+  configure_all
+  cmake --build --preset release --target tenure_{python,stand_in_runtime} >&2
+  LD_PRELOAD=$PWD/build/release/stand_in/runtime/libcudart.so.13 PYTHONPATH=build/release/python \
+    "$torch_cuda_python" -B bench/torch_cuda.py "$@"
+}
+
 bench_s3() {
   need curl
   need_s3
@@ -49,4 +59,5 @@ bench() {
   python3 -B bench/page.py build/release/bin/tenure
   bench_frameworks "$@"
   bench_offloading "$@"
+  bench_torch-cuda "$@"
 }
