@@ -64,6 +64,22 @@ need_torch() {
   echo "${companions[*]}" >"$prefix/complete"
 }
 
+# A Python with the CUDA builds of PyTorch, CuPy, RMM and Numba, which run over the stand-in: the one
+# that TENURE_TORCH_CUDA_PYTHON names, or else one that `need_torch_cuda` installs, afresh whenever
+# their list has changed. Call `need_python` first.
+torch_cuda_python=${TENURE_TORCH_CUDA_PYTHON:-$PWD/build/torch-cuda/bin/python}
+
+need_torch_cuda() {
+  local prefix=$PWD/build/torch-cuda list=scripts/requirements-torch-cuda.txt
+  [[ -z ${TENURE_TORCH_CUDA_PYTHON:-} ]] || return 0
+  ! cmp -s $list "$prefix/requirements.txt" || return 0
+  echo "dev: installing into build/torch-cuda with pip: the packages in $list" >&2
+  python3 -m venv --clear "$prefix"
+  "$prefix/bin/pip" install -q --disable-pip-version-check --no-deps --no-compile --no-cache-dir \
+    -r $list
+  cp $list "$prefix/requirements.txt"
+}
+
 # SeaweedFS, a real S3 server; the latest libcurl; and 8.18, one of those that mishandle a '+'. Without
 # a conda client their tests use `weed` from PATH, or are skipped and say where to get it.
 need_s3() {
@@ -93,11 +109,11 @@ need_nixl() {
   touch "$prefix/complete"
 }
 
-# The headers of CUDA and CCCL, which some tests hold our declarations against: the toolkit's, or
-# else those in NVIDIA's wheels. Call `need_python` first.
+# The headers of CUDA 13 and CCCL, for the stand-in runtime and the tests that hold our declarations
+# against them: the toolkit's, or else those in NVIDIA's wheels. Call `need_python` first.
 need_cuda_headers() {
   local prefix=$PWD/build/cuda
-  [[ ! -e ${CUDA_HOME:-/usr/local/cuda}/include/cuda.h ]] || return 0
+  ! grep -qs '^#define CUDA_VERSION 13' "${CUDA_HOME:-/usr/local/cuda}/include/cuda.h" || return 0
   export CUDA_HOME=$prefix/nvidia/cu13
   [[ ! -e $prefix/complete ]] || return 0
   echo "dev: installing into build/cuda with pip: the headers of CUDA 13" >&2

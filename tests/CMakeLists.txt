@@ -91,6 +91,20 @@ function(tenure_torch_pytest name path)
   endif()
 endfunction()
 
+# For tests that run inside the Python with the frameworks' CUDA builds, if there is one. They share
+# the shims that they build, and the bytecode, which the installation leaves out.
+function(tenure_torch_cuda_pytest name path)
+  if(TENURE_TORCH_CUDA_PYTHON AND NOT TENURE_SANITIZE)
+    add_test(NAME ${name} COMMAND ${TENURE_TORCH_CUDA_PYTHON} -m pytest -q -rs -p no:cacheprovider
+                                  -p no:hypothesispytest ${CMAKE_CURRENT_SOURCE_DIR}/${path})
+    set_tests_properties(${name} PROPERTIES LABELS torch-cuda ${ARGN})
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT
+                 TENURE_BUILD_DIR=${PROJECT_BINARY_DIR}
+                 TENURE_CACHE_DIR=${PROJECT_BINARY_DIR}/torch-cuda/shims
+                 PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/torch-cuda/bytecode)
+  endif()
+endfunction()
+
 tenure_pytest(cli.replay cli/test_replay.py)
 tenure_pytest(cli.snapshots cli/test_snapshots.py)
 tenure_pytest(cli.bad_input cli/test_bad_input.py)

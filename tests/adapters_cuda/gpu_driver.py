@@ -17,6 +17,16 @@ cuda.stand_in_physical_bytes.restype = c_uint64
 _thread = threading.local()
 
 
+def load_runtime():
+    """Call it before importing a framework, whose run path leads to NVIDIA's runtime. Programs
+    that this process starts get the stand-in's too."""
+    path = BUILD / "stand_in/runtime/libcudart.so.13"
+    if not path.exists():
+        raise FileNotFoundError(f"there is no {path}: building it needs the headers of CUDA 13")
+    os.environ["LD_PRELOAD"] = str(path)
+    return ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+
+
 def call(name, *arguments):
     """In the context of this thread's device, which it leaves again: none may be relied on."""
     context = c_void_p()

@@ -3,10 +3,8 @@
 import contextlib
 from ctypes import c_uint64
 
-import cuda_kernels
-import gpu_driver as gpu
 import torch
-from cuda_kernels import address_of, empty, full, item
+from cuda_tensors import copy_end, empty, full, item
 from gpu_driver import MiB, cuda, pool_stat
 from tenure.adapters import torch_cuda
 
@@ -57,7 +55,7 @@ class Training:
     def _expect(self, tensor, value):
         if len(self._expected) == self._last_check:
             raise InterruptedError
-        self._probes[len(self._expected)].copy_(tensor)
+        copy_end(self._probes[len(self._expected)], tensor)
         self._expected.append(value)
 
     def check(self):
@@ -65,8 +63,12 @@ class Training:
 
 
 def install(far="pinned", limit=LIMIT):
-    cuda_kernels.register()
     torch_cuda.install(f"offload(pool(limit={limit}), {far})")
+
+
+def address_of(tensor, mutable=False):
+    """As native code gets it, past Python's wrappers. Only a mutable access can be noticed."""
+    return torch._C.TensorBase.data_ptr(tensor) if mutable else torch._C._data_address(tensor)
 
 
 def is_near(tensor):
@@ -90,10 +92,10 @@ def assert_all_is_freed(device=0):
 
 
 def train(steps=3, **options):
-    training = Training()
+    training, device = Training(), torch.cuda.current_device()
     for _ in range(steps):
         training.step(**options)
     training.check()
-    assert pool_stat("moved_in_bytes", gpu.get_device()) > steps * LIMIT
-    assert pool_stat("overflow_bytes", gpu.get_device()) == 0
-    assert cuda.stand_in_peak_physical_bytes(gpu.get_device()) <= LIMIT
+    assert pool_stat("moved_in_bytes", device) > steps * LIMIT
+    assert pool_stat("overflow_bytes", device) == 0
+    assert cuda.stand_in_peak_physical_bytes(device) <= LIMIT

@@ -2,229 +2,214 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import cuda_torch
 import gpu_driver as gpu
 import pytest
 import torch
-from cuda_torch import Tensor, capture, on_stream, use_mem_pool
+from cuda_tensors import allocator_calls, capture, empty, full, item
 from gpu_driver import MiB, cuda
 from tenure.adapters.torch_cuda import install
-from torch.cuda import CUDAGraph
+from torch.cuda import ExternalStream, Stream
 
-SIZE = 4 * MiB
+SIZE = 16 * MiB
 
 
 def assert_replay_spares_others(*graphs):
     torch.cuda.empty_cache()
-    bystanders = [Tensor(SIZE, 99) for _ in range(6)]
+    bystanders = [full(SIZE, 99) for _ in range(6)]
     for graph in graphs:
         graph.replay()
-    assert [each.item() for each in bystanders] == [99] * 6
+    assert list(map(item, bystanders)) == [99] * 6
 
 
-def held_after_empty_cache():
+def blocks_held():
+    """It rounds away the pages in which a graph keeps the state of the random generator."""
     torch.cuda.empty_cache()
-    return gpu.physical_bytes()
+    return gpu.physical_bytes() // SIZE
 
 
 @pytest.mark.parametrize("warm_up", [False, True])
 def test_a_graph_keeps_its_memory_until_it_is_reset(warm_up):
     install()
-    stream = gpu.new_stream()
-    if warm_up:  # or else the first allocation ever is in the capture
-        with on_stream(stream):
-            Tensor(SIZE, 1).clone()
-    with capture(CUDAGraph(), stream) as graph:
-        result = Tensor(SIZE, 7).clone().clone()
-    gpu.call("cuCtxSynchronize")
+    stream, graph = Stream(), torch.cuda.CUDAGraph()
+    if warm_up:
+        with torch.cuda.stream(stream):
+            full(SIZE, 1).clone()
+    with torch.cuda.graph(graph, stream=stream):
+        result = full(SIZE, 7).clone().clone()
+    torch.cuda.synchronize()
     assert_replay_spares_others(graph)
-    assert result.item() == 7
-    assert held_after_empty_cache() == 2 * SIZE
+    assert (item(result), blocks_held()) == (7, 2)
     graph.reset()
-    assert held_after_empty_cache() == SIZE
-    assert result.item() == 7
-    del result
-    assert held_after_empty_cache() == 0
+    assert (blocks_held(), item(result)) == (1, 7)
+    del result, graph
+    assert blocks_held() == gpu.physical_bytes() == 0
 
 
 def test_memory_of_a_graph_that_is_still_running_is_not_reused():
-    install("pool(limit=4MiB)")
-    with capture(CUDAGraph(), gpu.new_stream()) as graph:
-        Tensor(SIZE, 7)
-    with on_stream(gpu.new_stream()):
+    install(f"pool(limit={SIZE + 4 * MiB})")
+    with capture(Stream()) as graph:
+        full(SIZE, 7)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(Stream()):
         graph.replay()
     graph.reset()
-    assert Tensor(SIZE, 1).item() == 1
+    assert item(full(SIZE, 1)) == 1
 
 
 def test_a_shared_pool_lasts_as_long_as_its_last_graph():
     install()
-    stream = gpu.new_stream()
-    with capture(CUDAGraph(), stream) as first:
-        Tensor(SIZE, 1).clone()
-    with capture(CUDAGraph(), stream, pool=first.pool()) as second:
-        Tensor(SIZE, 2).clone()
-    assert held_after_empty_cache() == 2 * SIZE
+    stream = Stream()
+    with capture(stream) as first:
+        full(SIZE, 1).clone()
+    with capture(stream, pool=first.pool()) as second:
+        full(SIZE, 2).clone()
+    assert blocks_held() == 2
     first.reset()
     assert_replay_spares_others(second)
     second.reset()
-    assert held_after_empty_cache() == 0
+    assert blocks_held() == 0
 
 
 def test_a_capture_forks_to_a_side_stream_and_another_thread():
     install()
-    stream, side = gpu.new_stream(), gpu.new_stream()
-    with on_stream(side):
-        Tensor(SIZE, 0).item()
+    stream, side = Stream(), Stream()
+    with torch.cuda.stream(side):
+        item(full(SIZE, 0))
 
     def backward(tensor):
-        with on_stream(side):
+        with torch.cuda.stream(side):
             tensor.record_stream(side)
             return tensor.clone().clone()
 
-    with capture(CUDAGraph(), stream) as graph, ThreadPoolExecutor(1) as thread:
-        source = Tensor(SIZE, 3)
-        gpu.wait(side, stream)
+    with capture(stream) as graph, ThreadPoolExecutor(1) as thread:
+        source = full(SIZE, 3)
+        side.wait_stream(stream)
         result = thread.submit(backward, source).result()
         del source
-        Tensor(SIZE, 4)  # beside the side stream's work, so not in the memory that it reads
-        gpu.wait(stream, side)
+        full(SIZE, 4)  # beside the side stream's work, so not in the memory that it reads
+        stream.wait_stream(side)
     assert_replay_spares_others(graph)
-    assert result.item() == 3
+    assert item(result) == 3
 
 
 def test_ordinary_work_goes_on_during_a_capture():
     install()
-    stream, other = gpu.new_stream(), gpu.new_stream()
-    with capture(CUDAGraph(), stream) as old:
-        Tensor(SIZE, 1)
-    garbage = Tensor(SIZE, 2)
-    with capture(CUDAGraph(), stream) as graph:
-        result = Tensor(SIZE, 5).clone()
+    stream, other = Stream(), Stream()
+    with capture(stream) as old:
+        full(SIZE, 1)
+    garbage = full(SIZE, 2)
+    with capture(stream) as graph:
+        result = full(SIZE, 5).clone()
         del garbage
         old.reset()
-        with on_stream(other):
-            ordinary = Tensor(3 * SIZE, 6)
-            Tensor(SIZE, 8)
+        with torch.cuda.stream(other):
+            ordinary = full(3 * SIZE, 6)
+            full(SIZE, 8)
         torch.cuda.empty_cache()
-        assert torch.cuda.memory_reserved() >= torch.cuda.memory_allocated() == 4 * SIZE
+        assert torch.cuda.memory_reserved() // SIZE >= torch.cuda.memory_allocated() // SIZE == 4
     assert_replay_spares_others(graph)
-    assert (result.item(), gpu.first_byte(ordinary.pointer, other)) == (5, 6)
+    assert item(result) == 5
+    with torch.cuda.stream(other):
+        assert item(ordinary) == 6
 
 
 def test_two_captures_at_once_keep_apart():
     install()
-    streams, graphs = [gpu.new_stream(), gpu.new_stream()], [CUDAGraph(), CUDAGraph()]
-    graphs[0].others, graphs[1].others = streams[1:], streams[:1]
-    relaxed = {"capture_error_mode": "relaxed"}
-    with capture(graphs[0], streams[0], **relaxed), capture(graphs[1], streams[1], **relaxed):
-        Tensor(SIZE, 1)
-        with on_stream(streams[0]):
-            Tensor(2 * SIZE, 2)
-    graphs[1].reset()
-    assert held_after_empty_cache() == 2 * SIZE
-    assert_replay_spares_others(graphs[0])
+    streams, relaxed = [Stream(), Stream()], {"capture_error_mode": "relaxed"}
+    with capture(streams[0], **relaxed) as outer:
+        cuda.stand_in_run_all()  # each capture sets the generator's state from its own stream
+        with capture(streams[1], **relaxed) as inner:
+            full(SIZE, 1)
+            with torch.cuda.stream(streams[0]):
+                full(2 * SIZE, 2)
+    torch.cuda.synchronize()
+    inner.reset()
+    assert blocks_held() == 2
+    assert_replay_spares_others(outer)
 
 
 def test_a_conditional_node_reopens_the_pool_in_mid_capture():
     install()
-    with capture(CUDAGraph(), gpu.new_stream()) as graph:
-        source = Tensor(SIZE, 1).clone()
-        cuda_torch.end_pool(graph.pool())
-        cuda_torch.begin_pool(graph.pool(), gpu.is_capturing)
+    pool = torch.cuda.graph_pool_handle()
+    with capture(Stream(), pool=pool) as graph:
+        source = full(SIZE, 1).clone()
+        torch._C._cuda_endAllocateToPool(0, pool)
+        torch._C._cuda_beginAllocateCurrentStreamToPool(0, pool)
         result = source.clone().clone()
     assert_replay_spares_others(graph)
-    assert result.item() == 1
+    assert item(result) == 1
 
 
 def test_a_capture_on_an_external_stream_reuses_its_memory():
     install()
-    stream, graph = gpu.new_stream(), CUDAGraph()
-    with on_stream(stream, external=True):
-        graph.capture_begin()
-        result = Tensor(SIZE, 1).clone().clone().clone()
-        graph.capture_end()
-    gpu.destroy_stream(stream)
-    assert held_after_empty_cache() == 2 * SIZE
+    handle = gpu.new_stream()
+    with capture(ExternalStream(handle)) as graph:
+        result = full(SIZE, 1).clone().clone().clone()
+    gpu.destroy_stream(handle)
+    assert blocks_held() == 2
     assert_replay_spares_others(graph)
-    del result
-    graph.reset()
-    assert held_after_empty_cache() == 0
+    del result, graph
+    assert blocks_held() == gpu.physical_bytes() == 0
 
 
 def test_running_out_spares_the_capture():
-    install("pool(limit=8MiB)")
-    with capture(CUDAGraph(), gpu.new_stream()) as graph:
+    install(f"pool(limit={2 * SIZE})")
+    with capture(Stream()) as graph:
         with pytest.raises(torch.OutOfMemoryError):
-            Tensor(3 * SIZE)
-        result = Tensor(SIZE, 1)
+            empty(3 * SIZE)
+        result = full(SIZE, 1)
     graph.replay()
-    assert result.item() == 1
+    assert item(result) == 1
 
 
 def test_a_failed_capture_gives_its_memory_back():
     install()
-    stream = gpu.new_stream()
+    stream = Stream()
 
     def spoil():
-        with capture(CUDAGraph(), stream):
-            Tensor(SIZE, 1)
-            gpu.spoil_capture(stream)
+        with capture(stream):
+            full(SIZE, 1)
+            gpu.spoil_capture(stream.cuda_stream)
 
-    with pytest.raises(RuntimeError, match="cuStreamEndCapture"):
+    with pytest.raises(RuntimeError, match="cudaErrorStreamCaptureInvalidated"):
         spoil()
-    assert held_after_empty_cache() == 0
-    with on_stream(stream):
+    assert blocks_held() == 0
+    with torch.cuda.stream(stream):
         for _ in range(3):
             cuda.stand_in_reset_counts()
-            Tensor(SIZE)
-        assert cuda.stand_in_calls() == 0
+            empty(SIZE)
+        assert allocator_calls() == 0
 
 
 def test_a_pool_has_one_scope_at_a_time():
     install()
-    pool = cuda_torch.new_pool()
-    with use_mem_pool(pool), pytest.raises(RuntimeError, match="already recording"):
-        cuda_torch.begin_pool(pool, gpu.is_capturing)
-
-
-def test_a_scope_without_a_capture_holds_nothing():
-    install()
-    with use_mem_pool(cuda_torch.new_pool()):
-        kept = Tensor(SIZE, 1).clone()
-        assert held_after_empty_cache() == SIZE
-    assert kept.item() == 1
-    del kept
-    assert held_after_empty_cache() == 0
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool), pytest.raises(RuntimeError, match="already recording"):
+        torch._C._cuda_beginAllocateToPool(0, pool.id)
 
 
 def test_a_block_from_a_scope_lasts_as_long_as_the_pools_graphs():
     install()
-    stream, pool = gpu.new_stream(), cuda_torch.new_pool()
-    with capture(CUDAGraph(), stream, pool=pool) as first:
-        Tensor(1, 0)
-    with use_mem_pool(pool):
-        workspace = Tensor(SIZE)
-    with capture(CUDAGraph(), stream, pool=pool) as second:
-        gpu.fill(workspace.pointer, SIZE, 1, stream)
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        workspace = empty(SIZE)
+    with capture(Stream(), pool=pool.id) as graph:
+        workspace.fill_(1)
     del workspace
-    assert_replay_spares_others(second)
-    first.reset()
-    second.reset()
-    assert held_after_empty_cache() == 0
+    assert_replay_spares_others(graph)
+    del graph, pool
+    assert blocks_held() == 0
 
 
 def test_a_scope_serves_a_capture_begun_through_the_driver():
     install()
-    stream, pool = gpu.new_stream(), cuda_torch.new_pool()
-    cuda_torch.begin_pool(pool, lambda _: True)
-    with on_stream(stream):
-        gpu.begin_capture(stream)
-        Tensor(SIZE, 1)
-        launchable = gpu.end_capture(stream)
-    cuda_torch.end_pool(pool)
-    bystander = Tensor(SIZE, 2)
+    stream, pool = Stream(), torch.cuda.MemPool()
+    with torch.cuda.stream(stream), torch.cuda.use_mem_pool(pool):
+        gpu.begin_capture(stream.cuda_stream)
+        full(SIZE, 1)
+        launchable = gpu.end_capture(stream.cuda_stream)
+    bystander = full(SIZE, 2)
     gpu.launch(launchable)
-    assert bystander.item() == 2
-    cuda_torch.release_pool(pool)
-    assert held_after_empty_cache() == SIZE
+    assert item(bystander) == 2
+    del pool
+    assert blocks_held() == 1

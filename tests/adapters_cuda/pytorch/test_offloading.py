@@ -1,69 +1,45 @@
 """Real tensors move between the stand-in's GPUs and pinned memory, through the real shim."""
 
-import ctypes
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import c_int, c_size_t, c_void_p
 
-import cuda_torch
 import gpu_driver as gpu
 import pytest
 import torch
-from cuda_kernels import address_of, empty, full, item
 from cuda_offloading import (
     LIMIT,
     SIZE,
     Training,
+    address_of,
     assert_all_is_freed,
     install,
     is_near,
     push_out,
     train,
 )
-from cuda_torch import capture, on_stream
+from cuda_tensors import capture, copy_end, empty, full, item, plug_in
 from gpu_driver import MiB, cuda, pool_stat
-from tenure.adapters import _cuda, torch_cuda
+from tenure.adapters import _cuda
 from tenure.adapters._library import library
-from torch.cuda import CUDAGraph
-
-pytestmark = pytest.mark.usefixtures("_offload_shim")
+from torch.cuda import ExternalStream, Stream
 
 
-@pytest.mark.parametrize("as_in_2_8", [False, True])
-def test_training_stays_within_the_limit(as_in_2_8):
-    if as_in_2_8:
-        torch_cuda.torch_version = lambda: (2, 8)
-        cuda_torch.Allocator.has_contexts = True
+def test_training_stays_within_the_limit():
     install()
     train()
     assert_all_is_freed()
 
 
 def test_tenure_run_offloads_an_unedited_program():
-    program = f"""
-import atexit, os, sys
-from tenure.adapters import _import_hooks
-atexit.register(lambda: os._exit(int(hasattr(sys, "last_value"))))  # the allocators stay open
-
-def graft(_):
-    import cuda_torch
-    cuda_torch.graft({cuda_torch.c10._name!r})
-
-_import_hooks.after_import("torch", graft)
-sys.meta_path.insert(1, sys.meta_path.pop(0))  # so that it comes before the adapters
-import torch, cuda_kernels, cuda_offloading, gpu_driver
-cuda_kernels.register()
-cuda_offloading.train()
-assert not gpu_driver.cuda.stand_in_take_violations()
-"""
+    program = "import cuda_offloading; cuda_offloading.train()"
     options = ["--limit", "16MiB", "--offload", "pinned"]
     folder = os.path.dirname(__file__)
-    paths = {"LD_LIBRARY_PATH": str(gpu.BUILD / "stand_in"), "PYTHONPATH": f"{folder}:{folder}/.."}
     result = subprocess.run(
         [gpu.BUILD / "bin/tenure", "run", *options, sys.executable, "-Bc", program],
-        env={**os.environ, **paths},
+        env={**os.environ, "PYTHONPATH": f"{folder}:{folder}/.."},
         capture_output=True,
         text=True,
     )
@@ -74,7 +50,7 @@ assert not gpu_driver.cuda.stand_in_take_violations()
 @pytest.mark.parametrize("own_stream", [False, True])
 def test_the_host_cannot_wait_in_a_warm_step(own_stream):
     install()
-    with on_stream(gpu.new_stream() if own_stream else 0):
+    with torch.cuda.stream(Stream() if own_stream else None):
         training = Training()
         for _ in range(5):
             training.step()
@@ -87,30 +63,33 @@ def test_the_host_cannot_wait_in_a_warm_step(own_stream):
         training.check()
 
 
-def test_the_backward_pass_may_have_a_thread_of_its_own():
+def test_the_backward_pass_may_run_on_autograds_thread():
     install()
-    stream = gpu.new_stream()
+    threads = set()
 
-    def on_same_stream(backward):
-        with on_stream(stream):
-            backward()
+    def in_a_hook(backward):
+        leaf = torch.zeros(1, device="cuda", requires_grad=True)
+        leaf.register_hook(lambda _: threads.add(threading.current_thread()))
+        leaf.register_hook(lambda _: backward())
+        leaf.clone().backward()
 
-    with on_stream(stream), ThreadPoolExecutor(1) as thread:
-        train(run_backward=lambda backward: thread.submit(on_same_stream, backward).result())
+    with torch.cuda.stream(Stream()):
+        train(run_backward=in_a_hook)
+    assert len(threads - {threading.current_thread()}) == 1
     assert_all_is_freed()
 
 
 def test_the_backward_pass_may_have_a_stream_of_its_own():
     install()
-    main, side = gpu.new_stream(), gpu.new_stream()
+    main, side = Stream(), Stream()
 
     def on_side_stream(backward):
-        gpu.wait(side, main)
-        with on_stream(side):
+        side.wait_stream(main)
+        with torch.cuda.stream(side):
             backward()
-        gpu.wait(main, side)
+        main.wait_stream(side)
 
-    with on_stream(main):
+    with torch.cuda.stream(main):
         train(run_backward=on_side_stream)
     assert_all_is_freed()
 
@@ -119,7 +98,7 @@ def test_each_gpu_has_its_own_limit():
     install()
 
     def train_on(device):
-        gpu.set_device(device)
+        torch.cuda.set_device(device)
         train()
 
     with ThreadPoolExecutor(2) as threads:
@@ -132,14 +111,14 @@ def test_a_copy_between_gpus_fetches_on_both():
     install()
     source = full(SIZE, 7)
     push_out(source)
-    gpu.set_device(1)
+    torch.cuda.set_device(1)
     target = full(SIZE, 1)
     push_out(target)
-    gpu.set_device(0)
+    torch.cuda.set_device(0)
     target.copy_(source)
     assert (is_near(source), is_near(target)) == (True, True)
     push_out(source)
-    gpu.set_device(1)
+    torch.cuda.set_device(1)
     push_out(target)
     assert item(target) == 7
 
@@ -149,38 +128,38 @@ def test_a_copy_between_gpus_fetches_on_both():
 @pytest.mark.parametrize("fate", ["moved", "freed"])
 def test_a_second_stream_reads_the_right_bytes(far, announced, fate):
     install()
-    main, side = gpu.new_stream(), gpu.new_stream()
-    with on_stream(main):
+    main, side = Stream(), Stream()
+    with torch.cuda.stream(main):
         tensor, result = full(SIZE, 7), empty(16)
         if far:
             push_out(tensor)
-        gpu.wait(side, main)
+        side.wait_stream(main)
         if announced == "by the operator":
-            with on_stream(side):
-                result.copy_(tensor)
+            with torch.cuda.stream(side):
+                copy_end(result, tensor)
         else:
-            gpu.copy(address_of(result), address_of(tensor), 16, side)
-            cuda_torch.record_stream(address_of(tensor), side)
+            gpu.copy(address_of(result), address_of(tensor), 16, side.cuda_stream)
+            tensor.record_stream(side)
         if fate == "moved":
             push_out(tensor)
             assert item(tensor) == 7
         del tensor
         others = [full(SIZE, 9) for _ in range(2 * LIMIT // SIZE)]
         assert {item(each) for each in others} == {9}
-    with on_stream(side):
+    with torch.cuda.stream(side):
         assert item(result) == 7
 
 
 def test_a_second_stream_needs_no_wait_for_a_move():
     """It is ordered after the tensor's producer, which is all that the program knows of."""
     install()
-    main, side = gpu.new_stream(), gpu.new_stream()
-    with on_stream(main):
+    main, side = Stream(), Stream()
+    with torch.cuda.stream(main):
         gone, back = full(SIZE, 7), full(SIZE, 8)
-        gpu.wait(side, main)
+        side.wait_stream(main)
         push_out(gone, back)
         back.clone()
-    with on_stream(side):
+    with torch.cuda.stream(side):
         assert (item(back), item(gone)) == (8, 7)
 
 
@@ -210,7 +189,7 @@ def test_an_external_stream_may_be_destroyed():
     push_out(far)
     near = full(SIZE, 8)
     gpu.wait(external, 0)
-    with on_stream(external, external=True):
+    with torch.cuda.stream(ExternalStream(external)):
         tensors = [far, near, far.clone(), near.clone()]
     gpu.wait(0, external)
     gpu.destroy_stream(external)
@@ -225,13 +204,10 @@ def test_an_external_stream_may_be_destroyed():
 
 def test_what_a_graph_uses_stays_where_it_was():
     install()
-    stream = gpu.new_stream()
     far = full(SIZE, 7)
     push_out(far)
     near = full(SIZE, 8)
-    gpu.call("cuCtxSynchronize")
-    torch.cuda.empty_cache()
-    with capture(CUDAGraph(), stream) as graph:
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         results = [far.clone(), near.clone()]
     for value in (1, 2):
         others = [full(SIZE, 9) for _ in range(2 * LIMIT // SIZE)]
@@ -246,17 +222,17 @@ def test_what_a_graph_uses_stays_where_it_was():
 @pytest.mark.parametrize("mode", ["global", "relaxed"])
 def test_a_capture_may_begin_while_tensors_are_being_copied(mode):
     install()
-    stream, training = gpu.new_stream(), Training()
-    with on_stream(stream):
-        gpu.wait(stream, 0)
+    stream, training = Stream(), Training()
+    with torch.cuda.stream(stream):
+        stream.wait_stream(torch.cuda.default_stream())
         for _ in range(3):
             training.step()
     results = [empty(16) for _ in training.weights]
-    with capture(CUDAGraph(), stream, capture_error_mode=mode) as graph:
+    with capture(stream, capture_error_mode=mode) as graph:
         for result, weight in zip(results, training.weights, strict=True):
-            result.copy_(weight)
+            copy_end(result, weight)
         training.states.clear()
-    with on_stream(stream):
+    with torch.cuda.stream(stream):
         others = [full(SIZE, 9) for _ in range(LIMIT // SIZE)]
         graph.replay()
         assert list(map(item, results)) == [3 + layer for layer in range(len(results))]
@@ -313,17 +289,14 @@ def test_an_allocator_that_the_program_builds_on_tenure_keeps_its_blocks():
     """As RMM's does. It would not know a block that had moved."""
     install()
 
-    @ctypes.CFUNCTYPE(c_void_p, c_size_t, c_int, c_void_p)
     def allocate(size, device, stream):
         return library().tenure_adapters_cuda_allocate(device, size, stream, _cuda.STREAM_ORDERED)
 
-    @cuda_torch.Free
     def free(pointer, _size, device, stream):
         library().tenure_adapters_cuda_free(device, pointer, stream)
 
     _cuda.add_framework("RMM", None)
-    own = cuda_torch.Allocator(*(ctypes.cast(each, c_void_p).value for each in (allocate, free)))
-    torch.cuda.change_current_allocator(torch.cuda.memory._CUDAAllocator(own))
+    plug_in(allocate, free)
     tensors = [full(SIZE, value) for value in range(12)]
     assert list(map(item, tensors)) == [*range(12)]
     assert (pool_stat("live_bytes"), pool_stat("moved_out_bytes")) == (12 * SIZE, 0)

@@ -3,15 +3,12 @@
 import random
 from dataclasses import dataclass
 
-import gpu_driver as gpu
 import pytest
 import torch
-from cuda_kernels import empty, full, item
 from cuda_offloading import assert_all_is_freed, install
-from cuda_torch import on_stream
+from cuda_tensors import copy_end, empty, full, item
 from gpu_driver import MiB, cuda, pool_stat
-
-pytestmark = pytest.mark.usefixtures("_offload_shim")
+from torch.cuda import Stream
 
 SIZES = (300_000, MiB, MiB + 1, 2 * MiB, 3 * MiB, 5 * MiB)
 
@@ -20,12 +17,12 @@ SIZES = (300_000, MiB, MiB + 1, 2 * MiB, 3 * MiB, 5 * MiB)
 class Entry:
     tensor: torch.Tensor
     value: int
-    home: int  # the stream that allocated it
-    last: int  # the stream that used it last
+    home: Stream  # the stream that allocated it
+    last: Stream  # the stream that used it last
 
     def use_on(self, stream):
         if self.last != stream:
-            gpu.wait(stream, self.last)
+            stream.wait_stream(self.last)
         self.last = stream
         return self.tensor
 
@@ -34,7 +31,7 @@ class Entry:
 def test_no_byte_is_wrong_and_no_access_races(seed):
     install()
     rng = random.Random(seed)
-    streams = (0, gpu.new_stream(), gpu.new_stream())
+    streams = (torch.cuda.default_stream(), Stream(), Stream())
     entries, probes = [], []
 
     def act(stream):
@@ -44,7 +41,8 @@ def test_no_byte_is_wrong_and_no_access_races(seed):
             return
         entry = rng.choice(entries)
         if chance < 0.5:
-            probes.append(Entry(empty(16).copy_(entry.use_on(stream)), entry.value, stream, stream))
+            probe = copy_end(empty(16), entry.use_on(stream))
+            probes.append(Entry(probe, entry.value, stream, stream))
         elif chance < 0.7:
             entry.use_on(stream).fill_(value)
             entry.value = value
@@ -57,10 +55,10 @@ def test_no_byte_is_wrong_and_no_access_races(seed):
             torch.cuda.empty_cache()
 
     for _ in range(600):
-        with on_stream(stream := rng.choice(streams)):
+        with torch.cuda.stream(stream := rng.choice(streams)):
             act(stream)
     checked = entries + probes
-    assert [item(each.use_on(0)) for each in checked] == [each.value for each in checked]
+    assert [item(each.use_on(streams[0])) for each in checked] == [each.value for each in checked]
     assert pool_stat("moved_in_bytes") > 0
     del checked
     entries.clear()
@@ -80,11 +78,11 @@ def test_the_host_cannot_wait_in_a_warm_step_of_mixed_sizes(seed, share):
     def step():
         activations = []
         for weight, size in zip(weights, activation_sizes, strict=True):
-            probe.copy_(weight)
+            copy_end(probe, weight)
             activations.append(full(size, 2))
         for weight in reversed(weights):
-            probe.copy_(activations.pop().clone())
-            probe.copy_(weight)
+            copy_end(probe, activations.pop().clone())
+            copy_end(probe, weight)
         for weight, state in zip(weights, states, strict=True):
             weight.copy_(state.fill_(3))
 

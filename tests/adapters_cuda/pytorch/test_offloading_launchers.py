@@ -6,11 +6,8 @@ The callers here have the names that Triton 3.6, and Inductor up to PyTorch 2.13
 import gpu_driver as gpu
 import pytest
 import torch
-from cuda_kernels import address_of, empty, full, item
-from cuda_offloading import LIMIT, SIZE, install, is_near, push_out
-from tenure.adapters import _torch_cuda_patches
-
-pytestmark = pytest.mark.usefixtures("_offload_shim")
+from cuda_offloading import LIMIT, SIZE, address_of, install, is_near, push_out
+from cuda_tensors import empty, full, item
 
 DRIVER = "triton.backends.nvidia.driver"
 INDUCTOR = "torch._inductor.runtime"
@@ -59,10 +56,3 @@ def test_an_address_that_triton_hands_to_the_program_stays_valid():
     address = function("triton.runtime.jit.data_ptr", "tensors[0].data_ptr()")(tensor)
     _others = [full(SIZE, 9) for _ in range(2 * LIMIT // SIZE)]
     assert address_of(tensor) == address
-
-
-def test_the_inputs_of_a_model_without_graph_trees_may_move():
-    install()
-    tensor = full(SIZE, 7)
-    _torch_cuda_patches._without_graphs(list.clear)([tensor])
-    push_out(tensor)
