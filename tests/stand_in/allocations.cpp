@@ -50,7 +50,7 @@ void free_region(uint64_t address, std::initializer_list<Kind> kinds) {
     return;
   }
   Region* const region = region_starting_at(address, kinds);
-  if (region == nullptr) {
+  if (region == nullptr || region->opens > 0) {
     refuse(CUDA_ERROR_INVALID_VALUE, "free", "no live allocation of that kind starts there");
   }
   if (region->kind != Kind::device) {
@@ -146,6 +146,23 @@ CUresult cuMemHostUnregister(void* pointer) {
   });
 }
 
+// cuda.h speaks only of allocations. Of mapped memory the driver gives one mapping, as UCX's
+// cuda_copy_md.c notes.
+CUresult cuMemGetAddressRange_v2(CUdeviceptr* base, size_t* size, CUdeviceptr address) {
+  return call(__func__, needs_context, [&] {
+    const Region* const region = region_at(address);
+    if (region == nullptr) {
+      fail(CUDA_ERROR_NOT_FOUND);
+    }
+    if (base != nullptr) {
+      *base = region->start;
+    }
+    if (size != nullptr) {
+      *size = region->memory->size;
+    }
+  });
+}
+
 CUresult cuPointerGetAttribute(void* data, CUpointer_attribute attribute, CUdeviceptr address) {
   return call(__func__, plain, [&] {
     int& result = pointee(static_cast<int*>(data));
@@ -163,6 +180,18 @@ CUresult cuPointerGetAttribute(void* data, CUpointer_attribute attribute, CUdevi
         break;
       case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         result = region->memory->device;
+        break;
+      case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        result = region->kind == Kind::device ? 1 : 0;
+        break;
+      case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        result = region->memory->handle_types;
+        break;
+      case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        *static_cast<unsigned long long*>(data) = region->id;
+        break;
+      case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
+        *static_cast<unsigned long long*>(data) = region->memory->id;
         break;
       default:
         refuse(CUDA_ERROR_NOT_SUPPORTED, "not-modelled", "that pointer attribute");

@@ -71,6 +71,9 @@ Run part_of(Run run, uint64_t offset, uint64_t size) {
 }
 
 std::vector<Run> Contents::read(uint64_t offset, uint64_t size) const {
+  if (storage_) {
+    return {read_host(reinterpret_cast<uint64_t>(storage_.get()) + offset, size)};
+  }
   std::vector<Run> parts;
   for (auto it = std::prev(runs_.upper_bound(offset)); size > 0; ++it) {
     const uint64_t skipped = offset - it->first;
@@ -83,10 +86,24 @@ std::vector<Run> Contents::read(uint64_t offset, uint64_t size) const {
 }
 
 void Contents::write(uint64_t offset, const Run& run) {
+  if (storage_) {
+    write_host(reinterpret_cast<uint64_t>(storage_.get()) + offset, run);
+    return;
+  }
   split_at(offset);
   split_at(offset + run.size);
   runs_.erase(runs_.lower_bound(offset), runs_.lower_bound(offset + run.size));
   runs_.emplace(offset, run);
+}
+
+void Contents::move_to(std::shared_ptr<void> storage) {
+  storage_ = std::move(storage);
+  for (const auto& [offset, run] : runs_) {
+    if (run.bytes || run.fill.value_or(0) != 0) {
+      write(offset, run);
+    }
+  }
+  runs_.clear();
 }
 
 void Contents::split_at(uint64_t offset) {

@@ -30,10 +30,14 @@ class Contents {
   std::vector<Run> read(uint64_t offset, uint64_t size) const;
   void write(uint64_t offset, const Run& run);
 
+  // From now on the bytes are stored there. Junk is not moved, so that the file stays sparse.
+  void move_to(std::shared_ptr<void> storage);
+
  private:
   void split_at(uint64_t offset);
 
-  std::map<uint64_t, Run> runs_;  // by offset, with no gaps
+  std::map<uint64_t, Run> runs_;   // by offset, with no gaps
+  std::shared_ptr<void> storage_;  // in place of the runs
 };
 
 Run part_of(Run run, uint64_t offset, uint64_t size);

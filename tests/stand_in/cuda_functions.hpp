@@ -46,6 +46,19 @@
   X(cuMemMap, (CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long))    \
   X(cuMemUnmap, (CUdeviceptr, size_t))                                                            \
   X(cuMemSetAccess, (CUdeviceptr, size_t, const CUmemAccessDesc*, size_t))                        \
+  X(cuMemGetAccess, (unsigned long long*, const CUmemLocation*, CUdeviceptr))                     \
+  X(cuMemGetAddressRange_v2, (CUdeviceptr*, size_t*, CUdeviceptr))                                \
+  X(cuMemRetainAllocationHandle, (CUmemGenericAllocationHandle*, void*))                          \
+  X(cuMemGetAllocationPropertiesFromHandle, (CUmemAllocationProp*, CUmemGenericAllocationHandle)) \
+  X(cuMemExportToShareableHandle,                                                                 \
+    (void*, CUmemGenericAllocationHandle, CUmemAllocationHandleType, unsigned long long))         \
+  X(cuMemImportFromShareableHandle,                                                               \
+    (CUmemGenericAllocationHandle*, void*, CUmemAllocationHandleType))                            \
+  X(cuIpcGetMemHandle, (CUipcMemHandle*, CUdeviceptr))                                            \
+  X(cuIpcOpenMemHandle_v2, (CUdeviceptr*, CUipcMemHandle, unsigned))                              \
+  X(cuIpcCloseMemHandle, (CUdeviceptr))                                                           \
+  X(cuIpcGetEventHandle, (CUipcEventHandle*, CUevent))                                            \
+  X(cuIpcOpenEventHandle, (CUevent*, CUipcEventHandle))                                           \
   X(cuMemcpyAsync, (CUdeviceptr, CUdeviceptr, size_t, CUstream))                                  \
   X(cuMemcpyPeerAsync, (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t, CUstream))        \
   X(cuMemsetD8Async, (CUdeviceptr, unsigned char, size_t, CUstream))                              \

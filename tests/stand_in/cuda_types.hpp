@@ -20,6 +20,7 @@
   X(CUDA_ERROR_OPERATING_SYSTEM, 304)               \
   X(CUDA_ERROR_INVALID_HANDLE, 400)                 \
   X(CUDA_ERROR_ILLEGAL_STATE, 401)                  \
+  X(CUDA_ERROR_NOT_FOUND, 500)                      \
   X(CUDA_ERROR_NOT_READY, 600)                      \
   X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                \
   X(CUDA_ERROR_LAUNCH_TIMEOUT, 702)                 \
@@ -61,8 +62,14 @@
   X(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, 113)           \
   X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134)                                \
   X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                  \
+  X(CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                                    \
   X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                                   \
   X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                               \
+  X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)                  \
+  X(CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, 14)                        \
+  X(CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID, 20)                             \
+  X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                          \
+  X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                                \
   X(CU_MEMORYTYPE_HOST, 1)                                                \
   X(CU_MEMORYTYPE_DEVICE, 2)                                              \
   X(CU_MEM_ATTACH_GLOBAL, 1)                                              \
@@ -106,6 +113,7 @@ using CUdevice = int;
 using CUdevice_attribute = int;
 using CUpointer_attribute = int;
 using CUmemAllocationGranularity_flags = int;
+using CUmemAllocationHandleType = int;
 using CUstreamCaptureMode = int;
 using CUstreamCaptureStatus = int;
 using CUdriverProcAddressQueryResult = int;
@@ -121,6 +129,14 @@ using CUgraphNode = struct OpaqueGraphNode*;
 using CUgraphEdgeData = struct OpaqueGraphEdgeData;
 using CUfunction = struct OpaqueFunction*;
 using CUhostFn = void (*)(void*);
+
+struct CUipcMemHandle {
+  char reserved[64];
+};
+
+struct CUipcEventHandle {
+  char reserved[64];
+};
 
 struct CUmemLocation {
   int type;

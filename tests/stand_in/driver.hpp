@@ -59,6 +59,8 @@ struct Event {
   int device = 0;
   Clock position{};
   CapturePoint captured{};
+  bool interprocess = false;
+  bool shared = false;  // another process may wait for it
 };
 
 struct GraphInstance {

@@ -28,7 +28,8 @@ CUresult cuEventCreate(CUevent* handle, unsigned flags) {
     require((flags & CU_EVENT_INTERPROCESS) == 0 || (flags & CU_EVENT_DISABLE_TIMING) != 0,
             "argument", "an interprocess event cannot be timed");
     result = new_handle<CUevent>();
-    driver().events[result].device = current_device();
+    driver().events[result] = {.device = current_device(),
+                               .interprocess = (flags & CU_EVENT_INTERPROCESS) != 0};
   });
 }
 
@@ -55,6 +56,9 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
     event.position = stream->position;
     event.captured = stream->captured;
     show_submission();
+    if (event.shared) {
+      finish(event.position);
+    }
   });
 }
 

@@ -36,7 +36,8 @@ std::shared_ptr<Memory> create_device_memory(int device, uint64_t size) {
   return std::make_shared<Memory>(
       Memory{.device = device,
              .size = size,
-             .contents = Contents({.size = size, .origin = next_serial()})});
+             .contents = Contents({.size = size, .origin = next_serial()}),
+             .id = next_serial()});
 }
 
 void drop_reference(Memory& memory) {
@@ -44,14 +45,15 @@ void drop_reference(Memory& memory) {
     return;
   }
   memory.gone = true;
-  if (memory.host_address == 0) {
+  memory.file.reset();
+  if (memory.host_address == 0 && memory.exporters_id == 0) {
     device_at(memory.device).physical_bytes -= memory.size;
   }
 }
 
 Region& add_region(Kind kind, uint64_t start, std::shared_ptr<Memory> memory) {
   return driver().regions[start] =
-             Region{.kind = kind, .start = start, .memory = std::move(memory)};
+             Region{.kind = kind, .start = start, .memory = std::move(memory), .id = next_serial()};
 }
 
 Region* region_at(uint64_t address) {

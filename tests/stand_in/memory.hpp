@@ -24,6 +24,8 @@ struct Access {
   uint64_t count = 0;  // it is over once the queue has completed this many tasks
 };
 
+class SharedFile;
+
 struct Memory {
   int device = 0;
   uint64_t size = 0;
@@ -32,7 +34,11 @@ struct Memory {
   bool gone = false;   // work that a wrong client left queued must not touch it
   int references = 1;  // of device memory: its handle or allocation, and its mappings
   std::vector<Access> accesses{};
-  int handle_types = 0;  // as which it could be exported
+  int handle_types = 0;                // as which it could be exported
+  uint64_t id = 0;                     // of device memory; it is also the value of its handle
+  int handle_references = 0;           // how many times the handle must be released
+  uint64_t exporters_id = 0;           // 0 unless it was imported
+  std::shared_ptr<SharedFile> file{};  // once it has been exported
 };
 
 enum class Kind { device, managed, pinned, registered, mapping };
@@ -44,6 +50,9 @@ struct Region {
   bool read_only = false;       // of a registration
   std::map<int, int> grants{};  // of a mapping: access flags by device
   Clock users{};
+  uint64_t id = 0;
+  int exporter = 0;  // of cuIpcOpenMemHandle: the process, and how many times it must be closed
+  int opens = 0;
 
   uint64_t end() const { return start + memory->size; }
 };

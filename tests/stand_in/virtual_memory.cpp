@@ -1,9 +1,10 @@
-// Reservations, handles and mappings. They are only entries in tables: the OS is not involved.
+// Reservations, handles and mappings. They are only entries in tables, until a handle is exported.
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "call.hpp"
+#include "shared_file.hpp"
 
 namespace stand_in {
 namespace {
@@ -61,6 +62,32 @@ void check_grant(const CUmemAccessDesc& grant, const std::vector<Region*>& mappi
   }
 }
 
+// The new reference to the memory is the caller's to count.
+CUmemGenericAllocationHandle hand_out(const std::shared_ptr<Memory>& memory) {
+  ++memory->handle_references;
+  driver().handles[memory->id] = memory;
+  return memory->id;
+}
+
+void require_descriptor_type(CUmemAllocationHandleType type) {
+  if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
+    refuse(CUDA_ERROR_NOT_SUPPORTED, "not-modelled", "a shareable handle that is no descriptor");
+  }
+}
+
+void require_few_peers(const Region& mapping, const CUmemAccessDesc* grants, size_t count) {
+  std::map<int, int> flags = mapping.grants;
+  for (size_t i = 0; i < count; ++i) {
+    flags[grants[i].location.id] = grants[i].flags;
+  }
+  flags.erase(mapping.memory->device);
+  std::erase_if(flags,
+                [](const auto& entry) { return entry.second == CU_MEM_ACCESS_FLAGS_PROT_NONE; });
+  if (flags.size() > most_peers) {
+    fail(CUDA_ERROR_TOO_MANY_PEERS);
+  }
+}
+
 }  // namespace
 
 CUresult cuMemGetAllocationGranularity(size_t* bytes, const CUmemAllocationProp* properties,
@@ -112,15 +139,69 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
     require(size % granularity == 0, "granularity", "the size is not a multiple of 2 MiB");
     auto memory = create_device_memory(device, size);
     memory->handle_types = properties->requestedHandleTypes;
-    result = next_serial();
-    driver().handles[result] = std::move(memory);
+    result = hand_out(memory);
   });
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   return call(__func__, memory_call | undoing, [&] {
-    drop_reference(*look_up(driver().handles, handle, CUDA_ERROR_INVALID_VALUE));
-    driver().handles.erase(handle);
+    Memory& memory = *look_up(driver().handles, handle, CUDA_ERROR_INVALID_VALUE);
+    drop_reference(memory);
+    if (--memory.handle_references == 0) {
+      driver().handles.erase(handle);
+    }
+  });
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* address) {
+  return call(__func__, plain, [&] {
+    CUmemGenericAllocationHandle& result = pointee(handle);
+    const Region* const region = region_at(reinterpret_cast<uint64_t>(address));
+    if (region == nullptr || region->kind != Kind::mapping) {
+      fail(CUDA_ERROR_INVALID_VALUE);  // how a client learns that memory is not mapped
+    }
+    ++region->memory->references;
+    result = hand_out(region->memory);
+  });
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties,
+                                                CUmemGenericAllocationHandle handle) {
+  return call(__func__, plain, [&] {
+    const Memory& memory = *look_up(driver().handles, handle, CUDA_ERROR_INVALID_VALUE);
+    pointee(properties) = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                           memory.handle_types,
+                           {CU_MEM_LOCATION_TYPE_DEVICE, memory.device},
+                           nullptr,
+                           {}};
+  });
+}
+
+CUresult cuMemExportToShareableHandle(void* shareable, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags) {
+  return call(__func__, unsafe, [&] {
+    int& result = pointee(static_cast<int*>(shareable));
+    Memory& memory = *look_up(driver().handles, handle, CUDA_ERROR_INVALID_VALUE);
+    require(flags == 0, "argument", "the flags must be 0");
+    require((memory.handle_types & type) != 0, "export", "it was not created with that type");
+    require_descriptor_type(type);
+    const int descriptor = ::dup(share(memory).descriptor());
+    if (descriptor < 0) {
+      fail(CUDA_ERROR_OPERATING_SYSTEM);
+    }
+    result = descriptor;
+  });
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, void* shareable,
+                                        CUmemAllocationHandleType type) {
+  return call(__func__, memory_call, [&] {
+    CUmemGenericAllocationHandle& result = pointee(handle);
+    require_descriptor_type(type);
+    const auto memory = open_shared(static_cast<int>(reinterpret_cast<intptr_t>(shareable)));
+    require(memory && (memory->handle_types & type) != 0, "handle",
+            "the descriptor is not that of an exported handle");
+    result = hand_out(memory);
   });
 }
 
@@ -154,8 +235,8 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc*
   return call(__func__, mapping_change, [&] {
     require(grants != nullptr && count > 0, "argument", "there are no descriptors");
     const std::vector<Region*> mappings = whole_mappings(address, size);
-    if (count > 1 + most_peers) {
-      fail(CUDA_ERROR_TOO_MANY_PEERS);
+    for (const Region* mapping : mappings) {
+      require_few_peers(*mapping, grants, count);
     }
     for (size_t i = 0; i < count; ++i) {
       check_grant(grants[i], mappings);
@@ -169,6 +250,17 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc*
         flags = grants[i].flags;
       }
     }
+  });
+}
+
+CUresult cuMemGetAccess(unsigned long long* flags, const CUmemLocation* location,
+                        CUdeviceptr address) {
+  return call(__func__, plain, [&] {
+    const int device = device_of(pointee(location));
+    const Region* const region = region_at(address);
+    require(region != nullptr && region->kind == Kind::mapping, "bounds", "it is not mapped");
+    const auto grant = region->grants.find(device);
+    pointee(flags) = grant != region->grants.end() ? grant->second : CU_MEM_ACCESS_FLAGS_PROT_NONE;
   });
 }
 
