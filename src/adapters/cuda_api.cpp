@@ -6,26 +6,12 @@
 
 #include "adapters/api.hpp"
 #include "adapters/device_allocator.hpp"
+#include "adapters/ipc/peers.hpp"
 #include "c_api/handle.hpp"
 #include "storage/cuda/gpu.hpp"
 
 namespace tenure::adapters {
 namespace {
-
-// Without NVSwitch a device can have no more at once, whatever cuDeviceCanAccessPeer says.
-constexpr int max_peers = 8;
-
-bool all_gpus_are_peers() {
-  const int count = cuda::Driver::get().device_count();
-  for (int one = 0; one < count; ++one) {
-    for (int other = 0; other < count; ++other) {
-      if (one != other && !cuda::Gpu::at(one).can_access(cuda::Gpu::at(other))) {
-        return false;
-      }
-    }
-  }
-  return count <= max_peers + 1;
-}
 
 // PyTorch's ids have a 0 in one half, so these never collide with them.
 PoolId pool_id_of(unsigned long long graph) {
@@ -43,9 +29,13 @@ TENURE_ADAPTERS_API bool tenure_adapters_cuda_has_device() {
   return c_api::result_or(false, [] { return cuda::Driver::get().device_count() > 0; });
 }
 
-// Also true if the driver fails, because opening a device will then report the cause.
+// These two are also true if the driver fails, because opening a device will then report the cause.
 TENURE_ADAPTERS_API bool tenure_adapters_cuda_all_are_peers() {
-  return c_api::result_or(true, all_gpus_are_peers);
+  return c_api::result_or(true, all_are_peers);
+}
+
+TENURE_ADAPTERS_API bool tenure_adapters_cuda_can_grant_all_peers(int device) {
+  return c_api::result_or(true, [&] { return can_grant_all_peers(device); });
 }
 
 TENURE_ADAPTERS_API void tenure_adapters_cuda_set_opener(DeviceAllocator::Opener opener) {

@@ -21,6 +21,7 @@ _OUT_OF_MEMORY = (2, 3)  # TENURE_OUT_OF_MEMORY and TENURE_TOO_LARGE
 
 _frameworks: list[str] = []
 _given_specs: list[str] = []
+_sources: dict[int, str] = {}  # by device; a framework that comes later does not change one
 
 
 def error_for(status: int) -> MemoryError | RuntimeError:
@@ -52,21 +53,44 @@ def may_offload() -> bool:
     )
 
 
+def _choose_source(device: int) -> str:
+    """The device's place, with the keys that let its frameworks copy between devices.
+
+    PyTorch lets its allocator make such copies and enable peer access. The others just call
+    cudaMemcpyAsync, which fails on VMM memory unless the devices have been granted each other's.
+    """
+    if "PyTorch" not in _frameworks and not library().tenure_adapters_cuda_all_are_peers():
+        return f"cuda:{device}(virtual_memory=off)"
+    if library().tenure_adapters_cuda_can_grant_all_peers(device):
+        return f"cuda:{device}(peers=on)"
+    return f"cuda:{device}"
+
+
+def _warn_of_missing_peers(allocator: Allocator) -> None:
+    others = " and ".join(name for name in allocator.frameworks if name != "PyTorch")
+    if not others or library().tenure_adapters_cuda_all_are_peers():
+        return
+    if "virtual_memory=off" in allocator.spec:
+        _report.warn(
+            f"not all visible GPUs can be peers at once, so the pool cannot stitch; if {others} "
+            "will not copy between them, use the spec 'pool(cuda(virtual_memory=on))'"
+        )
+    elif "virtual_memory=on" not in allocator.spec:
+        _report.warn(
+            f"not all visible GPUs can be peers at once, so {others} may fail to copy between "
+            "them; if that is needed, use the spec 'pool(cuda(virtual_memory=off))'"
+        )
+
+
 def _open(device: int, frameworks: list[str], specs: list[str]) -> Allocator:
     place = f"cuda:{device}"
     _limit.note_gpu_in_use(place)
     spec = _specs.choose(specs, place) if _specs.applying(specs, place) else None
-    # PyTorch copies between devices with cudaMemcpyAsync, which fails on VMM memory unless each
-    # device has been granted access to the other's.
-    all_are_peers = library().tenure_adapters_cuda_all_are_peers()
-    source = f"{place}(peers=on)" if all_are_peers else f"{place}(virtual_memory=off)"
+    if device not in _sources:
+        _sources[device] = _choose_source(device)
     for framework in frameworks:
-        allocator = _registry.open_allocator(place, framework, spec, source)
-    if not all_are_peers and "virtual_memory=off" in allocator.spec:
-        _report.warn(
-            "not all visible GPUs can be peers at once, so the pool cannot stitch; if the program "
-            "never copies between them, use the spec 'pool(cuda(virtual_memory=on))'"
-        )
+        allocator = _registry.open_allocator(place, framework, spec, _sources[device])
+    _warn_of_missing_peers(allocator)
     return allocator
 
 

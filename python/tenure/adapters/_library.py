@@ -48,6 +48,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     # cuda_api.cpp
     "tenure_adapters_cuda_is_installed": [c_bool],
     "tenure_adapters_cuda_all_are_peers": [c_bool],
+    "tenure_adapters_cuda_can_grant_all_peers": [c_bool, c_int],
     "tenure_adapters_cuda_set_opener": [None, c_void_p],
     "tenure_adapters_cuda_allocate": [c_ssize_t, c_int, c_size_t, c_void_p, c_int],
     "tenure_adapters_cuda_free": [None, c_int, c_void_p, c_void_p],

@@ -22,6 +22,7 @@ inline constexpr Result error_out_of_memory = 2;
 inline constexpr Result error_not_initialized = 3;
 inline constexpr Result error_deinitialized = 4;
 inline constexpr Result error_stub_library = 34;
+inline constexpr Result error_not_found = 500;
 inline constexpr Result error_not_ready = 600;
 inline constexpr Result error_peer_access_already_enabled = 704;
 inline constexpr Result error_context_is_destroyed = 709;
@@ -43,6 +44,14 @@ inline constexpr int attribute_virtual_memory = 102;
 inline constexpr int attribute_descriptor_handles = 103;
 inline constexpr int attribute_rdma_with_virtual_memory = 110;
 inline constexpr int attribute_fabric_handles = 128;  // since CUDA 12.3
+
+inline constexpr int pointer_memory_type = 2;
+inline constexpr int pointer_buffer_id = 7;
+inline constexpr int pointer_is_managed = 8;
+inline constexpr int pointer_is_legacy_ipc_capable = 10;
+inline constexpr int pointer_allowed_handle_types = 14;
+inline constexpr int pointer_memory_block_id = 20;
+inline constexpr unsigned memory_type_device = 2;
 
 inline constexpr int handle_type_descriptor = 1;
 inline constexpr int handle_type_fabric = 8;
@@ -79,6 +88,10 @@ struct AllocationProperties {
 struct Access {
   MemoryLocation location;
   int flags = 3;  // read and write
+};
+
+struct IpcMemoryHandle {
+  std::array<char, 64> bytes{};
 };
 
 // clang-format off
@@ -132,6 +145,16 @@ struct Access {
   X(cuEventQuery, (RawEvent))                                                                     \
   X(cuEventSynchronize, (RawEvent))                                                               \
   X(cuEventDestroy_v2, (RawEvent))
+
+// Only sharing memory needs these. Where the driver lacks one, it returns `error_not_supported`.
+#define TENURE_CUDA_OPTIONAL_FUNCTIONS(X)                                                         \
+  X(cuPointerGetAttribute, (void*, int, Pointer))                                                 \
+  X(cuMemGetAddressRange_v2, (Pointer*, std::size_t*, Pointer))                                   \
+  X(cuMemGetAccess, (unsigned long long*, const MemoryLocation*, Pointer))                        \
+  X(cuMemRetainAllocationHandle, (Handle*, void*))                                                \
+  X(cuMemExportToShareableHandle, (void*, Handle, int, unsigned long long))                       \
+  X(cuMemImportFromShareableHandle, (Handle*, void*, int))                                        \
+  X(cuIpcGetMemHandle, (IpcMemoryHandle*, Pointer))
 // clang-format on
 
 template <typename Signature>
@@ -144,6 +167,7 @@ struct Api {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a name and a parameter list
 #define TENURE_CUDA_MEMBER(name, parameters) Function<Result parameters> name{#name};
   TENURE_CUDA_FUNCTIONS(TENURE_CUDA_MEMBER)
+  TENURE_CUDA_OPTIONAL_FUNCTIONS(TENURE_CUDA_MEMBER)
 #undef TENURE_CUDA_MEMBER
 };
 

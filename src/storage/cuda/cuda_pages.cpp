@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/charge.hpp"
+#include "storage/cuda/peer_grants.hpp"
 
 namespace tenure::cuda {
 namespace {
@@ -27,6 +28,7 @@ class CudaPages final : public PageDriver {
             std::shared_ptr<Meter> meter)
       : gpu_(gpu),
         driver_(gpu.driver()),
+        grants_(PeerGrants::of(gpu)),
         page_size_(page_size),
         meter_(std::move(meter)),
         properties_(properties_of(gpu)),
@@ -73,15 +75,28 @@ class CudaPages final : public PageDriver {
   void release(Handle handle) noexcept override { undo(driver_.cuMemRelease, handle); }
 
   bool try_map(Address address, std::size_t size, Handle handle) override {
-    return attempt(driver_.cuMemMap, address, size, 0UL, handle, 0ULL);
+    if (!attempt(driver_.cuMemMap, address, size, 0UL, handle, 0ULL)) {
+      return false;
+    }
+    Undo undo_mapping([&] { unmap(address, size); });
+    grants_.add_mapping(address, size);
+    undo_mapping.dismiss();
+    return true;
   }
 
   void unmap(Address address, std::size_t size) noexcept override {
+    grants_.remove_mappings(address, size);
     undo(driver_.cuMemUnmap, address, size);
   }
 
   bool try_grant(Address address, std::size_t size) override {
-    return attempt(driver_.cuMemSetAccess, address, size, access_.data(), access_.size());
+    std::vector<Access> access = access_;
+    for (const int peer : grants_.peers()) {
+      if (std::ranges::none_of(access_, [&](Access each) { return each.location.id == peer; })) {
+        access.push_back({.location = {.id = peer}});
+      }
+    }
+    return attempt(driver_.cuMemSetAccess, address, size, access.data(), access.size());
   }
 
  private:
@@ -100,6 +115,7 @@ class CudaPages final : public PageDriver {
 
   const Gpu& gpu_;
   const Driver& driver_;
+  PeerGrants& grants_;
   std::size_t page_size_;
   std::shared_ptr<Meter> meter_;
   AllocationProperties properties_;

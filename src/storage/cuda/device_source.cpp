@@ -6,6 +6,7 @@
 #include "core/charge.hpp"
 #include "os/memory.hpp"
 #include "storage/cuda/cuda_pages.hpp"
+#include "storage/cuda/peer_grants.hpp"
 #include "tenure/cuda.hpp"
 #include "tenure/error.hpp"
 
@@ -30,17 +31,6 @@ struct DeviceAllocation {
   Pointer pointer = 0;
 };
 
-std::vector<int> peers_of(Gpu& gpu) {
-  std::vector<int> peers;
-  for (int index = 0; index < gpu.driver().device_count(); ++index) {
-    if (index != gpu.index() && Gpu::at(index).can_access(gpu)) {
-      peers.push_back(index);
-      gpu.note_peers();
-    }
-  }
-  return peers;
-}
-
 class DeviceSource final : public Source {
  public:
   DeviceSource(Gpu& gpu, Kind kind, std::size_t page_size, std::size_t capacity,
@@ -54,6 +44,9 @@ class DeviceSource final : public Source {
         peers_(peers),
         pages_(page_size != 0 ? make_page_driver(gpu, page_size, peers, shared_meter()) : nullptr) {
     gpu.context();  // now, and not under some allocator's lock
+    if (!peers.empty()) {
+      gpu.note_peers();
+    }
   }
 
   std::size_t available() const override {
@@ -80,11 +73,8 @@ class DeviceSource final : public Source {
     if (peers_enabled_.load(std::memory_order_acquire)) {
       return;
     }
-    const Driver& driver = gpu_.driver();
     for (const int peer : peers_) {
-      const Scope scope = Gpu::open(peer).enter();
-      driver.call_unless(error_peer_access_already_enabled, driver.cuCtxEnablePeerAccess,
-                         gpu_.context(), 0U);
+      enable_plain_access(Gpu::open(peer), gpu_);
     }
     peers_enabled_.store(true, std::memory_order_release);
   }
@@ -119,7 +109,7 @@ std::shared_ptr<Source> cuda_source(CudaOptions options) {
   return std::make_shared<cuda::DeviceSource>(
       gpu, Kind::cuda, options.virtual_memory ? cuda::page_size_of(gpu) : 0,
       std::min(options.capacity.value_or(unlimited), gpu.total_memory()),
-      options.peers ? cuda::peers_of(gpu) : std::vector<int>());
+      options.peers ? cuda::capable_peers(gpu) : std::vector<int>());
 }
 
 std::shared_ptr<Source> unified_source(CudaOptions options) {

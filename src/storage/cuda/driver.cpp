@@ -29,6 +29,14 @@ void resolve(const Library& library, Function<Signature>& function) {
   }
 }
 
+template <typename... Parameters>
+void resolve_optional(const Library& library, Function<Result(Parameters...)>& function) {
+  function.address = reinterpret_cast<Result (*)(Parameters...)>(library.symbol(function.name));
+  if (function.address == nullptr) {
+    function.address = [](Parameters...) { return error_not_supported; };
+  }
+}
+
 // For the errors whose cause is not in the call that returns them.
 const char* advice_for(Result result) {
   if (std::find(sticky_errors.begin(), sticky_errors.end(), result) != sticky_errors.end()) {
@@ -62,6 +70,9 @@ Driver::Driver() : fork_depth_(fork_depth()) {
   }
 #define TENURE_CUDA_RESOLVE(name, parameters) resolve(*library, name);
   TENURE_CUDA_FUNCTIONS(TENURE_CUDA_RESOLVE)
+#undef TENURE_CUDA_RESOLVE
+#define TENURE_CUDA_RESOLVE(name, parameters) resolve_optional(*library, name);
+  TENURE_CUDA_OPTIONAL_FUNCTIONS(TENURE_CUDA_RESOLVE)
 #undef TENURE_CUDA_RESOLVE
   // Some other library may have started CUDA in the parent.
   if (!call_unless(fork_depth_ != 0 ? error_not_initialized : success, cuInit, 0U)) {

@@ -30,6 +30,10 @@ template <>
 struct Ours<CUmemAllocationProp> : std::type_identity<AllocationProperties> {};
 template <>
 struct Ours<CUmemAccessDesc> : std::type_identity<Access> {};
+template <>
+struct Ours<CUmemLocation> : std::type_identity<MemoryLocation> {};
+template <>
+struct Ours<CUipcMemHandle> : std::type_identity<IpcMemoryHandle> {};
 
 #define TENURE_TEXT(name) #name
 
@@ -38,7 +42,8 @@ struct Ours<CUmemAccessDesc> : std::type_identity<Access> {};
   EXPECT_TRUE((std::is_same_v<Ours<decltype(::function)>::type, Result parameters>)) << #function; \
   EXPECT_STREQ(TENURE_TEXT(function), #function);
 
-TEST(CudaDeclarations, HaveTheToolkitsSignatures){TENURE_CUDA_FUNCTIONS(TENURE_COMPARE)}
+TEST(CudaDeclarations, HaveTheToolkitsSignatures){
+    TENURE_CUDA_FUNCTIONS(TENURE_COMPARE) TENURE_CUDA_OPTIONAL_FUNCTIONS(TENURE_COMPARE)}
 
 TEST(CudaDeclarations, HaveTheToolkitsValuesAndLayouts) {
   const std::vector<std::pair<long, long>> pairs {
@@ -99,6 +104,14 @@ TEST(CudaDeclarations, HaveTheToolkitsValuesAndLayouts) {
          CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED},
         {offsetof(MemoryLocation, id), offsetof(CUmemLocation, id)},
         {sizeof(Access), sizeof(CUmemAccessDesc)},
+        {sizeof(IpcMemoryHandle), sizeof(CUipcMemHandle)}, {error_not_found, CUDA_ERROR_NOT_FOUND},
+        {pointer_memory_type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE},
+        {pointer_buffer_id, CU_POINTER_ATTRIBUTE_BUFFER_ID},
+        {pointer_is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED},
+        {pointer_is_legacy_ipc_capable, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE},
+        {pointer_allowed_handle_types, CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES},
+        {pointer_memory_block_id, CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID},
+        {memory_type_device, CU_MEMORYTYPE_DEVICE},
         {offsetof(Access, flags), offsetof(CUmemAccessDesc, flags)},
   };
   for (std::size_t i = 0; i < pairs.size(); ++i) {
