@@ -9,6 +9,7 @@ from pathlib import Path
 
 MiB = 2**20
 BUILD = Path(os.environ.get("TENURE_BUILD_DIR", Path(__file__).parents[2] / "build/release"))
+RUNTIME = BUILD / "stand_in/runtime/libcudart.so.13"
 sys.path.insert(0, str(BUILD / "python"))
 
 cuda = ctypes.CDLL(str(BUILD / "stand_in/libcuda.so.1"))
@@ -20,11 +21,10 @@ _thread = threading.local()
 def load_runtime():
     """Call it before importing a framework, whose run path leads to NVIDIA's runtime. Programs
     that this process starts get the stand-in's too."""
-    path = BUILD / "stand_in/runtime/libcudart.so.13"
-    if not path.exists():
-        raise FileNotFoundError(f"there is no {path}: building it needs the headers of CUDA 13")
-    os.environ["LD_PRELOAD"] = str(path)
-    return ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+    if not RUNTIME.exists():
+        raise FileNotFoundError(f"there is no {RUNTIME}: building it needs the headers of CUDA 13")
+    os.environ["LD_PRELOAD"] = str(RUNTIME)
+    return ctypes.CDLL(str(RUNTIME), ctypes.RTLD_GLOBAL)
 
 
 def call(name, *arguments):

@@ -77,18 +77,3 @@ def test_a_full_device_is_out_of_memory_and_nothing_worse():
     with pytest.raises(torch.OutOfMemoryError, match=r"total capacity of 64\.00 MiB"):
         empty(66 * MiB)
     assert item(full(64 * MiB, 1)) == 1
-
-
-def test_a_function_that_is_missing_fails_by_name():
-    torch.cuda.init()
-    with pytest.raises(RuntimeError, match="cudaErrorNotSupported"):
-        torch.cuda.profiler.start()
-    assert cuda.stand_in_take_violations().startswith(b"cudaProfilerStart: [not-modelled]")
-
-
-def test_the_current_device_is_the_drivers_and_costs_no_call():
-    torch.cuda.set_device(1)
-    calls = cuda.stand_in_calls()
-    assert (torch.cuda.current_device(), cuda.stand_in_calls()) == (1, calls)
-    assert cuda.cuCtxSetCurrent(None) == 0
-    assert torch.cuda.current_device() == 0

@@ -28,6 +28,24 @@ class Capture : public Client {
   }
 };
 
+TEST_F(Capture, HasOneIdOnAllItsStreamsAndTheNextHasAnother) {
+  const auto id_on = [](CUstream on) {
+    CUstreamCaptureStatus status = 0;
+    cuuint64_t id = 0;
+    ok(cuStreamGetCaptureInfo_v3(on, &status, &id, nullptr, nullptr, nullptr, nullptr));
+    return id;
+  };
+  begin(a);
+  const cuuint64_t first = id_on(a);
+  EXPECT_NE(id_on(b), first);
+  ok(cuStreamWaitEvent(b, event_on(a), 0));
+  EXPECT_EQ(id_on(b), first);
+  end(a);
+  begin(a);
+  EXPECT_NE(id_on(a), first);
+  end(a);
+}
+
 TEST_F(Capture, RecordsWorkForEachLaunchAndKeepsItsBranches) {
   const CUdeviceptr block = allocate();
   begin(a);

@@ -11,6 +11,16 @@ namespace {
 
 using Calls = Client;
 
+TEST_F(Calls, AreFoundByTheirBaseNames) {
+  void* function = nullptr;
+  CUdriverProcAddressQueryResult status = 0;
+  ok(cuGetProcAddress_v2("cuMemAlloc", &function, 13000, 0, &status));
+  EXPECT_EQ(function, reinterpret_cast<void*>(&cuMemAlloc_v2));
+  ok(cuGetProcAddress_v2("cuGetExportTable", &function, 13000, 0, &status));
+  EXPECT_EQ(function, nullptr);
+  EXPECT_EQ(status, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
+}
+
 TEST_F(Calls, NeedALiveContextAndARealDevice) {
   CUdeviceptr block = 0;
   CUcontext context = nullptr;
