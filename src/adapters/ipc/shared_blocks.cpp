@@ -61,7 +61,8 @@ class OpenRanges {
 
   // Two threads may both import a range. Either import will do for later callers.
   std::shared_ptr<ImportedRange> add(const Key& key, std::unique_ptr<ImportedRange> range) {
-    auto close = [this, key](const ImportedRange* closed) {
+    // A plain capture would be const, so moving the deleter could throw.
+    auto close = [this, key = key](const ImportedRange* closed) {
       delete closed;
       forget_if_closed(key);
     };
