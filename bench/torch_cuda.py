@@ -28,7 +28,7 @@ class Worker:
         self.allocator = allocator
         environment = {k: v for k, v in os.environ.items() if not k.endswith("_ALLOC_CONF")}
         self.process = subprocess.Popen(
-            [sys.executable, "-B", HERE / "torch_cuda_workloads.py", player, allocator],
+            [sys.executable, HERE / "torch_cuda_workloads.py", player, allocator],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

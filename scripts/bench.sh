@@ -22,7 +22,7 @@ bench_torch-cuda() {
   configure_all
   cmake --build --preset release --target tenure_{python,stand_in_runtime} >&2
   LD_PRELOAD=$PWD/build/release/stand_in/runtime/libcudart.so.13 PYTHONPATH=build/release/python \
-    "$torch_cuda_python" -B bench/torch_cuda.py "$@"
+    "$torch_cuda_python" bench/torch_cuda.py "$@"
 }
 
 bench_s3() {

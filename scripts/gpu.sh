@@ -17,10 +17,14 @@ pack_for_gpu() {
   find "$offline" -lname '/*' -delete
   rm -rf "$offline/usr/share/doc"
   pip install -q --disable-pip-version-check --no-compile --target "$offline/python" \
-    "$(grep ^nanobind scripts/requirements.txt)"
+    "$(grep ^nanobind scripts/requirements.txt)" expecttest
+  need_pytorch_tests
+  if [[ -e build/pytorch-tests/complete ]]; then
+    cp -r build/pytorch-tests "$offline/pytorch"
+  fi
   echo "dev: copy this folder to the GPU machine with its build/offline, and run ./dev gpu there" >&2
 }
 
 gpu() {
-  exec python3 -B tests/gpu/parts.py "$@"
+  exec python3 -B tests/gpu/main.py "$@"
 }

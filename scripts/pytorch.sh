@@ -18,3 +18,28 @@ need_pytorch_tests() {
   rm -rf "$prefix/download"
   touch "$prefix/complete"
 }
+
+# What the shim is built from, of the oldest PyTorch that we support and of the newest: the headers
+# and a few libraries of each, and of the wheels with CUDA's headers that it depends on.
+# Call `need_python` first.
+need_torch_releases() {
+  local prefix=$PWD/build/torch-releases release wheel
+  [[ ! -e $prefix/complete ]] || return 0
+  echo "dev: installing into build/torch-releases with pip: parts of two releases of torch" >&2
+  local download=("$python" -m pip download -q --disable-pip-version-check --no-cache-dir)
+  local wanted='^Requires-Dist: \K(triton|nvidia-cuda-runtime|cuda-toolkit)[^;]*'
+  rm -rf "$prefix"
+  for release in oldest:torch==2.8.0 newest:torch; do
+    local folder=$prefix/${release%:*}
+    "${download[@]}" -d "$folder" --no-deps "${release#*:}"
+    unzip -p "$folder"/torch-*.whl '*/METADATA' | grep -Po "$wanted" | sed 's/\[.*\]/[cudart]/' |
+      xargs -d '\n' "${download[@]}" -d "$folder"
+    for wheel in "$folder"/*.whl; do
+      # It gives status 11 for a pattern that this wheel has no file for.
+      unzip -qo "$wheel" -d "$folder" '*/include/*' '*/libc10*.so' '*/libcudart.so*' \
+        torch/version.py -x 'torch/include/ATen/ops/*' 2>/dev/null || (($? == 11))
+      rm "$wheel"
+    done
+  done
+  touch "$prefix/complete"
+}

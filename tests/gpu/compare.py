@@ -10,7 +10,10 @@ SETTINGS = {
     "expandable": "expandable_segments:True",
     "default": "",
     "cudaMallocAsync": "backend:cudaMallocAsync",
+    "offloading": "",
 }
+USUAL = ["tenure", "expandable", "default"]
+OFFLOADING_SHARE = 0.9  # its limit, as a share of what Tenure reserved without one
 TIMES = ["first", "median", "slowest", "total"]
 SIZES = ["live", "reserved", "device"]
 
@@ -34,6 +37,8 @@ def faults(results: dict[str, Figures]) -> list[str]:
         if figures["allocator"] not in (name, None)
     ]
     if ours := results.get("tenure"):
+        if results.get("offloading", ours)["failures"] > ours["failures"]:
+            found.append("offloading ran out of memory")
         for name, theirs in results.items():
             if ours["failures"] > theirs["failures"]:
                 found.append(f"tenure ran out of memory more often than {name}")

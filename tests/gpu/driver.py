@@ -6,6 +6,26 @@ from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 NOT_READY = 600
 
 
+class Properties(ctypes.Structure):  # CUmemAllocationProp
+    _fields_ = (
+        ("type", c_int),
+        ("handle_types", c_int),
+        ("location_type", c_int),
+        ("location_id", c_int),
+        ("win32_metadata", c_void_p),
+        ("flags", ctypes.c_ubyte * 8),
+    )
+
+
+def stand_in() -> ctypes.CDLL | None:
+    """The stand-in, if that is the driver."""
+    try:
+        library = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    return library if hasattr(library, "stand_in_run_all") else None
+
+
 class Driver:
     def __init__(self) -> None:
         self.library = ctypes.CDLL("libcuda.so.1")
@@ -29,6 +49,14 @@ class Driver:
         value = c_int()
         self.call("cuDeviceGetAttribute", byref(value), number, self.device)
         return value.value
+
+    def map_new_memory(self, address: int, size: int) -> None:
+        """Unmapping it gives it back."""
+        handle, device = c_uint64(), self.device.value
+        self.call("cuMemCreate", byref(handle), size, byref(Properties(1, 0, 1, device)), 0)
+        self.call("cuMemMap", address, size, 0, handle, 0)
+        self.call("cuMemRelease", handle)
+        self.call("cuMemSetAccess", address, size, (c_int * 3)(1, device, 3), 1)
 
     def leave_free(self, room: int) -> int:
         """Takes the rest of the card until the process ends, behind any allocator's back."""

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from ctypes import byref, c_int, c_uint64, c_void_p
 
-from driver import NOT_READY, Driver
+from driver import NOT_READY, Driver, Properties, stand_in
 
 MIB = 1 << 20
 SIZES = [mib * MIB for mib in (2, 4, 8, 20, 32, 64, 128, 256, 512, 1024)]
@@ -38,17 +38,6 @@ again:
 """
 
 
-class Properties(ctypes.Structure):  # CUmemAllocationProp
-    _fields_ = (
-        ("type", c_int),
-        ("handle_types", c_int),
-        ("location_type", c_int),
-        ("location_id", c_int),
-        ("win32_metadata", c_void_p),
-        ("flags", ctypes.c_ubyte * 8),
-    )
-
-
 class Kernel:
     """On the stand-in driver, which has no kernels, it is a fill that runs once it is awaited."""
 
@@ -57,7 +46,7 @@ class Kernel:
         self.scratch, module = c_uint64(), c_void_p()
         driver.call("cuStreamCreate", byref(self.stream), 1)
         driver.call("cuMemAlloc_v2", byref(self.scratch), 1)
-        if not hasattr(driver.library, "stand_in_run_all"):
+        if not stand_in():
             driver.call("cuModuleLoadData", byref(module), SPIN)
             driver.call("cuModuleGetFunction", byref(self.function), module, b"spin")
         self.launch()  # the first is slow

@@ -1,28 +1,25 @@
-"""What `./dev gpu` runs: the tests and timings that need a GPU, the most valuable first.
+"""The parts of `./dev gpu`, and what each needs built."""
 
-It downloads nothing. Each part ends within four minutes, and one that fails does not stop the rest.
-The log and the snapshots go to the folder in OUT, or else to the build folder.
-"""
-
-import argparse
 import json
 import os
-import re
-import shutil
-import signal
-import subprocess
 import sys
-import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import compare
 import offload_compare
+import pytorch_tests
+from driver import stand_in
 from runner import Runner
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 OFFLINE = ROOT / "build/offline"  # what `./dev gpu --pack` gathered
 PACK = "./dev gpu --pack gathers its dependencies, on a machine with a network"
+
+WITH_OFFLOADING = ["tenure", "offloading", "expandable", "default"]
+CHECKED = ("tenure", "offloading", "default")
+CHECKS_LIMIT = 384 << 20
 
 
 class Skip(Exception):
@@ -39,6 +36,7 @@ class Parts:
 
     def offload(self) -> None:
         """trains at 100%, 75% and 50% of the live peak, beside save_on_cpu and checkpointing"""
+        self._need_kernels()
         script, plain = [*self._script("offload_workload.py"), *self.cpu], {}
         self.runner.say(offload_compare.heading())
         for index, subject in enumerate(offload_compare.SUBJECTS):
@@ -56,6 +54,48 @@ class Parts:
         """trains GPT-2 under Tenure, expandable segments and PyTorch's default"""
         self._compare(["gpt2"])
 
+    def speed(self) -> None:
+        """times an allocation and its free through PyTorch's C++ interface, beside its own"""
+        self.runner.run("the benchmark", self._script(ROOT / "bench/torch_cuda.py"))
+
+    def graphs(self) -> None:
+        """checks CUDA graphs and graph trees, and trains under reduce-overhead"""
+        self._check("graphs", share=0.3)
+        self._compare(["reduce_overhead"], WITH_OFFLOADING, first_share=0.6)
+
+    def cudnn(self) -> None:
+        """trains ResNet-18 with cudnn.benchmark"""
+        self._compare(["cudnn_benchmark"], WITH_OFFLOADING)
+
+    def mem_pools(self) -> None:
+        """checks MemPool: plain, sleeping and waking as in vLLM, and registered with NCCL"""
+        self._check("mem_pools")
+
+    def sharing(self) -> None:
+        """checks tensors that go through torch.multiprocessing"""
+        self._check("sharing")
+
+    def history(self) -> None:
+        """checks statistics, memory history, snapshots and out-of-memory observers"""
+        self._check("history")
+
+    def devices(self) -> None:
+        """checks copies between GPUs, peers or not"""
+        self._check("devices")
+
+    def pytorch(self) -> None:
+        """runs PyTorch's own tests of its allocator, of graphs and of sharing"""
+        self._run_pytorchs(pytorch_tests.WITHOUT_KERNELS if stand_in() else pytorch_tests.ALLOCATOR)
+
+    def pytorch_trees(self) -> None:
+        """runs PyTorch's own tests of graph trees"""
+        self._need_kernels()
+        self._run_pytorchs(pytorch_tests.GRAPH_TREES)
+
+    def autotune(self) -> None:
+        """trains under max-autotune"""
+        self._compare(["max_autotune"], WITH_OFFLOADING, first_share=0.7)
+
     def driver(self) -> None:
         """times create, map, grant and unmap by handle size, idle and behind a long kernel"""
         self.runner.run("handles", [sys.executable, "-B", HERE / "handles.py"])
@@ -66,23 +106,24 @@ class Parts:
 
     def streams(self) -> None:
         """hands tensors between four streams, and trains under FSDP2"""
+        self._check("streams", share=0.2)
         self._compare(["streams", "fsdp2"])
 
     def snapshots(self) -> None:
         """records snapshots of FSDP2, CUDA graphs and an out-of-memory error, and replays them"""
-        jobs = ["fsdp2", "graphs", "oom"]
-        for index, job in enumerate(jobs):
-            path = self.out / f"{job}.pickle.gz"
+        self._need_kernels()
+        runs = [(job, name) for job in ("fsdp2", "graphs", "oom") for name in ("default", "tenure")]
+        for index, (job, name) in enumerate(runs):
+            path = self.out / f"{job}-{name}.pickle.gz"
             command = [*self._script("snapshots.py"), job, path, *self.cpu]
-            saved = self.runner.run(job, command, 1 / (len(jobs) - index)) is not None
+            command = self._within(0, command) if name == "tenure" else command
+            saved = self.runner.run(path.name, command, 2 / (len(runs) - index + 1)) is not None
             if saved and self.tenure.exists() and not self.cpu:
-                self.runner.run(f"replay {job}", [self.tenure, "replay", path], 0.2)
+                self.runner.run(f"replay {path.name}", [self.tenure, "replay", path], 0.2)
 
     def adapters(self) -> None:
-        """checks the adapters under the real PyTorch, CuPy and RMM"""
-        # A kernel's fault spoils its whole process, so each check has its own.
-        for name in re.findall(r"@check\ndef (\w+)", (HERE / "adapter_checks.py").read_text()):
-            self.runner.run(name, [*self._script("adapter_checks.py"), name], 0.5)
+        """checks the package, CuPy, RMM and Numba beside PyTorch"""
+        self._check("libraries", ["tenure"])
 
     def kernels(self) -> None:
         """checks the pool's memory with kernels, and times it beside cudaMalloc"""
@@ -92,7 +133,7 @@ class Parts:
 
     def models(self) -> None:
         """trains ResNet-18 and decodes tokens, under cudaMallocAsync too"""
-        self._compare(["resnet18", "decode"], len(compare.SETTINGS))
+        self._compare(["resnet18", "decode"], [*compare.USUAL, "cudaMallocAsync"])
 
     def library(self) -> None:
         """runs tenure doctor, a replay and the library's tests on the real driver"""
@@ -103,49 +144,79 @@ class Parts:
         skips = ": Skipped$|^it needs|^$"
         self.runner.run("tests", [tests, "--gtest_brief=1"], 1, {"TENURE_REAL_CUDA": "1"}, skips)
 
-    def _script(self, name: str) -> list[object]:
+    def _script(self, name: str | Path) -> list[object]:
         if not self.python:
             raise Skip("no Python here has a PyTorch that can use a GPU; set TENURE_TORCH_PYTHON")
-        return [self.python, "-B", HERE / name]
+        return [self.python, HERE / name]
+
+    def _need_kernels(self) -> None:
+        if stand_in() and not self.cpu:
+            raise Skip("the stand-in runs no kernels")
 
     def _program(self, name: str, advice: str) -> Path:
         if not (self.build / "bin" / name).exists():
             raise Skip(f"{name} was not built; {advice}")
         return self.build / "bin" / name
 
-    def _within(self, limit: int, command: list[object]) -> list[object]:
+    def _within(self, limit: int, command: list[object], capacity: str = "") -> list[object]:
         """The command under Tenure, offloading if there is a limit."""
         far = f"disk(dir={self.build})" if self.cpu else "pinned"
+        far += f"(capacity={capacity})" if capacity else ""
         if self.tenure.exists():
             options = [f"--limit={limit}", f"--offload={far}"] if limit else []
             return [self.tenure, "run", "--quiet", *options, "--", *command]
         return [*command, "--install", f"offload(pool(limit={limit}), {far})" if limit else "pool"]
 
-    def _compare(self, workloads: list[str], count: int = 3) -> None:
-        left = len(workloads) * count
+    def _check(self, module: str, names: Sequence[str] = CHECKED, share: float = 1) -> None:
+        """A check that fails under PyTorch's default allocator too is wrong in itself."""
+        if self.cpu:
+            raise Skip("its checks need CUDA")
+        for index, name in enumerate(names):
+            command = [*self._script("checks"), "native" if name == "default" else "tenure", module]
+            if name != "default":
+                command = self._within(CHECKS_LIMIT * (name == "offloading"), command, "2GiB")
+            self.runner.say(f"{module} under {name}")
+            self.runner.run(f"{module} under {name}", command, share * 2 / (len(names) - index + 1))
+
+    def _run_pytorchs(self, suites: list[pytorch_tests.Suite]) -> None:
+        folder = Path(os.environ.get("TENURE_PYTORCH_TESTS") or OFFLINE / "pytorch/test")
+        if not (folder / "test_cuda.py").exists():
+            raise Skip(f"PyTorch's tests are not in {folder}; set TENURE_PYTORCH_TESTS, or {PACK}")
+        worker = self._script("pytorch_worker.py")
+        self._program("tenure", PACK)
+        pytorch_tests.compare(self.runner, folder, suites, self._within(0, worker), worker)
+
+    def _compare(
+        self, workloads: list[str], names: list[str] = compare.USUAL, first_share: float = 0
+    ) -> None:
+        """The first run may need more of the time, to fill the compiler's caches."""
+        self._need_kernels()
+        left = len(workloads) * len(names)
         for workload in workloads:
-            command = [*self._script("workloads.py"), workload, *self.cpu]
-            results = {}
+            results: dict[str, compare.Figures] = {}
             self.runner.say(compare.heading(workload))
-            for name in list(compare.SETTINGS)[:count]:
-                share = 2 / (left + 1)  # a hang leaves time for the rest; a cold start has more
-                if figures := self._measure(f"{workload} under {name}", name, command, share):
+            for name in names:
+                share = first_share or 2 / (left + 1)  # a hang leaves time for the rest
+                first_share, left = 0, left - 1
+                if figures := self._measure(workload, name, results.get("tenure", {}), share):
                     results[name] = figures
                     self.runner.say(compare.row(name, figures))
-                left -= 1
             for fault in compare.faults(results):
                 self.runner.fail(f"{workload}: {fault}")
 
     def _measure(
-        self, label: str, name: str, command: list[object], share: float
+        self, workload: str, name: str, unlimited: compare.Figures, share: float
     ) -> compare.Figures:
-        if name == "tenure" and self.tenure.exists():
-            command = [self.tenure, "run", "--quiet", "--", *command]
-        elif name == "tenure":
-            command = [*command, "--tenure"]
+        command = [*self._script("workloads.py"), workload, *self.cpu]
+        if name == "tenure":
+            command = self._within(0, command)
+        elif name == "offloading":
+            if not unlimited.get("reserved"):
+                return {}
+            command = self._within(int(compare.OFFLOADING_SHARE * unlimited["reserved"]), command)
         settings = compare.SETTINGS[name]
         variables = {"PYTORCH_CUDA_ALLOC_CONF": settings} if settings else {}
-        return self._figures(label, command, share, **variables)
+        return self._figures(f"{workload} under {name}", command, share, **variables)
 
     def _figures(
         self, label: str, command: list[object], share: float, **variables: str
@@ -161,6 +232,16 @@ COMMAND = ["tenure", "tenure_cli"]
 TARGETS = {
     "offload": COMMAND,
     "gpt2": COMMAND,
+    "speed": COMMAND,
+    "graphs": COMMAND,
+    "cudnn": COMMAND,
+    "mem_pools": COMMAND,
+    "sharing": COMMAND,
+    "history": COMMAND,
+    "devices": COMMAND,
+    "pytorch": COMMAND,
+    "pytorch_trees": COMMAND,
+    "autotune": COMMAND,
     "driver": [],
     "full": COMMAND,
     "streams": COMMAND,
@@ -170,104 +251,3 @@ TARGETS = {
     "models": COMMAND,
     "library": [*COMMAND, "tenure_tests"],
 }
-
-
-def output_of(*command: object) -> str | None:
-    """None if it fails."""
-    try:
-        words = [str(word) for word in command]
-        return subprocess.check_output(words, stderr=subprocess.DEVNULL, text=True, timeout=120)
-    except (OSError, subprocess.SubprocessError):
-        return None
-
-
-def python_with_torch(cpu: bool) -> str | None:
-    program = f"import sys, torch; assert {cpu} or torch.cuda.is_available(); print(sys.executable)"
-    for name in filter(None, [os.environ.get("TENURE_TORCH_PYTHON"), "python3", "python"]):
-        if found := output_of(name, "-c", program):
-            return found.splitlines()[-1]
-    return None
-
-
-def configure(runner: Runner, build: Path, python: str | None) -> list[str]:
-    """Leaves out what lacks a dependency, and returns the targets that remain."""
-    libraries = OFFLINE / f"usr/lib/{os.uname().machine}-linux-gnu"  # Debian's, on any system
-    settings = {
-        "CMAKE_PREFIX_PATH": f"{OFFLINE}/usr;{libraries}/cmake",
-        "CMAKE_LIBRARY_PATH": libraries,
-        "CMAKE_DISABLE_FIND_PACKAGE_CURL": "ON",  # no part needs S3
-        "Python3_EXECUTABLE": python or sys.executable,
-    }
-    command = ["cmake", "--preset=gpu", f"-S{ROOT}", "--log-level=ERROR"]
-    command += [f"-D{name}={value}" for name, value in settings.items()]
-    for whole in ("ON", "OFF"):
-        choice = [f"-DTENURE_TOOLS={whole}", f"-DTENURE_TESTS={whole}"]
-        if runner.run("configure", command + choice, hide=r'^(--|Preset|  \w+=")|^$') is not None:
-            break
-        if whole == "ON":
-            runner.failures.pop()
-            runner.say(f"So it builds only the library and the adapters: {PACK}")
-    listed = output_of("cmake", "--build", build, "--target", "help") or ""
-    return re.findall(r"^(\w+): phony", listed, re.MULTILINE)
-
-
-def parse_options() -> argparse.Namespace:
-    listing = "".join(f"\n  {name:<11}{getattr(Parts, name).__doc__}" for name in TARGETS)
-    parser = argparse.ArgumentParser(
-        prog="./dev gpu",
-        description=__doc__,
-        epilog=f"parts:{listing}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all")
-    parser.add_argument("--seconds", type=float, default=230, help="the limit of each part")
-    parser.add_argument("--built", type=Path, metavar="FOLDER", help="use this build as it is")
-    parser.add_argument("--cpu", action="store_true", help="tiny models, to try the parts out")
-    options = parser.parse_intermixed_args()
-    for name in set(options.parts) - set(TARGETS):
-        parser.exit(2, f"dev: there is no part '{name}'; there are {', '.join(TARGETS)}\n")
-    if not options.cpu and not shutil.which("nvidia-smi"):
-        parser.exit(2, "dev: this needs an NVIDIA GPU and its driver\n")
-    return options
-
-
-def main() -> int:
-    options = parse_options()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # which ends the running part too
-    build = (options.built or ROOT / "build/gpu").resolve()
-    out = Path(os.environ.get("OUT") or build)
-    out.mkdir(parents=True, exist_ok=True)
-    runner = Runner(out / "gpu.log")
-    runner.deadline = time.monotonic() + options.seconds
-    if not options.cpu and runner.run("nvidia-smi", ["nvidia-smi", "-L"]) is None:
-        return 2
-    paths = [str(build / "python"), str(OFFLINE / "python"), os.environ.get("PYTHONPATH", "")]
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    os.environ.setdefault("TENURE_CACHE_DIR", str(build / "shims"))
-
-    names = options.parts or list(TARGETS)
-    python = python_with_torch(options.cpu) if set(names) != {"driver"} else None
-    needs_build = not options.built and any(TARGETS[name] for name in names)
-    unbuilt = set(configure(runner, build, python) if needs_build else [])
-    parts = Parts(runner, build, out, python, options.cpu)
-    for name in names:
-        if targets := sorted(unbuilt & set(TARGETS[name])):
-            runner.say(f"\n== building {', '.join(targets)}")
-            runner.deadline = time.monotonic() + options.seconds
-            command = ["cmake", "--build", build, "--target", *targets, "--", "--quiet", "-k0"]
-            if runner.run("the build", command) is not None:
-                unbuilt -= set(targets)
-        runner.say(f"\n== {name}")
-        start = time.monotonic()
-        runner.deadline = start + options.seconds
-        try:
-            getattr(parts, name)()
-        except Skip as reason:
-            runner.say(f"skipped, since {reason}")
-        runner.say(f"-- {name} took {time.monotonic() - start:.0f} s")
-    runner.say("".join(f"\nFAILED: {what}" for what in runner.failures) or "\nNothing failed")
-    return 1 if runner.failures else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

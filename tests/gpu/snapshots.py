@@ -1,7 +1,8 @@
-"""Records a memory snapshot under PyTorch's own allocator, small enough to keep as test data."""
+"""Records a memory snapshot that is small enough to keep as test data."""
 
 import argparse
 import gzip
+import importlib
 import pickle
 import re
 from pathlib import Path
@@ -11,6 +12,7 @@ import models
 import torch
 from driver import Driver
 from torch import nn
+from torch.cuda import _memory_viz
 
 LARGEST = 512 << 10
 
@@ -106,13 +108,18 @@ def main() -> None:
     parser.add_argument("job", choices=jobs)
     parser.add_argument("output", type=Path)
     parser.add_argument("--cpu", action="store_true", help="tiny models and no recording")
+    parser.add_argument("--install", metavar="SPEC", help="in place of `tenure run`")
     options = parser.parse_args()
+    if options.install:
+        importlib.import_module("tenure.adapters.torch_cuda").install(options.install)
     torch.manual_seed(0)
     if options.cpu:
         jobs[options.job]("cpu")
     else:
         torch.cuda.memory._record_memory_history(stacks="python")
-        save(jobs[options.job]("cuda"), options.output)
+        snapshot = jobs[options.job]("cuda")
+        save(snapshot, options.output)
+        print(*_memory_viz.segsum(snapshot).splitlines()[-4:], sep="\n")  # the viewer's totals
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from pathlib import Path
 import compare
 import offload_compare
 import pytest
+import pytorch_tests
 from runner import Runner
 
 # Stands for a Python with PyTorch. Under expandable segments it hangs.
@@ -94,6 +95,19 @@ def test_what_counts_as_a_fault():
     assert faults(allocator="default") == ["tenure ran on default"]
     assert faults(failures=1) == ["tenure ran out of memory more often than default"]
     assert "the results of tenure and default differ" in faults(result=float("nan"))
+
+    unlimited = {"allocator": "tenure", "failures": 0, "result": 1.0}
+    limited = unlimited | {"allocator": "offloading", "failures": 1}
+    assert compare.faults({"tenure": unlimited, "offloading": limited}) == [
+        "offloading ran out of memory"
+    ]
+
+
+def test_a_failure_of_pytorchs_counts_unless_its_own_allocator_shares_it():
+    passed, failed = ["passed", ""], ["failed", "why"]
+    ours = {"good": passed, "ours": failed, "shared": failed, "not compared": failed}
+    theirs = {"good": failed, "ours": passed, "shared": failed}
+    assert pytorch_tests.regressions(ours, theirs) == ["ours", "not compared"]
 
 
 def test_what_counts_as_a_fault_of_offloading():

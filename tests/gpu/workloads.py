@@ -5,11 +5,14 @@ model was made. So other programs on the GPU disturb it.
 """
 
 import argparse
+import importlib
+import itertools
 import json
 import random
 import statistics
 import time
 from collections.abc import Callable, Iterable
+from unittest import mock
 
 import models
 import torch
@@ -18,6 +21,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 Figures = dict[str, float]
+STEPS = 40
 
 
 class Run:
@@ -60,7 +64,7 @@ class Run:
 
     def train(self, model: torch.nn.Module, batch: Callable[[], models.Batch]) -> Figures:
         optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
-        batches = (batch() for _ in range(3 if self.tiny else 40))
+        batches = (batch() for _ in range(3 if self.tiny else STEPS))
         return self.measure(lambda given: models.step(model, optimizer, given), batches)
 
     def train_on_text(self, model: models.Gpt) -> Figures:
@@ -86,6 +90,39 @@ def resnet18(run: Run) -> Figures:
     images = torch.randn(count, 3, side, side).to(run.device)
     model = models.resnet18(run.tiny).to(run.device)
     return run.train(model, lambda: (images, torch.randint(1000, (count,)).to(run.device)))
+
+
+def cudnn_benchmark(run: Run) -> Figures:
+    """ResNet-18, once cuDNN has tried its algorithms in the largest workspace that it can get."""
+    torch.backends.cudnn.benchmark = True
+    searching = resnet18(run)
+    if not torch._C._get_cudnn_benchmark():
+        raise SystemExit("cudnn.benchmark was turned off")
+    if run.device == "cuda":
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    return resnet18(run) | {"first": searching["first"], "failures": searching["failures"]}
+
+
+def compiled(run: Run, mode: str, lengths: list[int]) -> Figures:
+    """A small GPT under graph trees, with a forward and a backward graph for each length."""
+    model = (models.gpt2(tiny=True) if run.tiny else models.Gpt(8192, 1024, 2)).to(run.device)
+    model.compile(dynamic=False, **({"backend": "eager"} if run.tiny else {"mode": mode}))
+    turns, graph = itertools.cycle(lengths), torch.cuda.CUDAGraph
+    with mock.patch.object(graph, "replay", autospec=True, side_effect=graph.replay) as replay:
+        figures = run.train(model, lambda: models.text(model, 4, next(turns), run.device))
+    graphs = {call.args[0] for call in replay.call_args_list}
+    if not run.tiny and (len(graphs) < 2 * len(lengths) or replay.call_count < STEPS):
+        raise SystemExit(f"only {len(graphs)} graphs were replayed, {replay.call_count} times")
+    return figures
+
+
+def reduce_overhead(run: Run) -> Figures:
+    return compiled(run, "reduce-overhead", [256, 192])
+
+
+def max_autotune(run: Run) -> Figures:
+    return compiled(run, "max-autotune", [256])
 
 
 def full(run: Run) -> Figures:
@@ -182,7 +219,20 @@ def streams(run: Run) -> Figures:
     return run.measure(step, range(1, 30 if run.tiny else 600, 10))
 
 
-WORKLOADS = {work.__name__: work for work in (gpt2, fsdp2, resnet18, full, decode, streams)}
+WORKLOADS = {
+    work.__name__: work
+    for work in (
+        gpt2,
+        fsdp2,
+        resnet18,
+        cudnn_benchmark,
+        reduce_overhead,
+        max_autotune,
+        full,
+        decode,
+        streams,
+    )
+}
 
 
 def allocator_in_use() -> str:
@@ -190,19 +240,20 @@ def allocator_in_use() -> str:
     if backend == "native":
         segments = torch.cuda.memory_snapshot()
         return "expandable" if any(segment["is_expandable"] for segment in segments) else "default"
-    return "tenure" if backend == "pluggable" else backend
+    if backend == "tenure":
+        pool = importlib.import_module("tenure.adapters").statistics()["cuda:0"]
+        return "offloading" if pool.get("moved_out_bytes") else "tenure"
+    return backend
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
-    parser.add_argument("--tenure", action="store_true", help="install the adapter")
+    parser.add_argument("--install", metavar="SPEC", help="in place of `tenure run`")
     parser.add_argument("--cpu", action="store_true", help="tiny models, to try this script out")
     options = parser.parse_args()
-    if options.tenure:
-        from tenure.adapters import torch_cuda
-
-        torch_cuda.install()
+    if options.install:
+        importlib.import_module("tenure.adapters.torch_cuda").install(options.install)
     torch.set_float32_matmul_precision("high")
     torch.manual_seed(0)
     figures = WORKLOADS[options.workload](Run("cpu" if options.cpu else "cuda"))
