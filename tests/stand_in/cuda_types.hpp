@@ -60,6 +60,7 @@
   X(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102)         \
   X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 103) \
   X(CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED, 113)           \
+  X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, 128)                \
   X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134)                                \
   X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                  \
   X(CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                                    \
@@ -69,6 +70,7 @@
   X(CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, 14)                        \
   X(CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID, 20)                             \
   X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                          \
+  X(CU_MEM_HANDLE_TYPE_FABRIC, 8)                                         \
   X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                                \
   X(CU_MEMORYTYPE_HOST, 1)                                                \
   X(CU_MEMORYTYPE_DEVICE, 2)                                              \

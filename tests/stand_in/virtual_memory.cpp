@@ -137,6 +137,11 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
     const int device = device_of(pointee(properties));
     require(flags == 0 && size > 0, "argument", "the flags must be 0, and the size must not");
     require(size % granularity == 0, "granularity", "the size is not a multiple of 2 MiB");
+    if ((properties->requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC) != 0 &&
+        device_at(device).settings.attributes[CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED] ==
+            0) {
+      fail(CUDA_ERROR_NOT_SUPPORTED);  // PyTorch tries this first
+    }
     auto memory = create_device_memory(device, size);
     memory->handle_types = properties->requestedHandleTypes;
     result = hand_out(memory);
