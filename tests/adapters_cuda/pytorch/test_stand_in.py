@@ -10,7 +10,7 @@ both_kinds_of_segment = pytest.mark.parametrize("expandable", [False, True])
 
 
 def use_expandable_segments(expandable):
-    torch._C._accelerator_setAllocatorSettings(f"expandable_segments:{expandable}")
+    torch.cuda.memory._set_allocator_settings(f"expandable_segments:{expandable}")
 
 
 @both_kinds_of_segment
