@@ -33,6 +33,10 @@ class TENURE_API GrowingBuffer {
   // As `try_resize`, but throws `OutOfMemory` if there is no room.
   void resize(std::size_t size, Stream stream = {});
 
+  // Gives back the whole pages among these bytes, which work on `stream` must be the last to use.
+  // It throws as shrinking does. A buffer with such a hole can only be discarded further.
+  void discard(std::size_t offset, std::size_t size, Stream stream = {});
+
   Address address() const noexcept { return address_; }
   void* pointer() const noexcept { return reinterpret_cast<void*>(address_); }
   void* host_pointer() const { return region().host_pointer(); }

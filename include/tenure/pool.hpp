@@ -11,6 +11,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "tenure/allocator.hpp"
 #include "tenure/source.hpp"
@@ -125,6 +126,10 @@ class TENURE_API Pool final : public Allocator {
 
   // For any address inside a live block. Throws `not_found` for others. It searches, so it is slow.
   BlockBacking backing_of(const void* pointer) const;
+
+  // Where the reserved bytes are, in address order, with neighbours joined. Memory that is mapped
+  // twice is listed where it is used: at a stitched block, a graph's memory or a growing buffer.
+  std::vector<Region> reserved_regions() const;
 
   // The peaks in the statistics start again from the present figures. Placement is not affected.
   void reset_peaks();

@@ -32,7 +32,7 @@ class Owner {
   // These are called under the lock, while the scheduler or its caller keeps the owner alive.
   virtual bool try_watch() noexcept = 0;
   virtual bool unwatch() noexcept = 0;  // false if the address was taken meanwhile
-  virtual void set_address(Address address) noexcept = 0;  // while it is not watched
+  virtual void set_address(Address address, bool is_far) noexcept = 0;  // while it is not watched
 };
 
 struct ManagedBlock;

@@ -142,7 +142,7 @@ void Mover::switch_to_copy(ManagedBlock& block, Stream stream) {
   block.has_overflowed = false;
   table_.note_switch(before, block.address());
   if (block.owner) {
-    block.owner->set_address(block.address());
+    block.owner->set_address(block.address(), block.is_far);
   }
   if (block.is_far) {
     free_near(block, stream);

@@ -12,7 +12,7 @@ namespace tenure::offload {
 namespace {
 
 Scheduler::Found describe(ManagedBlock& block) noexcept {
-  return {block.id, block.size, block.shared_from_this(), block.owner, block.stays};
+  return {block.id, block.size, block.shared_from_this(), block.owner, block.stays, block.is_far};
 }
 
 }  // namespace
@@ -72,6 +72,14 @@ Block Scheduler::try_allocate(std::size_t size, Stream stream) {
   mover_.count_plain(size, true);
   history_.note_live(table_.live_bytes());
   return plain;
+}
+
+bool Scheduler::try_make_room(std::size_t size, Stream stream) {
+  Guard guard = lock();
+  const Block room = size <= max_request && !mover_.is_capturing(stream)
+                         ? evictor_.try_allocate(guard, size, 1, stream)
+                         : Block{};
+  return room && near().free(room, stream);
 }
 
 // A graph may use its blocks at any time, even after they are freed, which only the near allocator

@@ -50,6 +50,7 @@ class Scheduler {
     BlockRef managed;
     std::shared_ptr<Owner> owner;
     bool stays = false;
+    bool is_far = false;
   };
   Found find(Address present);
   std::vector<Found> managed_blocks();
@@ -78,6 +79,10 @@ class Scheduler {
 
   // Moves an idle block to far memory before it returns, if it can.
   void move_out(ManagedBlock& block);
+
+  // Evicts idle blocks until this many bytes of near memory are free, for a caller that takes them
+  // from the near allocator itself. False if it cannot.
+  bool try_make_room(std::size_t size, Stream stream);
 
   std::size_t bytes_unused_since_last_asked();  // in blocks that could move
   std::size_t live_bytes();

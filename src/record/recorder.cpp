@@ -17,6 +17,8 @@
 namespace tenure {
 namespace {
 
+constexpr std::uint64_t side_token = 1;
+
 struct SiteHook {
   SiteCallback callback = nullptr;
   void* context = nullptr;
@@ -120,6 +122,29 @@ std::shared_ptr<Allocator> make_recorder(std::shared_ptr<Allocator> allocator,
     throw Error(ErrorCode::invalid_argument, "there is no allocator to record");
   }
   return std::make_shared<Recorder>(std::move(allocator), std::move(destination), sites);
+}
+
+SideRecorder::SideRecorder(const Allocator& allocator) noexcept {
+  const auto* recorder = dynamic_cast<const Recorder*>(&allocator);
+  recording_ = recorder != nullptr ? &recorder->recording() : nullptr;
+}
+
+void SideRecorder::allocated(Address address, std::size_t size, Stream stream) const noexcept {
+  if (recording_ != nullptr && !recording_->stopped()) {
+    recording_->allocated({size, stream, "", current_site()}, {address, side_token});
+  }
+}
+
+void SideRecorder::used(Address address, Stream stream) const noexcept {
+  if (recording_ != nullptr) {
+    recording_->used({address, side_token}, stream);
+  }
+}
+
+void SideRecorder::freeing(Address address, Stream stream) const noexcept {
+  if (recording_ != nullptr && !recording_->stopped()) {
+    recording_->freeing({address, side_token}, stream);
+  }
 }
 
 std::shared_ptr<Allocator> record(std::shared_ptr<Allocator> allocator, std::string_view path) {

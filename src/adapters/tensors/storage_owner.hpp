@@ -45,7 +45,7 @@ class StorageOwner final : public offload::Owner {
   bool try_watch() noexcept override { return shim_.try_watch(storage_, address_); }
   bool unwatch() noexcept override { return shim_.unwatch(storage_, address_); }
 
-  void set_address(Address address) noexcept override {
+  void set_address(Address address, bool /*is_far*/) noexcept override {
     address_ = reinterpret_cast<void*>(address);
     shim_.set_address(storage_, address_);
   }

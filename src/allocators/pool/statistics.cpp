@@ -243,8 +243,8 @@ BlockBacking Pool::backing_of(const void* pointer) const {
     }
   });
   state_->private_ranges.visit([&](const PrivateRange& range) {
-    if (dynamic_cast<const GraphPool*>(&range) == nullptr && !range.paused()) {
-      consider({.range = {range.mapping->base(), range.live()}}, range.live());
+    for (const Range block : range.paused() ? std::vector<Range>() : range.own_blocks()) {
+      consider({.range = block}, block.size);
     }
   });
   if (!found) {

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "allocators/pool/backing/driver_window.hpp"
 #include "allocators/pool/pending.hpp"
@@ -95,6 +96,9 @@ class Backing {
   // Null without virtual memory, and until its addresses have been reserved, which the second does.
   virtual PageSupply* supply() const noexcept { return nullptr; }
   virtual PageSupply* try_open_supply(std::size_t /*min_size*/) { return nullptr; }
+
+  // The parts of the pool's own range that have memory.
+  virtual std::vector<Range> backed_ranges() const = 0;
 
   // What lies behind a block.
   virtual BlockBacking describe(const Extent& extent) const = 0;

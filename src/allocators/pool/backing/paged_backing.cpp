@@ -118,6 +118,15 @@ class PagedBacking final : public Backing {
     return supply_.get();
   }
 
+  std::vector<Range> backed_ranges() const override {
+    std::vector<Range> backed;
+    if (supply_) {
+      map().visit(true, {0, map().end()},
+                  [&](PageRun run) { backed.push_back(map().range_of(run)); });
+    }
+    return backed;
+  }
+
   BlockBacking describe(const Extent& extent) const override {
     const auto backing = [&](bool aliased, std::size_t handles, Range range) {
       return BlockBacking{aliased ? BlockBacking::Kind::stitched_pages : BlockBacking::Kind::pages,

@@ -91,6 +91,15 @@ class StorageBacking final : public Backing {
 
   void reset_peak() noexcept override { peak_reserved_ = reserved_; }
 
+  std::vector<Range> backed_ranges() const override {
+    std::vector<Range> backed;
+    backed.reserve(storages_.size());
+    for (const auto& [address, storage] : storages_) {
+      backed.push_back({address, storage.size()});
+    }
+    return backed;
+  }
+
   BlockBacking describe(const Extent& extent) const override {
     return {BlockBacking::Kind::storage, 1, storage_at(extent.range.offset).region()};
   }

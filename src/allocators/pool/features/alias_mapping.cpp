@@ -30,6 +30,10 @@ class SharedPages final : public AliasMapping {
     return all;
   }
 
+  std::optional<Range> original_of(std::size_t page) const override {
+    return space().heap.ranges.range(ranges_[page]);
+  }
+
   bool try_widen(std::size_t pages) override {
     if (!aliases_.empty() && pages <= aliases_.back().pages) {
       return true;

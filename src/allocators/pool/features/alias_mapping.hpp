@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "allocators/pool/space.hpp"
@@ -24,6 +25,9 @@ class AliasMapping {
 
   virtual Address base() const noexcept = 0;
   virtual std::vector<Range> addresses() const = 0;
+
+  // Where a filled page is in the pool's own range too, if it is.
+  virtual std::optional<Range> original_of(std::size_t /*page*/) const { return std::nullopt; }
 
   // Moves `base` to a range of at least this many pages, if the present one is shorter. Every page
   // stays mapped at its earlier addresses too.

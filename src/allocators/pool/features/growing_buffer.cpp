@@ -2,30 +2,29 @@
 
 #include <utility>
 
+#include "allocators/pool/policy/page_runs.hpp"
 #include "allocators/pool/state.hpp"
 #include "base/invariant.hpp"
 #include "base/text.hpp"
+#include "core/page_count.hpp"
 #include "core/registered_regions.hpp"
 
 namespace tenure {
 namespace pool {
 namespace {
 
-// The memory of a `GrowingBuffer`: the pages of its mapping, from the first up to its size.
+// The memory of a `GrowingBuffer`: the pages of its mapping, from the first up to its size, but for
+// those that were discarded.
 class GrowingRange final : public PrivateRange {
  public:
   using PrivateRange::PrivateRange;
 
   bool try_resize(std::size_t size, Stream stream, bool captured) {
-    if (paused()) {
+    if (!discarded_.empty()) {
       throw Error(ErrorCode::invalid_configuration,
-                  "a buffer cannot be resized while its tag, " + quote(tag) + ", is paused");
+                  "a buffer cannot be resized once pages of it have been discarded");
     }
-    if (size < live() && captured) {
-      throw Error(
-          ErrorCode::operation_failed,
-          "a buffer cannot shrink on a stream that is capturing: the graph needs its pages");
-    }
+    require_changeable(size < live() && captured);
     StreamTracker& tracker = space().tracker;
     if (size < live()) {
       tracker.join(marks, tracker.mark(stream));
@@ -46,19 +45,46 @@ class GrowingRange final : public PrivateRange {
     return true;
   }
 
+  void discard(Range bytes, Stream stream, bool captured) {
+    require_changeable(captured);
+    const std::size_t first = divide_up(bytes.offset, page_size());
+    if (const std::size_t end = bytes.end() / page_size(); first < end) {
+      discarded_.push_back({first, end - first});
+      normalise(discarded_);
+      space().tracker.join(marks, space().tracker.mark(stream));
+      set_size(size_);
+      may_have_surplus = true;
+    }
+  }
+
   void close(Mark last_use) noexcept {
     space().tracker.join(marks, last_use);
+    discarded_.clear();
     set_size(0);
     may_have_surplus = true;
     closed = true;
   }
 
+  std::vector<Range> own_blocks() const override {
+    std::vector<Range> parts;
+    for (const PageRun run : subtract({{0, needed_pages()}}, discarded_)) {
+      const std::size_t offset = run.first * page_size();
+      parts.push_back(
+          {mapping->base() + offset, std::min(run.count * page_size(), size_ - offset)});
+    }
+    return parts;
+  }
+
   std::size_t surplus_bytes() const override {
-    return saturating_subtract(held_bytes(), needed_pages() * page_size());
+    const std::size_t needed = needed_pages() - count_pages(discarded_);
+    return saturating_subtract(held_bytes(), needed * page_size());
   }
 
   void drop_surplus() override {
     mapping->drop({needed_pages(), saturating_subtract(mapping->page_count(), needed_pages())});
+    for (const PageRun run : discarded_) {
+      mapping->drop(run);
+    }
   }
 
   void check() const override {
@@ -66,13 +92,37 @@ class GrowingRange final : public PrivateRange {
   }
 
  private:
-  std::size_t needed_pages() const noexcept { return divide_up(live(), page_size()); }
+  std::size_t needed_pages() const noexcept { return divide_up(size_, page_size()); }
+
+  void require_changeable(bool shrinks_in_capture) const {
+    if (paused()) {
+      throw Error(ErrorCode::invalid_configuration,
+                  "a buffer cannot be resized while its tag, " + quote(tag) + ", is paused");
+    }
+    if (shrinks_in_capture) {
+      throw Error(
+          ErrorCode::operation_failed,
+          "a buffer cannot shrink on a stream that is capturing: the graph needs its pages");
+    }
+  }
 
   void set_size(std::size_t size) noexcept {
-    set_live(size);
+    size_ = size;
+    set_live(size - count_pages(discarded_) * page_size());
     live_blocks = size != 0 ? 1 : 0;
   }
+
+  std::size_t size_ = 0;
+  std::vector<PageRun> discarded_;
 };
+
+// A registration would go on using the pages, which the pool hands to others.
+void refuse_if_registered(Range dropped, const std::string& action) {
+  if (const std::optional<Region> region = RegisteredRegion::find(dropped)) {
+    throw Error(ErrorCode::already_registered,
+                "a buffer cannot " + action + ": " + to_string(*region) + " are registered");
+  }
+}
 
 }  // namespace
 }  // namespace pool
@@ -122,11 +172,8 @@ bool GrowingBuffer::try_resize(std::size_t size, Stream stream) {
   Pool::State& state = *pool_->state_;
   pool::Core& core = state.core;
   core.refuse_if_inherited();
-  // A registration would go on using the pages, which the pool hands to others.
-  const Range dropped{address_ + size, saturating_subtract(size_, size)};
-  if (const std::optional<Region> region = RegisteredRegion::find(dropped)) {
-    throw Error(ErrorCode::already_registered, "a buffer cannot shrink to " + format_size(size) +
-                                                   ": " + to_string(*region) + " are registered");
+  if (size < size_) {
+    pool::refuse_if_registered({address_ + size, size_ - size}, "shrink to " + format_size(size));
   }
   pool::Guard guard(core);
   GrowingRange& range = *state.private_ranges.find<GrowingRange>(id_);
@@ -149,6 +196,17 @@ bool GrowingBuffer::try_resize(std::size_t size, Stream stream) {
   }
   size_ = range.live();
   return resized;
+}
+
+void GrowingBuffer::discard(std::size_t offset, std::size_t size, Stream stream) {
+  const Region bytes = region().subregion(offset, size);
+  Pool::State& state = *pool_->state_;
+  state.core.refuse_if_inherited();
+  pool::refuse_if_registered({bytes.address, size}, "discard " + format_size(size));
+  pool::Guard guard(state.core);
+  state.private_ranges.find<GrowingRange>(id_)->discard({offset, size}, stream,
+                                                        state.graphs.route(stream) != nullptr);
+  state.private_ranges.collect_surplus(guard);
 }
 
 void GrowingBuffer::resize(std::size_t size, Stream stream) {

@@ -28,6 +28,9 @@ class PrivateRange {
     return mapping ? mapping->filled_pages() * page_size() : 0;
   }
 
+  // Its live bytes that are in no block of the pool's table.
+  virtual std::vector<Range> own_blocks() const { return {}; }
+
   virtual bool empty() const noexcept { return held_bytes() == 0; }
   virtual std::size_t surplus_bytes() const = 0;
   virtual void drop_surplus() = 0;
