@@ -33,6 +33,5 @@ function(tenure_add_to_package root)
 endfunction()
 
 tenure_add_to_package(${PROJECT_SOURCE_DIR}/python/tenure *.py *.pyi py.typed)
-tenure_add_to_package(${PROJECT_SOURCE_DIR}/src adapters/api.hpp adapters/offload_api.hpp
-                      adapters/shims/*)
+tenure_add_to_package(${PROJECT_SOURCE_DIR}/src adapters/*api.hpp adapters/shims/*)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${staged}/include SYMBOLIC)

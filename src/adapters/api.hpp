@@ -8,7 +8,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 
 #include "tenure/tenure.h"
 
@@ -39,29 +38,3 @@ TENURE_ADAPTERS_API bool tenure_adapters_host_accepts(std::size_t size);
 TENURE_ADAPTERS_API void* tenure_adapters_host_allocate(std::size_t size, bool huge_pages);
 TENURE_ADAPTERS_API bool tenure_adapters_host_may_fall_back();
 TENURE_ADAPTERS_API bool tenure_adapters_host_free(void* pointer);
-
-namespace tenure::adapters {
-
-struct TorchStream {
-  void* handle = nullptr;
-  bool is_permanent = true;  // the default one, or from PyTorch's own pool
-};
-
-// What the CUDA hooks need from the installed PyTorch. shims/torch_cuda.cpp provides it.
-struct TorchCudaShim {
-  // Throws c10::OutOfMemoryError or c10::Error.
-  void (*throw_error)(const char* message, bool out_of_memory);
-
-  // Whether the stream is from PyTorch's own pool, whose streams are never destroyed.
-  bool (*owns_stream)(int device, void* stream);
-
-  bool (*is_profiling)();
-
-  // A null pointer reports a request that ran out of memory, and a negative size reports a free.
-  void (*report_to_profiler)(int device, void* pointer, std::int64_t size, std::size_t allocated,
-                             std::size_t reserved);
-
-  TorchStream (*current_stream)(int device);
-};
-
-}  // namespace tenure::adapters

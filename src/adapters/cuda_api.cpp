@@ -48,7 +48,8 @@ TENURE_ADAPTERS_API std::intptr_t tenure_adapters_cuda_allocate(int device, std:
   void* pointer = nullptr;
   const int status = c_api::guarded([&] {
     if (size != 0) {
-      pointer = DeviceAllocator::open(device).allocate(size, Stream::from_pointer(stream), use);
+      pointer =
+          DeviceAllocator::open(device).allocate(size, Stream::from_pointer(stream), use).pointer;
     }
   });
   return status == TENURE_OK ? reinterpret_cast<std::intptr_t>(pointer) : -status;
@@ -69,9 +70,8 @@ TENURE_ADAPTERS_API int tenure_adapters_cuda_set_limit(int device, std::size_t l
   return c_api::guarded([&] { DeviceAllocator::open(device).set_limit(limit); });
 }
 
-// The bytes that a framework has freed, and that the allocator still counts as live.
 TENURE_ADAPTERS_API std::size_t tenure_adapters_cuda_deferred_bytes(int device) {
-  const DeviceAllocator* const allocator = DeviceAllocator::find(device);
+  DeviceAllocator* const allocator = DeviceAllocator::find(device);
   return allocator != nullptr ? allocator->deferred_bytes() : 0;
 }
 
@@ -86,7 +86,8 @@ TENURE_ADAPTERS_API int tenure_adapters_cuda_begin_graph(int device, unsigned lo
                                                          void* stream) {
   return c_api::guarded([&] {
     DeviceAllocator::open(device).private_pools().begin_scope(
-        pool_id_of(graph), [stream](void* other) { return other == stream; });
+        pool_id_of(graph),
+        {[stream](void* other) { return other == stream; }, Stream::from_pointer(stream)});
   });
 }
 
@@ -98,13 +99,6 @@ TENURE_ADAPTERS_API int tenure_adapters_cuda_end_graph(int device, unsigned long
 TENURE_ADAPTERS_API int tenure_adapters_cuda_release_graph(int device, unsigned long long graph) {
   return c_api::guarded(
       [&] { DeviceAllocator::open(device).private_pools().release(pool_id_of(graph)); });
-}
-
-TENURE_ADAPTERS_API int tenure_adapters_cuda_abort_captures() {
-  return c_api::guarded([] {
-    DeviceAllocator::for_each(
-        [](DeviceAllocator& each) { each.private_pools().abort_failed_captures(); });
-  });
 }
 
 }  // namespace tenure::adapters

@@ -44,12 +44,6 @@ class DeferredFrees {
     return true;
   }
 
-  // For a block that work on any stream may still use.
-  void defer_until_device_wait(void* pointer) {
-    unwatch(pointer);
-    deferred_[std::nullopt].push_back(pointer);
-  }
-
   // Removes and returns the deferred blocks of one stream.
   std::vector<void*> take(std::uint64_t stream) {
     auto entry = deferred_.extract(stream);

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <string>
+#include <utility>
 
 #include "adapters/default_limit.hpp"
 #include "adapters/out_of_memory.hpp"
@@ -17,9 +18,8 @@ namespace {
 std::atomic<DeviceAllocator::Opener> device_opener = nullptr;
 std::array<std::atomic<DeviceAllocator*>, DeviceAllocator::max_devices> open_devices{};
 
-std::size_t limit_of(Allocator& allocator) {
-  const auto* const pool = dynamic_cast<const Pool*>(&allocator.policy());
-  return pool != nullptr ? pool->pool_stats().limit_bytes : unlimited;
+Allocation private_allocation(Range range) noexcept {
+  return {reinterpret_cast<void*>(range.offset), range.size, true};
 }
 
 }  // namespace
@@ -28,7 +28,8 @@ DeviceAllocator::DeviceAllocator(int device, tenure_allocator& handle)
     : device_(device),
       allocator_(handle.allocator),
       pointers_(MovableTensors::open(device, handle)),
-      spec_limit_(limit_of(*allocator_)),
+      tensors_(MovableTensors::find(device)),
+      limit_(allocator_),
       streams_({Kind::cuda, device}, allocator_, pointers_),
       private_pools_(allocator_, streams_) {}
 
@@ -68,49 +69,101 @@ DeviceAllocator& DeviceAllocator::open(int device) {
                                                                           : *winner;
 }
 
-void* DeviceAllocator::allocate(std::size_t size, Stream stream, StreamUse use) {
-  const std::optional<PoolId> scope =
-      use != StreamUse::unordered ? private_pools_.route(stream) : std::nullopt;
+Allocation DeviceAllocator::allocate(std::size_t size, Stream stream, StreamUse use) {
+  const std::size_t rounded = round_size(size);
   refresh_device_limit(device_, size);
-  void* const pointer = allocate_with_advice(
-      *allocator_, [&] { return streams_.allocate(round_size(size), stream, use); });
-  // Both are followed by address from here on.
-  if (scope || use == StreamUse::external) [[unlikely]] {
-    if (MovableTensors* const tensors = MovableTensors::find(device_)) {
-      tensors->leave_in_place(pointer);
+  if (private_pools_.any_scope() && use != StreamUse::unordered) [[unlikely]] {
+    if (const std::optional<Range> range = allocate_private(rounded, stream)) {
+      return private_allocation(*range);
     }
   }
-  if (scope) {
-    Undo undo([&] { free(pointer, stream); });
-    private_pools_.add_block(pointer, *scope);
-    undo.dismiss();
+  try {
+    return allocate_ordinary(rounded, stream, use);
+  } catch (const OutOfMemory& error) {
+    return retry(rounded, stream, use, error);
   }
-  return pointer;
+}
+
+Allocation DeviceAllocator::allocate_ordinary(std::size_t size, Stream stream, StreamUse use) {
+  void* const pointer = streams_.allocate(size, stream, use);
+  if (use == StreamUse::external && tensors_ != nullptr) [[unlikely]] {
+    tensors_->leave_in_place(pointer);  // it is followed by its address from here on
+  }
+  return {pointer, size};
+}
+
+Allocation DeviceAllocator::retry(std::size_t size, Stream stream, StreamUse use,
+                                  const OutOfMemory& error) {
+  const bool may_borrow = use != StreamUse::unordered && use != StreamUse::stream_ordered;
+  if (const auto range = may_borrow ? private_pools_.try_borrow(size, stream) : std::nullopt) {
+    return private_allocation(*range);
+  }
+  if (!private_pools_.reclaim()) {
+    throw_with_advice(error, *allocator_);
+  }
+  return allocate_with_advice(*allocator_, [&] { return allocate_ordinary(size, stream, use); });
+}
+
+// A private pool's blocks never overflow, so under offloading other blocks make room for them. An
+// evicted block may share its physical handle, so that takes more room each time.
+std::optional<Range> DeviceAllocator::allocate_private(std::size_t size, Stream stream) {
+  bool may_retry = true;
+  for (std::size_t room = 0;; room = std::max(size, 2 * room)) {
+    try {
+      return private_pools_.allocate(size, stream);
+    } catch (const OutOfMemory&) {
+      if (!may_retry) {
+        throw;
+      }
+    }
+    may_retry =
+        tensors_ != nullptr && (room == 0 || tensors_->scheduler().try_make_room(room, stream));
+    trim();
+  }
 }
 
 // If the heap has no room to defer the free, the block stays live, which is safe.
-void DeviceAllocator::free(void* pointer, Stream stream) noexcept {
+void DeviceAllocator::free(void* pointer, Stream stream, bool may_be_private) noexcept {
   succeeds([&] {
-    if (pointer != nullptr && !private_pools_.keep_for_graph(pointer)) {
+    if (pointer != nullptr &&
+        !(may_be_private && private_pools_.try_free(reinterpret_cast<Address>(pointer)))) {
       streams_.free(pointer, stream);
     }
   });
 }
 
 void DeviceAllocator::mark_used(const void* pointer, Stream stream) {
-  private_pools_.route(stream);
-  pointers_.mark_used(pointer, stream);
+  if (!private_pools_.try_mark_used(reinterpret_cast<Address>(pointer), stream)) {
+    pointers_.mark_used(pointer, stream);
+  }
+}
+
+SegmentAllocator DeviceAllocator::adopt(SegmentAllocator allocator) {
+  return [this, allocator = std::move(allocator)](std::size_t size) -> std::shared_ptr<void> {
+    std::shared_ptr<void> charge = limit_.try_charge(size);
+    std::shared_ptr<void> segment = charge ? allocator(size) : nullptr;
+    if (!segment) {
+      return nullptr;
+    }
+    if (tensors_ != nullptr) {
+      tensors_->leave_in_place(segment.get());  // it may have come from here, by way of RMM
+    }
+    void* const pointer = segment.get();
+    using Owner = std::pair<std::shared_ptr<void>, std::shared_ptr<void>>;
+    return {std::make_shared<Owner>(std::move(charge), std::move(segment)), pointer};
+  };
 }
 
 // If the allocator cannot trim, as during a capture, nothing goes back and the program goes on.
 std::size_t DeviceAllocator::trim() {
+  private_pools_.reclaim();
   streams_.flush_deferred();
   return c_api::result_or(std::size_t{0}, [&] { return allocator_->trim(); });
 }
 
 void DeviceAllocator::set_limit(std::size_t limit) {
   streams_.flush_deferred();
-  as_pool(allocator_)->set_limit(std::min(limit, spec_limit_));
+  limit_.set(limit);
 }
 
 }  // namespace tenure::adapters

@@ -7,13 +7,23 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 
+#include "adapters/device_limit.hpp"
 #include "adapters/framework_streams.hpp"
-#include "adapters/private_pools.hpp"
+#include "adapters/private_pools/private_pools.hpp"
 #include "core/fork_guard.hpp"
 #include "tenure/tenure.h"
 
 namespace tenure::adapters {
+
+class MovableTensors;
+
+struct Allocation {
+  void* pointer = nullptr;
+  std::size_t size = 0;  // rounded
+  bool is_private = false;
+};
 
 class DeviceAllocator {
  public:
@@ -36,31 +46,15 @@ class DeviceAllocator {
   static DeviceAllocator& open(int device);
   static DeviceAllocator* find(int device) noexcept;
 
-  // The first open allocator for which `predicate` is true, or null.
-  template <typename Predicate>
-  static DeviceAllocator* find_if(Predicate predicate) {
-    for (int device = 0; device < max_devices; ++device) {
-      if (DeviceAllocator* const found = find(device); found != nullptr && predicate(*found)) {
-        return found;
-      }
-    }
-    return nullptr;
-  }
-
-  template <typename Action>
-  static void for_each(Action action) {
-    find_if([&](DeviceAllocator& each) {
-      action(each);
-      return false;
-    });
-  }
-
   // Throws `OutOfMemory` or an `Error`. `size` is not 0.
-  void* allocate(std::size_t size, Stream stream, StreamUse use);
-  void free(void* pointer, Stream stream) noexcept;
+  Allocation allocate(std::size_t size, Stream stream, StreamUse use);
 
-  bool owns(const void* pointer) const noexcept { return pointers_.size_of(pointer) != 0; }
+  // `may_be_private` only saves a look-up.
+  void free(void* pointer, Stream stream, bool may_be_private = true) noexcept;
   void mark_used(const void* pointer, Stream stream);
+
+  // The same allocator, but its segments count against the limit and are never offloaded.
+  SegmentAllocator adopt(SegmentAllocator allocator);
 
   // Returns the bytes given back.
   std::size_t trim();
@@ -71,17 +65,26 @@ class DeviceAllocator {
   int device() const noexcept { return device_; }
   const std::shared_ptr<Allocator>& allocator() const noexcept { return allocator_; }
   PrivatePools& private_pools() noexcept { return private_pools_; }
-  std::size_t deferred_bytes() const { return streams_.deferred_bytes(); }
+  MovableTensors* movable_tensors() const noexcept { return tensors_; }  // null unless it offloads
+  bool is_inherited() const noexcept { return fork_guard_.inherited(); }
+
+  // The bytes that a framework has freed, and that the allocator still counts as live.
+  std::size_t deferred_bytes() { return streams_.deferred_bytes() + private_pools_.free_bytes(); }
   void flush_deferred() { streams_.flush_deferred(); }
 
  private:
   DeviceAllocator(int device, tenure_allocator& handle);
 
+  Allocation allocate_ordinary(std::size_t size, Stream stream, StreamUse use);
+  std::optional<Range> allocate_private(std::size_t size, Stream stream);
+  Allocation retry(std::size_t size, Stream stream, StreamUse use, const OutOfMemory& error);
+
   const int device_;
   const ForkGuard fork_guard_{false};
   const std::shared_ptr<Allocator> allocator_;
   PointerAllocator& pointers_;
-  const std::size_t spec_limit_;
+  MovableTensors* const tensors_;
+  DeviceLimit limit_;
   FrameworkStreams streams_;
   PrivatePools private_pools_;
 };

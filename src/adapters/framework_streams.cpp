@@ -39,11 +39,16 @@ void FrameworkStreams::confine() {
 
 // Registering only saves driver calls, so a failure is no error, and the next allocation retries.
 void FrameworkStreams::register_once(Stream stream) {
+  std::atomic<std::uint64_t>& slot = registered_[stream.handle * 0x9e3779b97f4a7c15 >> 56];
+  if (slot.load(std::memory_order_relaxed) == stream.handle) [[likely]] {
+    return;
+  }
   const std::lock_guard guard(mutex_);
   if (!tracker_.is_registered(stream) && !tracker_.is_capturing(stream) &&
       succeeds([&] { allocator_->register_stream(stream); })) {
     tracker_.register_stream(stream);
   }
+  slot.store(tracker_.is_registered(stream) ? stream.handle : 0, std::memory_order_relaxed);
 }
 
 void* FrameworkStreams::allocate_on_external(std::size_t size, Stream stream) {
@@ -137,11 +142,6 @@ void FrameworkStreams::free_now(void* pointer, Stream stream) noexcept {
     tracker_.mark_free(stream);
   }
   pointers_.free(pointer, stream);
-}
-
-void FrameworkStreams::free_after_device_wait(void* pointer) {
-  const std::lock_guard guard(mutex_);
-  deferred_.defer_until_device_wait(pointer);
 }
 
 bool FrameworkStreams::flush_deferred() {

@@ -9,8 +9,10 @@
 //   for the device. In between they belong to a stream of our own, which has no other work.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 
@@ -36,9 +38,6 @@ class FrameworkStreams {
   // Throws `OutOfMemory` only if flushing the deferred frees does not make room.
   void* allocate(std::size_t size, Stream stream, StreamUse use);
   void free(void* pointer, Stream stream);
-
-  // Frees a block that work on any stream may still use, at the next flush.
-  void free_after_device_wait(void* pointer);
 
   // Waits for the device and carries out the deferred frees. False if there are none, or if a
   // capture is open, which the wait would invalidate.
@@ -67,6 +66,7 @@ class FrameworkStreams {
   const std::shared_ptr<Allocator> allocator_;
   PointerAllocator& pointers_;
   std::atomic<Reuse> reuse_ = Reuse::stream_ordered;
+  std::array<std::atomic<std::uint64_t>, 256> registered_{};  // some of those streams, by hash
 
   mutable std::mutex mutex_;  // never held during an allocation, which may run a callback
   StreamTracker tracker_;     // it is told of frees only under `after_device_wait`

@@ -17,8 +17,7 @@ struct TorchOffloadShim {
   // The start of its memory, if that came from the device's allocator and has no other owner.
   void* (*own_address)(void* storage);
 
-  // Takes a weak reference. On a GPU it also replaces the deleter, which frees the memory once,
-  // with one that calls `tenure_adapters_offload_free`.
+  // Takes a weak reference.
   void (*adopt)(void* storage);
   void (*forget)(void* storage);
 
@@ -80,9 +79,6 @@ TENURE_ADAPTERS_API tenure::adapters::OperandPins* tenure_adapters_offload_add(
 // With `stay`, they never move again. Any thread may call it.
 TENURE_ADAPTERS_API void tenure_adapters_offload_end(tenure::adapters::OperandPins* pins,
                                                      bool stay);
-
-// The deleter of an adopted storage on a GPU.
-TENURE_ADAPTERS_API void tenure_adapters_offload_free(void* pointer);
 
 // Whether this thread's native callers, from `frame` up to the Python interpreter, are all PyTorch,
 // NumPy or Tenure. `frame` is an address on the stack, or null for the caller's.

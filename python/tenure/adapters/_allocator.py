@@ -10,8 +10,6 @@ from ._errors import AdapterError
 from ._library import last_error, library
 from ._recording import Trace
 
-_PEAKS = ("peak_live_bytes", "peak_reserved_bytes")
-
 
 @dataclass
 class Allocator:
@@ -21,7 +19,6 @@ class Allocator:
     handle: int  # a tenure_allocator*
     trace: Trace | None
     frameworks: list[str] = field(default_factory=list)
-    _earlier_peaks: dict[str, int] = field(default_factory=dict)
 
     @property
     def offloads(self) -> bool:
@@ -41,12 +38,3 @@ class Allocator:
 
     def trim(self) -> int:
         return int(library().tenure_trim(self.handle, 0))
-
-    def overall_peaks(self) -> dict[str, int]:
-        """The peaks since it was opened, whether or not the program has reset them."""
-        return {name: max(self.stat(name), self._earlier_peaks.get(name, 0)) for name in _PEAKS}
-
-    def reset_peaks(self) -> None:
-        """It does nothing unless the allocator is a pool."""
-        self._earlier_peaks = self.overall_peaks()
-        library().tenure_reset_peaks(self.handle)

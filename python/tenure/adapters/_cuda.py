@@ -59,7 +59,7 @@ def _choose_source(device: int) -> str:
     PyTorch lets its allocator make such copies and enable peer access. The others just call
     cudaMemcpyAsync, which fails on VMM memory unless the devices have been granted each other's.
     """
-    if "PyTorch" not in _frameworks and not library().tenure_adapters_cuda_all_are_peers():
+    if _frameworks != ["PyTorch"] and not library().tenure_adapters_cuda_all_are_peers():
         return f"cuda:{device}(virtual_memory=off)"
     if library().tenure_adapters_cuda_can_grant_all_peers(device):
         return f"cuda:{device}(peers=on)"

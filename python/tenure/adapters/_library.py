@@ -15,13 +15,12 @@ from ._errors import AdapterError
 PACKAGE = Path(__file__).absolute().parents[1]
 _SONAME = "libtenure.so.0"
 
-# The result, then the arguments. PyTorch's hooks are only passed on by address, and are not here.
+# The result, then the arguments.
 _SIGNATURES: dict[str, list[Any]] = {
     "tenure_open": [c_void_p, c_char_p],
     "tenure_trim": [c_size_t, c_void_p, c_size_t],
     "tenure_stat": [c_int64, c_void_p, c_char_p],
     "tenure_stats_json": [c_size_t, c_void_p, c_char_p, c_size_t],
-    "tenure_reset_peaks": [c_int, c_void_p],
     "tenure_set_limit": [c_int, c_void_p, c_size_t],
     "tenure_last_error": [c_char_p],
     "tenure_record_sites": [None, c_void_p, c_void_p],
@@ -59,17 +58,11 @@ _SIGNATURES: dict[str, list[Any]] = {
     "tenure_adapters_cuda_begin_graph": [c_int, c_int, c_ulonglong, c_void_p],
     "tenure_adapters_cuda_end_graph": [c_int, c_int, c_ulonglong],
     "tenure_adapters_cuda_release_graph": [c_int, c_int, c_ulonglong],
-    "tenure_adapters_cuda_abort_captures": [c_int],
     # tensors/operand_pins.cpp
     "tenure_adapters_offload_end": [None, c_void_p, c_bool],
     "tenure_adapters_offload_export": [None, c_void_p],
     "tenure_adapters_offload_is_crowded": [c_bool],
     "tenure_adapters_offload_operand_budget": [c_size_t, c_int],
-    # torch_cuda_hooks.cpp
-    "tenure_adapters_torch_attach": [None, c_void_p],
-    "tenure_adapters_torch_counters": [None, c_int, c_void_p],
-    "tenure_adapters_torch_reset_peaks": [None, c_int],
-    "tenure_adapters_torch_reset_totals": [None, c_int],
 }
 
 

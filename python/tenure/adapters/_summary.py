@@ -75,7 +75,10 @@ def _numpy_refusal(allocator: Allocator) -> str:
 def _finish(allocator: Allocator) -> None:
     if allocator.trace:
         allocator.trace = _recording.finish(allocator.handle, allocator.trace)
-    figures = {"allocations": allocator.stat("allocations"), **allocator.overall_peaks()}
+    figures = {
+        name: allocator.stat(name)
+        for name in ("allocations", "peak_live_bytes", "peak_reserved_bytes")
+    }
     live, reserved = figures["peak_live_bytes"], figures["peak_reserved_bytes"]
     if allocator.place == "host" and (resident := _resident.peak_bytes()) is not None:
         figures["resident_bytes"] = max(resident - max(reserved - live, 0), 0)

@@ -24,7 +24,6 @@ _BORROWERS = (
     "huggingface_hub.serialization.",
     "peft.utils.",
     "safetensors.",
-    f"{__package__}._torch_cuda_patches._is_aligned",
     "torch._dynamo.",
     "torch._tensor.__deepcopy__",
     "torch.distributed.fsdp._fully_shard._fsdp_param.",
@@ -154,6 +153,12 @@ def watch(torch: ModuleType, shim: Shim) -> None:
         finally:
             pins.release()
 
+    def share(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        """Another process can map only the GPU's memory, however crowded that is."""
+        if may_move(arguments):
+            shim.pin("share", arguments[:1], NEAR).export()
+        return original(*arguments, **keywords)
+
     def allocate(original: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         """No operator shows this memory to the shim, and a slice could take its address first."""
         result = original(*arguments, **keywords)
@@ -172,6 +177,7 @@ def watch(torch: ModuleType, shim: Shim) -> None:
     _wrap(torch.Tensor, "tolist", use, wrappers)
     for name in _STORAGE_METHODS:
         _wrap(torch.UntypedStorage, name, use, wrappers)
+    _wrap(torch.UntypedStorage, "_share_cuda_", share, wrappers)
     for name in ("__init__", "resize_"):
         _wrap(torch.UntypedStorage, name, allocate, wrappers)
 

@@ -7,9 +7,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/StorageImpl.h>
 #include <c10/core/impl/COWDeleter.h>
-#include <dlfcn.h>
 
-#include <atomic>
 #include <memory>
 #include <utility>
 #include <variant>
@@ -42,36 +40,18 @@ inline bool is_sole_owner(void* storage, void* address) {
   return data.get() == address && data.get_context() == address;
 }
 
-// c10::cuda::CUDACachingAllocator::get(), without the CUDA toolkit's headers. `c10::GetAllocator`
-// knows nothing of a plugged-in allocator.
-inline const c10::Allocator* cuda_allocator() {
-  static const auto* const current = [] {
-    void* const library = ::dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-    return static_cast<const std::atomic<c10::Allocator*>*>(
-        library != nullptr ? ::dlsym(library, "_ZN3c104cuda20CUDACachingAllocator9allocatorE")
-                           : nullptr);
-  }();
-  return current != nullptr ? current->load() : nullptr;
-}
-
-// The storage's own allocator may be gone, or be null, as after `torch.load`. On a GPU, PyTorch 2.5
-// to 2.8 give the pointer a context, which `adopt` replaces.
+// The storage's own allocator may be gone, or be null, as after `torch.load`.
 inline void* own_address(void* storage) {
   const c10::DataPtr& data = data_of(storage);
-  const bool is_cuda = data.device().is_cuda();
-  const c10::Allocator* const allocator = is_cuda ? cuda_allocator() : c10::GetAllocator(c10::kCPU);
-  const bool is_own = allocator != nullptr && data.get_deleter() == allocator->raw_deleter() &&
-                      (is_cuda || is_sole_owner(storage, data.get()));
+  const c10::Allocator* const allocator = c10::GetAllocator(data.device().type());
+  const bool is_own =
+      data.get_deleter() == allocator->raw_deleter() && is_sole_owner(storage, data.get());
   return is_own ? data.get() : nullptr;
 }
 
 // It runs under a lock, so it takes no strong reference, which could need the GIL.
 inline void adopt(void* storage) {
   c10::raw::intrusive_ptr::make_weak(&of(storage));
-  if (const c10::DataPtr& data = data_of(storage); data.device().is_cuda()) {
-    of(storage).set_data_ptr_noswap(
-        {data.get(), data.get(), &tenure_adapters_offload_free, data.device()});
-  }
 }
 
 inline void forget(void* storage) {

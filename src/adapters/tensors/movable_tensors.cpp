@@ -92,7 +92,8 @@ MovableTensors::Lookup MovableTensors::look_up(const TorchOffloadShim& shim, voi
   }
   by_storage_.insert(address_of(storage), found.managed);
   Undo undo([&] { by_storage_.remove(address_of(storage)); });
-  scheduler_.set_owner(*found.managed, std::make_shared<StorageOwner>(shim, storage, pointer));
+  scheduler_.set_owner(*found.managed,
+                       std::make_shared<StorageOwner>(shim, device_, storage, pointer));
   undo.dismiss();
   return {found.managed, true};
 }

@@ -12,7 +12,7 @@
 #include "adapters/tensors/movable_tensors.hpp"
 #include "adapters/tensors/native_callers.hpp"
 #include "adapters/tensors/observation.hpp"
-#include "adapters/torch_cuda_hooks.hpp"
+#include "adapters/torch_cuda/torch_devices.hpp"
 
 namespace tenure::adapters {
 
@@ -228,17 +228,6 @@ TENURE_ADAPTERS_API void tenure_adapters_offload_end(OperandPins* pins, bool sta
   if (const std::unique_ptr<OperandPins> owned{pins}) {
     owned->end(stay);
   }
-}
-
-TENURE_ADAPTERS_API void tenure_adapters_offload_free(void* pointer) {
-  bool freed = false;
-  MovableTensors::for_each([&](const MovableTensors& place) {
-    const auto owner = place.scheduler().find(reinterpret_cast<Address>(pointer)).owner;
-    if (owner && !std::exchange(freed, true)) {
-      const auto [size, stream] = static_cast<StorageOwner&>(*owner).free_arguments();
-      tenure_adapters_torch_free(pointer, size, place.device(), stream);
-    }
-  });
 }
 
 TENURE_ADAPTERS_API bool tenure_adapters_offload_has_known_callers(const void* frame) {
