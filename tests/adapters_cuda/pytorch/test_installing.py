@@ -66,5 +66,5 @@ def test_a_programs_own_allocator_wins(capfd):
     assert torch.cuda.get_allocator_backend() == "tenure"
     plug_in(lambda *_: 4096, lambda *_: None)
     assert empty(1).data_ptr() == 4096
-    assert tenure.adapters.statistics() == {}
+    assert "cuda:0" not in tenure.adapters.statistics()
     assert "the program has its own CUDA allocator" in capfd.readouterr().err

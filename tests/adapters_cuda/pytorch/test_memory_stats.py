@@ -5,6 +5,7 @@ import json
 import gpu_driver as gpu
 import pytest
 import torch
+from cuda_offloading import is_near
 from cuda_tensors import empty, full, item
 from gpu_driver import MiB
 from tenure.adapters.torch_cuda import install
@@ -58,8 +59,9 @@ def test_tensors_past_the_limit_overflow_and_the_statistics_stay_in_order():
     install("offload(pool(limit=4MiB), pinned(capacity=64MiB))")
     tensors = [full(2 * MiB, value) for value in range(5)]
     assert list(map(item, tensors)) == [*range(5)]
-    assert torch.cuda.memory_allocated() == torch.cuda.memory_reserved() == 4 * MiB
-    assert torch.cuda.max_memory_allocated() == gpu.physical_bytes() == 4 * MiB
+    assert torch.cuda.memory_allocated() == 2 * MiB * sum(map(is_near, tensors)) > 0
+    assert torch.cuda.max_memory_allocated() == torch.cuda.memory_reserved() == 4 * MiB
+    assert gpu.physical_bytes() == 4 * MiB
     assert torch.cuda.memory_stats()["requested_bytes.all.current"] == 10 * MiB
     with pytest.raises(torch.OutOfMemoryError, match=r"pinned\(capacity=SIZE\)"):
         empty(65 * MiB)
