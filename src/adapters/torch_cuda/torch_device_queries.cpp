@@ -53,14 +53,18 @@ Region TorchDevice::base_allocation(const void* pointer) {
   return as_pool(allocator_.allocator())->backing_of(pointer).region;
 }
 
-// The pool can stitch all of its free memory into one block.
+// The pool can stitch its free handles into one block, or exchange them for new memory.
 std::size_t TorchDevice::largest_free_block() {
-  const Stats pool = policy().stats();
-  const std::size_t within_reach =
-      pool.reserved_bytes + cuda::Gpu::at(allocator_.device()).free_memory();
-  const std::size_t free =
-      saturating_subtract(std::min(within_reach, policy().capacity()), pool.live_bytes);
-  return std::min(align_down(free, PrivatePool::page_size), policy().largest_request());
+  const Stats stats = policy().stats();
+  std::size_t used = stats.live_bytes;
+  if (const auto* const pool = dynamic_cast<const Pool*>(&policy())) {
+    const PoolStats figures = pool->pool_stats();
+    used += figures.graph_bytes + figures.rounding_bytes;
+  }
+  const std::size_t within_reach = std::min(
+      stats.reserved_bytes + cuda::Gpu::at(allocator_.device()).free_memory(), policy().capacity());
+  return std::min(align_down(saturating_subtract(within_reach, used), PrivatePool::page_size),
+                  policy().largest_request());
 }
 
 void TorchDevice::set_memory_fraction(double fraction) {

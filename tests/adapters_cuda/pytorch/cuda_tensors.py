@@ -2,12 +2,29 @@
 
 import contextlib
 import ctypes
+import json
+import subprocess
 from ctypes import c_int, c_size_t, c_void_p
 
+import pytest
 import torch
-from gpu_driver import cuda
+from gpu_driver import BUILD, cuda
+from tenure.adapters import torch_cuda
+
+# For a test that is known to be right, since PyTorch's own allocator passes it.
+EITHER = pytest.mark.parametrize("allocator", ["native", "tenure"])
 
 _callbacks = []  # which PyTorch may call until the process ends
+
+
+def use(allocator):
+    if allocator == "tenure":
+        torch_cuda.install()
+    assert torch.cuda.get_allocator_backend() == allocator
+
+
+def replay(path):
+    return json.loads(subprocess.check_output([BUILD / "bin/tenure", "replay", path, "--json"]))
 
 
 def empty(size):
