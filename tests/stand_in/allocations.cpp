@@ -175,6 +175,9 @@ CUresult cuPointerGetAttribute(void* data, CUpointer_attribute attribute, CUdevi
       case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         result = on_host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
         break;
+      case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        *static_cast<CUdeviceptr*>(data) = address;
+        break;
       case CU_POINTER_ATTRIBUTE_IS_MANAGED:
         result = region->kind == Kind::managed ? 1 : 0;
         break;

@@ -11,6 +11,7 @@
   X(cuDeviceGetCount, (int*))                                                                     \
   X(cuDeviceGet, (CUdevice*, int))                                                                \
   X(cuDeviceGetName, (char*, int, CUdevice))                                                      \
+  X(cuDeviceGetUuid_v2, (CUuuid*, CUdevice))                                                      \
   X(cuDeviceGetAttribute, (int*, CUdevice_attribute, CUdevice))                                   \
   X(cuDeviceGetPCIBusId, (char*, int, CUdevice))                                                  \
   X(cuDeviceTotalMem_v2, (size_t*, CUdevice))                                                     \
@@ -61,6 +62,13 @@
   X(cuIpcOpenEventHandle, (CUevent*, CUipcEventHandle))                                           \
   X(cuMemcpyAsync, (CUdeviceptr, CUdeviceptr, size_t, CUstream))                                  \
   X(cuMemcpyPeerAsync, (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t, CUstream))        \
+  X(cuMemcpyHtoD_v2, (CUdeviceptr, const void*, size_t))                                          \
+  X(cuMemcpyDtoH_v2, (void*, CUdeviceptr, size_t))                                                \
+  X(cuMemcpyDtoD_v2, (CUdeviceptr, CUdeviceptr, size_t))                                          \
+  X(cuMemcpyHtoDAsync_v2, (CUdeviceptr, const void*, size_t, CUstream))                           \
+  X(cuMemcpyDtoHAsync_v2, (void*, CUdeviceptr, size_t, CUstream))                                 \
+  X(cuMemcpyDtoDAsync_v2, (CUdeviceptr, CUdeviceptr, size_t, CUstream))                           \
+  X(cuMemsetD8_v2, (CUdeviceptr, unsigned char, size_t))                                          \
   X(cuMemsetD8Async, (CUdeviceptr, unsigned char, size_t, CUstream))                              \
   X(cuStreamCreate, (CUstream*, unsigned))                                                        \
   X(cuStreamCreateWithPriority, (CUstream*, unsigned, int))                                       \

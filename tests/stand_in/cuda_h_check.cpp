@@ -37,6 +37,7 @@ SAME_SIZE(CUmemGenericAllocationHandle);
 SAME_SIZE(CUmemAllocationHandleType);
 SAME_SIZE(CUipcMemHandle);
 SAME_SIZE(CUipcEventHandle);
+SAME_SIZE(CUuuid);
 SAME_SIZE(CUmemLocation);
 SAME_SIZE(CUmemAllocationProp);
 SAME_SIZE(CUmemAccessDesc);

@@ -50,6 +50,7 @@
   X(CU_DEVICE_ATTRIBUTE_WARP_SIZE, 10)                                    \
   X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                         \
   X(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, 19)                          \
+  X(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, 33)                                   \
   X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 39)               \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                     \
   X(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 41)                           \
@@ -64,6 +65,7 @@
   X(CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134)                                \
   X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                  \
   X(CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                                    \
+  X(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 3)                               \
   X(CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                                   \
   X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                               \
   X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)                  \
@@ -138,6 +140,10 @@ struct CUipcMemHandle {
 
 struct CUipcEventHandle {
   char reserved[64];
+};
+
+struct CUuuid {
+  char bytes[16];
 };
 
 struct CUmemLocation {

@@ -104,6 +104,13 @@ CUresult cuDeviceGetName(char* name, int capacity, CUdevice device) {
   });
 }
 
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
+  return call(__func__, plain, [&] {
+    pointee(uuid) = {};
+    copy_text(uuid->bytes, sizeof uuid->bytes, device_at(device).settings.pci_bus_id);
+  });
+}
+
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   return call(__func__, plain, [&] {
     require(attribute > 0, "argument", "there is no such attribute");

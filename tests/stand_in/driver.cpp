@@ -36,6 +36,7 @@ DeviceSettings default_settings(size_t device) {
                          {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1024},
                          {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 48 << 10},
                          {CU_DEVICE_ATTRIBUTE_WARP_SIZE, 32},
+                         {CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, static_cast<int>(device) + 1},
                          {CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, 1},
                          {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1},
                          {CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 1},

@@ -1,5 +1,5 @@
 // Finding a driver function by its base name. The stand-in has one version of each, and gives that
-// one whichever version is asked for.
+// one whichever version is asked for. It has none for per-thread default streams.
 #include <dlfcn.h>
 
 #include "call.hpp"
@@ -22,12 +22,10 @@ void* find_export(const std::string& name) {
 CUresult cuGetProcAddress_v2(const char* name, void** function, int, cuuint64_t flags,
                              CUdriverProcAddressQueryResult* status) {
   // Outside the lock, since a library's constructor calls the driver under the loader's lock.
-  void* const found = name != nullptr ? find_export(name) : nullptr;
+  const bool per_thread = (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) != 0;
+  void* const found = name != nullptr && !per_thread ? find_export(name) : nullptr;
   return call(__func__, before_init, [&] {
     require(name != nullptr, "argument", "the name is null");
-    if ((flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) != 0) {
-      refuse(CUDA_ERROR_NOT_SUPPORTED, "not-modelled", "functions for per-thread default streams");
-    }
     pointee(function) = found;
     if (status != nullptr) {
       *status =
