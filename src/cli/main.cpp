@@ -137,7 +137,7 @@ void add_export(CLI::App& app, ExportArguments& arguments) {
 
 void add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App& command = *app.add_subcommand(
-      "run", "Run a Python program with its NumPy, PyTorch, CuPy and RMM memory in Tenure");
+      "run", "Run a Python program with its NumPy, PyTorch, CuPy, RMM and Numba memory in Tenure");
   command
       .add_option("--allocator", arguments.allocators,
                   "A spec such as 'pool(limit=8GiB)'; one that names a source applies only to that "

@@ -15,9 +15,10 @@ std::string why_unused(const RunArguments& arguments) {
   const char option = isolating_option(arguments.command);
   return std::string("no adapter was used") +
          (arguments.record ? ", and nothing recorded: " : ": ") +
-         (option != 0 ? std::string("python -") + option + " keeps them from loading"
-                      : "they serve NumPy, PyTorch, CuPy and RMM, in a Python from 3.9 on that "
-                        "keeps its PYTHONPATH and runs without -I, -E or -S");
+         (option != 0
+              ? std::string("python -") + option + " keeps them from loading"
+              : "they serve NumPy, PyTorch, CuPy, RMM and Numba, in a Python from 3.9 on that "
+                "keeps its PYTHONPATH and runs without -I, -E or -S");
 }
 
 std::string whose(const Use& use, bool among_others) {

@@ -94,10 +94,14 @@ def _open(device: int, frameworks: list[str], specs: list[str]) -> Allocator:
     return allocator
 
 
+def open_device(device: int) -> Allocator:
+    return _open(device, _frameworks, _given_specs)
+
+
 @ctypes.CFUNCTYPE(c_void_p, c_int, c_void_p, c_size_t)  # type: ignore[untyped-decorator]
 def _opener(device: int, reason: int, capacity: int) -> int | None:
     try:
-        return _open(device, _frameworks, _given_specs).handle
+        return open_device(device).handle
     except BaseException as error:  # ctypes would print it, and carry on
         text = (str(error) or repr(error)).encode(errors="replace")[: capacity - 1]
         ctypes.memmove(reason, text, len(text))

@@ -58,6 +58,10 @@ _SIGNATURES: dict[str, list[Any]] = {
     "tenure_adapters_cuda_begin_graph": [c_int, c_int, c_ulonglong, c_void_p],
     "tenure_adapters_cuda_end_graph": [c_int, c_int, c_ulonglong],
     "tenure_adapters_cuda_release_graph": [c_int, c_int, c_ulonglong],
+    # sharing_api.cpp
+    "tenure_adapters_share_block": [c_int, c_int, c_void_p, c_size_t, c_void_p, c_void_p, c_void_p],
+    "tenure_adapters_open_shared_block": [c_int, c_int, c_char_p, c_size_t, c_void_p, c_void_p],
+    "tenure_adapters_close_shared_block": [None, c_void_p],
     # tensors/operand_pins.cpp
     "tenure_adapters_offload_end": [None, c_void_p, c_bool],
     "tenure_adapters_offload_export": [None, c_void_p],

@@ -11,21 +11,16 @@ import functools
 import weakref
 from typing import Any
 
-from numba.cuda.cudadrv import driver, drvapi
+from numba.cuda.cudadrv import driver
 
-from . import _cuda
+from . import _cuda, _numba_ipc
+from ._allocator import Allocator
 from ._library import library
 
 _CUDA_ERROR_OUT_OF_MEMORY = 2
 
 # Smaller blocks enter Numba's queue together, since a wait would cost more than they hold.
 _MIN_BATCH_BYTES = 2 << 20
-
-
-def _device_pointer(address: int) -> Any:
-    if getattr(driver, "USE_NV_BINDING", True):
-        return driver.binding.CUdeviceptr(address)
-    return drvapi.cu_device_ptr(address)
 
 
 def _flush_deferred(device: int) -> None:
@@ -54,6 +49,7 @@ class Plugin(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):  # typ
     """Pinned, mapped and managed memory stay Numba's own."""
 
     interface_version = 1
+    _driver_memory_info = driver.NumbaCUDAMemoryManager.get_memory_info
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -64,13 +60,21 @@ class Plugin(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):  # typ
     def initialize(self) -> None:
         """Numba calls it whenever it enters the context."""
         if not self.deallocations.memory_capacity:
-            self.deallocations.memory_capacity = self.get_memory_info().total
+            self.deallocations.memory_capacity = self._driver_memory_info().total
+
+    @functools.cached_property
+    def _allocator(self) -> Allocator:
+        """Opens the pool. From then on, Numba's queue holds a share of the pool's limit at most."""
+        allocator = _cuda.open_device(self._device)
+        if 0 <= (limit := allocator.stat("limit_bytes")) < self.deallocations.memory_capacity:
+            self.deallocations.memory_capacity = limit
+        return allocator
 
     def memalloc(self, size: int) -> Any:
         address = self._attempt_allocation(lambda: self._allocate(size))
         memory = driver.AutoFreePointer(
             weakref.proxy(self.context),
-            _device_pointer(address),
+            _numba_ipc.device_pointer(address),
             size,
             finalizer=functools.partial(self._free, address, size),
         )
@@ -80,6 +84,10 @@ class Plugin(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):  # typ
     def _allocate(self, size: int) -> int:
         if not 0 < size <= _cuda.UNLIMITED:
             raise ValueError(f"cannot allocate {size} bytes")
+        # An offloader does not run out, so it would overflow before it took the frees.
+        stat = self._allocator.stat
+        if self._allocator.offloads and stat("live_bytes") + size > stat("limit_bytes"):
+            _flush_deferred(self._device)
         address: int = library().tenure_adapters_cuda_allocate(
             self._device, size, 0, _cuda.UNORDERED
         )
@@ -101,14 +109,16 @@ class Plugin(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):  # typ
 
     def get_memory_info(self) -> Any:
         """What the pool has free counts as free, and its limit is the total."""
-        free, total = driver.NumbaCUDAMemoryManager.get_memory_info(self)
-        if allocator := _cuda.allocator_of(self._device):
-            deferred = library().tenure_adapters_cuda_deferred_bytes(self._device)
-            used = allocator.stat("live_bytes") - deferred
-            free += max(allocator.stat("reserved_bytes") - used, 0)
-            if 0 <= (limit := allocator.stat("limit_bytes")) < total:
-                free, total = min(free, max(limit - used, 0)), limit
+        free, total = self._driver_memory_info()
+        stat = self._allocator.stat
+        used = stat("live_bytes") - library().tenure_adapters_cuda_deferred_bytes(self._device)
+        free += max(stat("reserved_bytes") - used, 0)
+        if 0 <= (limit := stat("limit_bytes")) < total:
+            free, total = min(free, max(limit - used, 0)), limit
         return driver.MemoryInfo(free=free, total=total)
+
+    def get_ipc_handle(self, memory: Any) -> Any:
+        return _numba_ipc.share(self.context.device, memory) or super().get_ipc_handle(memory)
 
     def reset(self) -> None:
         super().reset()

@@ -84,7 +84,8 @@ def _finish(allocator: Allocator) -> None:
         figures["resident_bytes"] = max(resident - max(reserved - live, 0), 0)
     # An interactive prompt keeps its last exception in the same place, and goes on.
     figures["raised"] = int(hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
-    frameworks = " and ".join(allocator.frameworks)
+    *first, last = allocator.frameworks or [""]
+    frameworks = f"{', '.join(first)} and {last}" if first else last
     reported = _report.append(
         **_describe(allocator),
         **figures,

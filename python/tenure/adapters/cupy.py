@@ -1,4 +1,4 @@
-"""CuPy's arrays, in the order of its current stream. See docs/cuda-frameworks.md."""
+"""CuPy's arrays, in the order of its current stream. See docs/cupy-rmm-numba.md."""
 
 from __future__ import annotations
 

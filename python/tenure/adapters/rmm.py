@@ -1,4 +1,4 @@
-"""RMM's resource for each device, and so cuDF's and cuML's memory. See docs/cuda-frameworks.md."""
+"""RMM's resource for each device, and so cuDF's and cuML's memory. See docs/cupy-rmm-numba.md."""
 
 from __future__ import annotations
 
