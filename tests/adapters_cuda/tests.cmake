@@ -3,9 +3,13 @@ if(TENURE_SANITIZE)
   return()
 endif()
 
-tenure_pytest(adapters_cuda.cupy adapters_cuda/test_cupy_adapter.py)
-tenure_pytest(adapters_cuda.rmm adapters_cuda/test_rmm_adapter.py)
 tenure_pytest(stand_in.runtime adapters_cuda/test_stand_in_runtime.py)
-tenure_pytest(adapters_cuda.offload adapters_cuda/test_run_on_gpu.py)
+
+tenure_torch_cuda_pytest(adapters_cuda.libraries adapters_cuda/libraries TIMEOUT 900)
+foreach(part adapter ipc)
+  tenure_torch_cuda_pytest(adapters_cuda.built_in_numba_${part}
+                           adapters_cuda/libraries/test_numba_${part}.py
+                           ENVIRONMENT TENURE_TEST_BUILT_IN_NUMBA=1)
+endforeach()
 
 tenure_torch_cuda_pytest(adapters_cuda.torch adapters_cuda/pytorch TIMEOUT 900)

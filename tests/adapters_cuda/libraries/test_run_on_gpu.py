@@ -1,46 +1,20 @@
 """`tenure run --limit` and `--offload` where there is a GPU, which is the stand-in."""
 
-import os
-import subprocess
-import sys
 import textwrap
 
+import programs
 import pytest
-from gpu_driver import BUILD
 
-# The doubles are no modules that an import hook could see, so the program does the hook's part.
 START = """
-import doubles, gpu_driver as gpu, numpy, tenure.adapters
-from gpu_driver import MiB, cuda, pool_stat
-from tenure.adapters import _startup
+import numpy
 before = numpy.ones(MiB, "u1")
-cupy, rmm = doubles.import_cupy(), doubles.import_rmm()
-_startup._install("cupy")
-_startup._install("rmm")
-resource = rmm.mr.get_current_device_resource()
-"""
-# The adapters never close their allocators, which the stand-in would report at a normal exit.
-LEAVE = """
-import atexit, os, sys
-atexit.register(lambda: os._exit(int(hasattr(sys, "last_value"))))
-"""
-END = """
-cuda.stand_in_run_all()
-assert not (violations := cuda.stand_in_take_violations()), violations
+import cupy, rmm
+resource = rmm.mr.get_per_device_resource(0)
 """
 
 
-def run(code, *options, status=0, start=START, **variables):
-    program = LEAVE + start + textwrap.dedent(code) + END
-    result = subprocess.run(
-        [BUILD / "bin/tenure", "run", *options, sys.executable, "-Bc", program],
-        cwd=os.path.dirname(__file__),
-        env={**os.environ, "LD_LIBRARY_PATH": str(BUILD / "stand_in"), **variables},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == status, result.stderr
-    return result.stderr
+def run(code, *options, start=START, **others):
+    return programs.run(start + textwrap.dedent(code), *options, **others)
 
 
 def test_a_limit_is_for_the_gpu_although_numpy_came_first():
@@ -51,7 +25,7 @@ def test_a_limit_is_for_the_gpu_although_numpy_came_first():
         resource.allocate(9 * MiB)
     """
     said = run(code, "--limit", "16MiB", status=1)
-    assert "MemoryError: Tenure: " in said
+    assert "MemoryError: std::bad_alloc: out_of_memory: Tenure: " in said
     assert "use 'tenure run --offload pinned'" in said
     assert "pool(host) served NumPy" in said
 
@@ -60,17 +34,18 @@ def test_a_limit_is_for_the_host_if_the_program_hides_the_gpus():
     code = """
         import os, numpy
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        import doubles
-        from tenure.adapters import _startup
-        doubles.import_cupy()
-        _startup._install("cupy")
+        import cupy
         numpy.empty(64 << 20, "u1")
     """
     assert "NumPy's MemoryError" in run(code, "--limit", "16MiB", status=1, start="")
 
 
 @pytest.mark.parametrize(
-    "allocate", ["resource.allocate(4 * MiB, stream.ptr)", "kept(cupy.cuda.alloc(4 * MiB))"]
+    "allocate",
+    [
+        "resource.allocate(4 * MiB, rmm.pylibrmm.stream.Stream(stream))",
+        "kept(cupy.cuda.alloc(4 * MiB))",
+    ],
 )
 def test_blocks_past_the_limit_overflow_to_pinned_memory(allocate):
     code = f"""
@@ -93,11 +68,11 @@ def test_blocks_past_the_limit_overflow_to_pinned_memory(allocate):
 
 def test_cupys_error_says_that_far_memory_is_full():
     code = """
-        doubles.OutOfMemoryError.__init__ = lambda error, *_: MemoryError.__init__(error, "Full.")
         try:
             cupy.cuda.alloc(32 * MiB)
-        except doubles.OutOfMemoryError as error:
-            assert str(error).startswith("Full. ") and "'pinned(capacity=SIZE)'" in str(error)
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            assert str(error).startswith("Out of memory")
+            assert "'pinned(capacity=SIZE)'" in str(error)
         else:
             assert False
     """
@@ -146,10 +121,7 @@ def test_pinned_memory_is_refused_by_a_framework_that_sees_no_gpu():
     code = """
         import os
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-        import doubles
-        from tenure.adapters import _startup
-        doubles.import_cupy()
-        _startup._install("cupy")
+        import cupy
     """
     said = run(code, "--offload", "pinned", status=1, start="")
     assert "and cupy sees none; for the host, use --offload disk" in said
