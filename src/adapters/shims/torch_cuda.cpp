@@ -571,7 +571,8 @@ TENURE_ADAPTERS_API bool tenure_torch_cuda_install() {
       present->name() != "pluggable") {
     TenureAllocator::instance = new TenureAllocator(*present);
     allocator.store(TenureAllocator::instance);
-    c10::SetAllocator(c10::kCUDA, TenureAllocator::instance);  // where `torch.accelerator` looks
+    // `torch.accelerator` and offloading look here. The priority is that of PyTorch's own.
+    c10::SetAllocator(c10::kCUDA, TenureAllocator::instance, TENURE_TORCH_VERSION >= 212 ? 1 : 0);
   }
   return get() == TenureAllocator::instance;
 }
