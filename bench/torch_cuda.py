@@ -14,6 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tenure.adapters import _torch
+
 HERE = Path(__file__).resolve().parent
 SETTINGS = {"tenure": "", "default": "", "expandable": "expandable_segments:True"}
 PEERS = ["default", "expandable"]
@@ -51,19 +53,7 @@ class Worker:
 
 
 def build_player(folder: Path) -> Path:
-    import importlib.util
-
-    package = Path(importlib.util.find_spec("torch").origin).parent
-    includes = [
-        package / "include",
-        package / "../nvidia/cu13/include",
-        package / "../triton/backends/nvidia/include",
-    ]
-    flags = [
-        *(f"-I{p}" for p in includes),
-        package / "lib/libc10.so",
-        package / "lib/libc10_cuda.so",
-    ]
+    flags = _torch.shim_flags(with_cuda=True)
     command = [os.environ.get("CXX", "c++"), "-std=c++20", "-O2", "-shared", "-fPIC"]
     player = folder / "player.so"
     subprocess.run([*command, HERE / "torch_cuda_bench.cpp", *flags, "-o", player], check=True)

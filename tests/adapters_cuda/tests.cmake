@@ -13,3 +13,4 @@ foreach(part adapter ipc)
 endforeach()
 
 tenure_torch_cuda_pytest(adapters_cuda.torch adapters_cuda/pytorch TIMEOUT 900)
+tenure_torch_cuda_pytest(adapters_cuda.releases adapters_cuda/test_torch_releases.py)

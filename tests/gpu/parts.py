@@ -59,8 +59,11 @@ class Parts:
         self.runner.run("the benchmark", self._script(ROOT / "bench/torch_cuda.py"))
 
     def graphs(self) -> None:
-        """checks CUDA graphs and graph trees, and trains under reduce-overhead"""
-        self._check("graphs", share=0.3)
+        """checks CUDA graphs that share a pool, and a graph tree that branches"""
+        self._check("graphs")
+
+    def trees(self) -> None:
+        """trains under torch.compile's reduce-overhead, which makes graph trees"""
         self._compare(["reduce_overhead"], WITH_OFFLOADING, first_share=0.6)
 
     def cudnn(self) -> None:
@@ -106,7 +109,7 @@ class Parts:
 
     def streams(self) -> None:
         """hands tensors between four streams, and trains under FSDP2"""
-        self._check("streams", share=0.2)
+        self._check("streams", share=0.4)
         self._compare(["streams", "fsdp2"])
 
     def snapshots(self) -> None:
@@ -234,6 +237,7 @@ TARGETS = {
     "gpt2": COMMAND,
     "speed": COMMAND,
     "graphs": COMMAND,
+    "trees": COMMAND,
     "cudnn": COMMAND,
     "mem_pools": COMMAND,
     "sharing": COMMAND,

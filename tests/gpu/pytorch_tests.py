@@ -50,6 +50,9 @@ WITHOUT_KERNELS = [
 # Why a test is left out, by a regular expression for its name after `test_`.
 EXCLUDED = {
     "graph_memory_stats_and_use_result_after_destroy_graph": "it counts segments of 2 and 20 MiB",
+    "allocate_in_thread_to_pool": "it counts segments",
+    "memory_stats": "it expects small and large blocks in segments of their own",
+    "record_stream": "it expects the very address that PyTorch would reuse",
     "allocator_settings": "it tests the rounding that PYTORCH_CUDA_ALLOC_CONF can ask for",
     "(max_split|garbage_collect|mempool)_expandable": "it tests PYTORCH_CUDA_ALLOC_CONF's segments",
     "nvml_get_handler|temperature|power_draw|clock_speed|direct_traceback|no_triton_on_import": (

@@ -4,3 +4,4 @@ endif()
 
 tenure_pytest(gpu.parts gpu/test_parts.py)
 tenure_torch_pytest(gpu.workloads gpu/with_torch.py)
+tenure_torch_cuda_pytest(gpu.over_stand_in gpu/over_stand_in.py TIMEOUT 900)

@@ -24,6 +24,11 @@ def need_kernels():
         raise Skip("the stand-in runs no kernels")
 
 
+def need_own_runtime(library):
+    if stand_in():
+        raise Skip(f"{library} has NVIDIA's runtime inside, which does not run over the stand-in")
+
+
 def need_module(name):
     try:
         return importlib.import_module(name)
@@ -51,12 +56,15 @@ def pool_statistics():
     return statistics[f"cuda:{torch.cuda.current_device()}"]
 
 
+def is_offloading():
+    return "moved_out_bytes" in pool_statistics()
+
+
 def crowd():
     """Overwrites the device's free blocks. Under offloading, all that may move out does so."""
     source = filled(0xEE, 16 * MiB)
-    before = pool_statistics()
-    offloading = "moved_out_bytes" in before
-    room = 2 * before["limit_bytes"] if offloading else torch.cuda.memory_reserved()
+    before, offloading = pool_statistics(), is_offloading()
+    room = before["limit_bytes"] if offloading else torch.cuda.memory_reserved()
     tensors = [source.clone() for _ in range(room // source.numel() + 1)]
     tensors += [source[: 512 << shift].clone() for shift in range(15) for _ in range(4)]
     assert not offloading or pool_statistics()["moved_out_bytes"] > before["moved_out_bytes"]

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from common import MiB, Skip, crowd, filled, holds, need_kernels
+from common import MiB, Skip, crowd, filled, holds, is_offloading, need_kernels
 from torch.cuda import _memory_viz
 
 
@@ -53,7 +53,8 @@ def check_a_snapshot_agrees_with_the_statistics():
     assert sorted(block["requested_size"] for block in live) == sorted(map(len, kept))
     assert all("record_a_snapshot" in str(block["frames"]) for block in live)
     actions = [event["action"] for event in snapshot["device_traces"][0]]
-    assert actions.count("alloc") == torch.cuda.memory_stats()["allocation.all.allocated"]
+    if not is_offloading():  # where a tensor that comes back to the GPU is another event
+        assert actions.count("alloc") == torch.cuda.memory_stats()["allocation.all.allocated"]
     assert actions.count("alloc") - actions.count("free_requested") == len(kept)
 
 
@@ -67,7 +68,8 @@ def check_pytorchs_viewer_and_tenure_replay_read_a_snapshot():
         if not shutil.which("tenure"):
             raise Skip("the command was not built")
         report = json.loads(subprocess.check_output(["tenure", "replay", "--json", path]))
-    assert report["trace"]["allocations"] == torch.cuda.memory_stats()["allocation.all.allocated"]
+    actions = [event["action"] for event in snapshot["device_traces"][0]]
+    assert report["trace"]["allocations"] == actions.count("alloc")
 
 
 def check_running_out_of_memory():

@@ -2,7 +2,7 @@
 
 import tenure.adapters
 import torch
-from common import MiB, filled, holds, need_kernels, need_module, pool_statistics
+from common import MiB, filled, holds, need_kernels, need_module, need_own_runtime, pool_statistics
 
 
 def live_bytes():
@@ -44,6 +44,7 @@ def check_cupy_on_the_packages_memory():
 
 
 def check_cupy_shares_the_pool():
+    need_own_runtime("CuPy")
     cupy = need_module("cupy")
     tenure.adapters.cupy.install()
     before = live_bytes()
@@ -56,6 +57,7 @@ def check_cupy_shares_the_pool():
 
 
 def check_rmm_shares_the_pool():
+    need_own_runtime("RMM")
     rmm = need_module("rmm")
     tenure.adapters.rmm.install()
     before = live_bytes()
