@@ -101,6 +101,7 @@ function(tenure_torch_cuda_pytest name path)
     set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT
                  TENURE_BUILD_DIR=${PROJECT_BINARY_DIR}
                  TENURE_CACHE_DIR=${PROJECT_BINARY_DIR}/torch-cuda/shims
+                 PYTHONDONTWRITEBYTECODE=
                  PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/torch-cuda/bytecode)
   endif()
 endfunction()

@@ -174,6 +174,7 @@ def test_a_model_sleeps_and_wakes_under_its_graph(allocator):
         weights = full(40 * MiB, 1)
     with capture(torch.cuda.Stream()) as graph:
         result = weights[-MiB:].clone()
+    torch.cuda.empty_cache()
     awake = gpu.physical_bytes()
     own.sleep()
     torch.cuda.empty_cache()
