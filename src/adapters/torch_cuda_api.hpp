@@ -149,6 +149,7 @@ class TorchCudaDevice {
   virtual void end_scope(PoolId pool) = 0;
   virtual std::vector<TorchBlockInfo> pool_blocks(PoolId pool) = 0;
 
+  virtual std::string allocator_name() = 0;
   virtual TorchStats stats() = 0;
   virtual void reset_peaks() = 0;
   virtual void reset_totals() = 0;

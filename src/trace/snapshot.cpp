@@ -61,6 +61,11 @@ class Extractor {
     choose_device(document_.input(), weights, wanted, trace_);
     const bool on_host = trace_.device == cpu_device;
     trace_.device_kind = on_host ? DeviceKind::pinned : trace_.device_kind;
+    // Under Tenure's adapter, the settings end with its allocator.
+    constexpr std::string_view key = "tenure:";
+    if (const auto at = trace_.settings->text.find(key); at != std::string::npos && !on_host) {
+      trace_.allocator = trace_.settings->text.substr(at + key.size());
+    }
     fields_.enter(on_host ? "host_segments" : "segments");
     read_segments(fields_, origins_, on_host ? host_segments : segments, trace_);
     if (on_host) {

@@ -324,7 +324,9 @@ class TenureAllocator final : public CUDAAllocator {
     if (native_.name() == "native") {
       result.config_metadata = native_.snapshot().config_metadata;
     }
+    std::string policy;
     for (DeviceIndex device = 0; device < device_count_; ++device) {
+      policy = policy.empty() ? call_if_open(device, &TorchCudaDevice::allocator_name) : policy;
       std::vector<TraceEntry> trace;
       const auto copy_history = [&] { trace = with_traces ? history_.trace(device) : trace; };
       for (const TorchSegmentInfo& segment :
@@ -335,6 +337,8 @@ class TenureAllocator final : public CUDAAllocator {
       }
       result.device_traces.push_back(std::move(trace));
     }
+    std::string& settings = result.config_metadata.last_allocator_settings;
+    settings += (settings.empty() ? "tenure:" : ",tenure:") + policy;  // for `tenure replay`
     if (with_traces) {
       result.external_annotations = history_.annotations();
     }

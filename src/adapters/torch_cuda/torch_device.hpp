@@ -54,6 +54,7 @@ class TorchDevice final : public TorchCudaDevice, public SegmentObserver {
   void end_scope(PoolId pool) override { pools().end_scope(pool); }
   std::vector<TorchBlockInfo> pool_blocks(PoolId pool) override;
 
+  std::string allocator_name() override { return policy().name(); }
   TorchStats stats() override;
   void reset_peaks() override;
   void reset_totals() override;

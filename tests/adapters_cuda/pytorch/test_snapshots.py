@@ -131,6 +131,7 @@ def test_a_history_can_be_rewound_and_adds_up(spec, tmp_path):
 
     _dump_snapshot(tmp_path / "snapshot.pickle")
     trace = replay(tmp_path / "snapshot.pickle")["trace"]
+    assert trace["allocator"] == "pool(cuda:0)"
     assert trace["recorded_peak_reserved_bytes"] == peak
     assert 0 <= torch.cuda.max_memory_allocated() - trace["peak_live_bytes"] < MiB
 
@@ -140,7 +141,8 @@ def test_under_another_policy_each_block_is_in_a_segment():
     _earlier = churn(0, [])
     record()
     _later = churn(1, [])
-    assert len(live_blocks(snapshot := _snapshot())) == len(_earlier) + len(_later)
+    snapshot = _snapshot()
+    assert len(live_blocks(snapshot)) == len(_earlier) + len(_later)
     rewind(snapshot)
 
 
@@ -231,7 +233,7 @@ def test_an_observer_can_dump_the_state_that_ran_out(allocator):
     )
     _held = full(2 * MiB, 1)
     total = torch.cuda.mem_get_info()[1]
-    with pytest.raises(torch.OutOfMemoryError, match="Tried to allocate 80.00 GiB. GPU 0 has a"):
+    with pytest.raises(torch.OutOfMemoryError, match=r"allocate 80\.00 GiB\. GPU 0 has a total"):
         empty(total)
     ((figures, snapshot),) = seen
     assert figures == (0, total, total, torch.cuda.mem_get_info()[0])
