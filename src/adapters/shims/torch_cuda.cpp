@@ -203,7 +203,7 @@ class TenureAllocator final : public CUDAAllocator {
     *largest = std::max(*largest, call(device, &TorchCudaDevice::largest_free_block));
   }
 
-  void emptyCache(c10::MempoolId_t pool) {
+  void emptyCache(PoolId pool) {
     for (DeviceIndex device = 0; device < device_count_; ++device) {
       call_if_open(device, &TorchCudaDevice::empty_cache, pool);
     }
@@ -228,36 +228,36 @@ class TenureAllocator final : public CUDAAllocator {
 
   // Private pools.
 
-  void createOrIncrefPool(DeviceIndex device, c10::MempoolId_t pool,
+  void createOrIncrefPool(DeviceIndex device, PoolId pool,
                           std::shared_ptr<CUDAAllocator> source) {
     call(device, &TorchCudaDevice::retain_pool, pool,
          source ? segments_from(std::move(source), device) : nullptr);
   }
 
-  void createOrIncrefPool(DeviceIndex device, c10::MempoolId_t pool, CUDAAllocator* source) {
+  void createOrIncrefPool(DeviceIndex device, PoolId pool, CUDAAllocator* source) {
     createOrIncrefPool(device, pool, {std::shared_ptr<void>(), source});
   }
 
-  void releasePool(DeviceIndex device, c10::MempoolId_t pool) {
+  void releasePool(DeviceIndex device, PoolId pool) {
     call_if_open(device, &TorchCudaDevice::release_pool, pool);
   }
 
-  int getPoolUseCount(DeviceIndex device, c10::MempoolId_t pool) {
+  int getPoolUseCount(DeviceIndex device, PoolId pool) {
     return call_if_open(device, &TorchCudaDevice::pool_use_count, pool);
   }
 
-  void setUseOnOOM(DeviceIndex device, c10::MempoolId_t pool) {
+  void setUseOnOOM(DeviceIndex device, PoolId pool) {
     setUseOnOOM(device, pool, true);
   }
-  void setUseOnOOM(DeviceIndex device, c10::MempoolId_t pool, bool lends) {
+  void setUseOnOOM(DeviceIndex device, PoolId pool, bool lends) {
     call_if_open(device, &TorchCudaDevice::set_use_on_oom, pool, lends);
   }
 
-  void setNoSplit(DeviceIndex device, c10::MempoolId_t pool) {
+  void setNoSplit(DeviceIndex device, PoolId pool) {
     call(device, &TorchCudaDevice::set_no_split, pool);
   }
 
-  void beginAllocateToPool(DeviceIndex device, c10::MempoolId_t pool,
+  void beginAllocateToPool(DeviceIndex device, PoolId pool,
                            std::function<bool(cudaStream_t)> filter) {
     const auto accepts = [filter](void* stream) {
       return filter(static_cast<cudaStream_t>(stream));
@@ -265,11 +265,11 @@ class TenureAllocator final : public CUDAAllocator {
     call(device, &TorchCudaDevice::begin_scope, pool, accepts, current_stream(device).handle);
   }
 
-  void endAllocateToPool(DeviceIndex device, c10::MempoolId_t pool) {
+  void endAllocateToPool(DeviceIndex device, PoolId pool) {
     call_if_open(device, &TorchCudaDevice::end_scope, pool);
   }
 
-  bool checkPoolLiveAllocations(DeviceIndex device, c10::MempoolId_t pool,
+  bool checkPoolLiveAllocations(DeviceIndex device, PoolId pool,
                                 const std::unordered_set<void*>& expected) {
     const std::vector<TorchBlockInfo> live = call(device, &TorchCudaDevice::pool_blocks, pool);
     return live.size() == expected.size() &&
@@ -278,7 +278,7 @@ class TenureAllocator final : public CUDAAllocator {
            });
   }
 
-  std::shared_ptr<AllocatorState> getCheckpointState(DeviceIndex device, c10::MempoolId_t pool) {
+  std::shared_ptr<AllocatorState> getCheckpointState(DeviceIndex device, PoolId pool) {
     auto checkpoint = std::make_shared<Checkpoint>();
     checkpoint->pool = pool;
     checkpoint->blocks = call(device, &TorchCudaDevice::pool_blocks, pool);
@@ -316,10 +316,10 @@ class TenureAllocator final : public CUDAAllocator {
     call_if_open(checked(device), &TorchCudaDevice::reset_peaks);
   }
 
-  SnapshotInfo snapshot(c10::MempoolId_t pool) {
+  SnapshotInfo snapshot(PoolId pool) {
     return snapshot(pool, true);
   }
-  SnapshotInfo snapshot(c10::MempoolId_t pool, bool with_traces) {
+  SnapshotInfo snapshot(PoolId pool, bool with_traces) {
     SnapshotInfo result{};
     if (native_.name() == "native") {
       result.config_metadata = native_.snapshot().config_metadata;
