@@ -119,7 +119,7 @@ def main() -> None:
         torch.cuda.memory._record_memory_history(stacks="python")
         snapshot = jobs[options.job]("cuda")
         save(snapshot, options.output)
-        print(*_memory_viz.segsum(snapshot).splitlines()[-4:], sep="\n")  # the viewer's totals
+        print("PyTorch's viewer:", *re.findall("(?m)^total_.*", _memory_viz.segsum(snapshot)))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from common import MiB, Skip, crowd, filled, holds, is_offloading, need_kernels
+from common import MiB, Skip, crowd, filled, holds, is_offloading
 from torch.cuda import _memory_viz
 
 
@@ -94,7 +94,6 @@ def check_running_out_of_memory():
 
 
 def check_the_profiler():
-    need_kernels()
     with torch.profiler.profile(profile_memory=True) as profile:
         filled(1).clone()
     assert max(event.device_memory_usage for event in profile.events()) >= 8 * MiB

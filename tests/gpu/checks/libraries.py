@@ -75,7 +75,8 @@ def check_numba_shares_the_pool():
     @cuda.jit
     def fill_late(array, value):
         cuda.nanosleep(1_000_000)
-        if (index := cuda.grid(1)) < array.size:
+        index = cuda.grid(1)
+        if index < array.size:
             array[index] = value
 
     before, side = live_bytes(), torch.cuda.Stream()
