@@ -83,6 +83,14 @@ def on_stream(timed: Callable[[], float]) -> Callable[[], float]:
     return run
 
 
+def after(first: Callable[[], float], timed: Callable[[], float]) -> Callable[[], float]:
+    def run() -> float:
+        first()
+        return timed()
+
+    return run
+
+
 def in_mem_pool(timed: Callable[[], float]) -> Callable[[], float]:
     pool = torch.cuda.MemPool()
 
@@ -124,6 +132,8 @@ WORKLOADS: dict[str, Callable[[], Callable[[], float]]] = {
     "mixed, 20,000 live": lambda: timer(churn(20_000, 2 << 20)),
     "GPT-2 training": lambda: timer(training()),
     "GPT-2, side stream": lambda: on_stream(timer(training())),
+    "GPT-2, 2 streams in turn": lambda: after(on_stream(timer(training())), timer(training())),
+    "mixed, 2 streams in turn": lambda: after(on_stream(mixed()), mixed()),
     "GPT-2, MemPool": lambda: in_mem_pool(timer(training())),
     "2 threads, 1 stream": lambda: on_threads(mixed(), mixed()),
     "2 threads, 2 streams": lambda: on_threads(on_stream(mixed()), on_stream(mixed())),

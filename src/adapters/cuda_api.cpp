@@ -56,7 +56,8 @@ TENURE_ADAPTERS_API std::intptr_t tenure_adapters_cuda_allocate(int device, std:
 }
 
 TENURE_ADAPTERS_API void tenure_adapters_cuda_free(int device, void* pointer, void* stream) {
-  if (DeviceAllocator* const allocator = DeviceAllocator::find(device)) {
+  if (DeviceAllocator* const allocator = DeviceAllocator::find(device);
+      allocator != nullptr && pointer != nullptr) {
     allocator->free(pointer, Stream::from_pointer(stream));
   }
 }

@@ -69,27 +69,21 @@ DeviceAllocator& DeviceAllocator::open(int device) {
                                                                           : *winner;
 }
 
-Allocation DeviceAllocator::allocate(std::size_t size, Stream stream, StreamUse use) {
-  const std::size_t rounded = round_size(size);
-  refresh_device_limit(device_, size);
-  if (private_pools_.any_scope() && use != StreamUse::unordered) [[unlikely]] {
-    if (const std::optional<Range> range = allocate_private(rounded, stream)) {
+// Only an offloader has a default limit.
+Allocation DeviceAllocator::allocate_unusual(std::size_t size, Stream stream, StreamUse use) {
+  if (tensors_ != nullptr) {
+    refresh_device_limit(device_, size);
+  }
+  if (private_pools_.any_scope() && use != StreamUse::unordered) {
+    if (const std::optional<Range> range = allocate_private(size, stream)) {
       return private_allocation(*range);
     }
   }
-  try {
-    return allocate_ordinary(rounded, stream, use);
-  } catch (const OutOfMemory& error) {
-    return retry(rounded, stream, use, error);
+  const Allocation allocation = allocate_or_reclaim(size, stream, use);
+  if (use == StreamUse::external && tensors_ != nullptr) {
+    tensors_->leave_in_place(allocation.pointer);  // it is followed by its address from here on
   }
-}
-
-Allocation DeviceAllocator::allocate_ordinary(std::size_t size, Stream stream, StreamUse use) {
-  void* const pointer = streams_.allocate(size, stream, use);
-  if (use == StreamUse::external && tensors_ != nullptr) [[unlikely]] {
-    tensors_->leave_in_place(pointer);  // it is followed by its address from here on
-  }
-  return {pointer, size};
+  return allocation;
 }
 
 Allocation DeviceAllocator::retry(std::size_t size, Stream stream, StreamUse use,
@@ -101,7 +95,8 @@ Allocation DeviceAllocator::retry(std::size_t size, Stream stream, StreamUse use
   if (!private_pools_.reclaim()) {
     throw_with_advice(error, *allocator_);
   }
-  return allocate_with_advice(*allocator_, [&] { return allocate_ordinary(size, stream, use); });
+  return {allocate_with_advice(*allocator_, [&] { return streams_.allocate(size, stream, use); }),
+          size};
 }
 
 // A private pool's blocks never overflow, so under offloading other blocks make room for them. An
@@ -120,16 +115,6 @@ std::optional<Range> DeviceAllocator::allocate_private(std::size_t size, Stream 
         tensors_ != nullptr && (room == 0 || tensors_->scheduler().try_make_room(room, stream));
     trim();
   }
-}
-
-// If the heap has no room to defer the free, the block stays live, which is safe.
-void DeviceAllocator::free(void* pointer, Stream stream, bool may_be_private) noexcept {
-  succeeds([&] {
-    if (pointer != nullptr &&
-        !(may_be_private && private_pools_.try_free(reinterpret_cast<Address>(pointer)))) {
-      streams_.free(pointer, stream);
-    }
-  });
 }
 
 void DeviceAllocator::mark_used(const void* pointer, Stream stream) {

@@ -47,10 +47,21 @@ class DeviceAllocator {
   static DeviceAllocator* find(int device) noexcept;
 
   // Throws `OutOfMemory` or an `Error`. `size` is not 0.
-  Allocation allocate(std::size_t size, Stream stream, StreamUse use);
+  Allocation allocate(std::size_t size, Stream stream, StreamUse use) {
+    const std::size_t rounded = round_size(size);
+    if (tensors_ != nullptr || private_pools_.any_scope()) [[unlikely]] {
+      return allocate_unusual(rounded, stream, use);
+    }
+    return allocate_or_reclaim(rounded, stream, use);
+  }
 
   // `may_be_private` only saves a look-up.
-  void free(void* pointer, Stream stream, bool may_be_private = true) noexcept;
+  void free(void* pointer, Stream stream, bool may_be_private = true) noexcept {
+    if (!may_be_private || !private_pools_.try_free(reinterpret_cast<Address>(pointer))) {
+      streams_.free(pointer, stream);
+    }
+  }
+
   void mark_used(const void* pointer, Stream stream);
 
   // The same allocator, but its segments count against the limit and are never offloaded.
@@ -75,7 +86,15 @@ class DeviceAllocator {
  private:
   DeviceAllocator(int device, tenure_allocator& handle);
 
-  Allocation allocate_ordinary(std::size_t size, Stream stream, StreamUse use);
+  Allocation allocate_or_reclaim(std::size_t size, Stream stream, StreamUse use) {
+    try {
+      return {streams_.allocate(size, stream, use), size};
+    } catch (const OutOfMemory& error) {
+      return retry(size, stream, use, error);
+    }
+  }
+
+  Allocation allocate_unusual(std::size_t size, Stream stream, StreamUse use);
   std::optional<Range> allocate_private(std::size_t size, Stream stream);
   Allocation retry(std::size_t size, Stream stream, StreamUse use, const OutOfMemory& error);
 

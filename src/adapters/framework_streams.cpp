@@ -14,7 +14,7 @@ FrameworkStreams::FrameworkStreams(Place device, std::shared_ptr<Allocator> allo
   tracker_.confine();
 }
 
-void* FrameworkStreams::allocate(std::size_t size, Stream stream, StreamUse use) {
+void* FrameworkStreams::allocate_slow(std::size_t size, Stream stream, StreamUse use) {
   if (use == StreamUse::unordered) [[unlikely]] {
     return allocate_unordered(size);
   }
@@ -29,7 +29,7 @@ void* FrameworkStreams::allocate(std::size_t size, Stream stream, StreamUse use)
       register_once(stream);
     }
   }
-  return allocate_or_flush(size, stream);
+  return allocate_in_order(size, stream);
 }
 
 void FrameworkStreams::confine() {
@@ -39,16 +39,12 @@ void FrameworkStreams::confine() {
 
 // Registering only saves driver calls, so a failure is no error, and the next allocation retries.
 void FrameworkStreams::register_once(Stream stream) {
-  std::atomic<std::uint64_t>& slot = registered_[stream.handle * 0x9e3779b97f4a7c15 >> 56];
-  if (slot.load(std::memory_order_relaxed) == stream.handle) [[likely]] {
-    return;
-  }
   const std::lock_guard guard(mutex_);
   if (!tracker_.is_registered(stream) && !tracker_.is_capturing(stream) &&
       succeeds([&] { allocator_->register_stream(stream); })) {
     tracker_.register_stream(stream);
   }
-  slot.store(tracker_.is_registered(stream) ? stream.handle : 0, std::memory_order_relaxed);
+  registered_slot(stream) = tracker_.is_registered(stream) ? stream.handle : 0;
 }
 
 void* FrameworkStreams::allocate_on_external(std::size_t size, Stream stream) {
@@ -61,7 +57,7 @@ void* FrameworkStreams::allocate_on_external(std::size_t size, Stream stream) {
   }
   guard.unlock();
 
-  void* const pointer = allocate_or_flush(size, stream);
+  void* const pointer = allocate_in_order(size, stream);
   Undo undo([&] { pointers_.free(pointer, stream); });
   guard.lock();
   deferred_.watch(pointer, id);
@@ -71,7 +67,7 @@ void* FrameworkStreams::allocate_on_external(std::size_t size, Stream stream) {
 
 void* FrameworkStreams::allocate_unordered(std::size_t size) {
   const Stream stream = idle_stream();
-  void* const pointer = allocate_or_flush(size, stream);
+  void* const pointer = allocate_in_order(size, stream);
   Undo undo([&] { pointers_.free(pointer, stream); });
   // This waits only if the allocator has ordered the stream after the block's last owner.
   synchronize(device_, stream);
@@ -92,16 +88,16 @@ Stream FrameworkStreams::idle_stream() {
   return stream;
 }
 
-void* FrameworkStreams::allocate_or_flush(std::size_t size, Stream stream) {
-  void* pointer = nullptr;
-  try {
-    pointer = pointers_.allocate(size, stream);
-  } catch (const OutOfMemory& error) {
-    if (error.code() != ErrorCode::out_of_memory || !flush_deferred()) {
-      throw;
-    }
-    pointer = pointers_.allocate(size, stream);
+// After the allocator has refused.
+void* FrameworkStreams::flush_and_allocate(std::size_t size, Stream stream) {
+  if (size > allocator_->largest_request() || !flush_deferred()) {
+    throw allocator_->out_of_memory(size);
   }
+  return pointers_.allocate(size, stream);
+}
+
+void* FrameworkStreams::allocate_in_order(std::size_t size, Stream stream) {
+  void* const pointer = allocate_or_flush(size, stream);
   // The wait comes second, because another thread may have freed these bytes a moment ago.
   if (reuse_ == Reuse::after_device_wait) [[unlikely]] {
     Undo undo([&] { pointers_.free(pointer, stream); });
@@ -126,15 +122,13 @@ void FrameworkStreams::wait_for_device() {
   tracker_.note_host_wait(wait);
 }
 
-void FrameworkStreams::free(void* pointer, Stream stream) {
-  if (!deferred_.is_watching() && reuse_ != Reuse::after_device_wait) [[likely]] {
-    pointers_.free(pointer, stream);
-    return;
-  }
-  const std::lock_guard guard(mutex_);
-  if (!deferred_.try_defer(pointer, tracker_.any_capture())) {
-    free_now(pointer, stream);
-  }
+void FrameworkStreams::free_or_defer(void* pointer, Stream stream) noexcept {
+  succeeds([&] {
+    const std::lock_guard guard(mutex_);
+    if (!deferred_.try_defer(pointer, tracker_.any_capture())) {
+      free_now(pointer, stream);
+    }
+  });
 }
 
 void FrameworkStreams::free_now(void* pointer, Stream stream) noexcept {

@@ -36,8 +36,20 @@ class FrameworkStreams {
   FrameworkStreams(Place device, std::shared_ptr<Allocator> allocator, PointerAllocator& pointers);
 
   // Throws `OutOfMemory` only if flushing the deferred frees does not make room.
-  void* allocate(std::size_t size, Stream stream, StreamUse use);
-  void free(void* pointer, Stream stream);
+  void* allocate(std::size_t size, Stream stream, StreamUse use) {
+    const bool is_known = use == StreamUse::permanent && registered_slot(stream) == stream.handle &&
+                          reuse_.load(std::memory_order_acquire) == Reuse::confined_by_pool;
+    return is_known ? allocate_or_flush(size, stream) : allocate_slow(size, stream, use);
+  }
+
+  // If the heap has no room to defer the free, the block stays live, which is safe.
+  void free(void* pointer, Stream stream) noexcept {
+    if (!deferred_.is_watching() && reuse_ != Reuse::after_device_wait) [[likely]] {
+      pointers_.free(pointer, stream);
+    } else {
+      free_or_defer(pointer, stream);
+    }
+  }
 
   // Waits for the device and carries out the deferred frees. False if there are none, or if a
   // capture is open, which the wait would invalidate.
@@ -50,12 +62,26 @@ class FrameworkStreams {
  private:
   enum class Reuse { stream_ordered, confined_by_pool, after_device_wait };
 
+  // The default stream needs no registering, and has slot 0 to itself.
+  std::atomic<std::uint64_t>& registered_slot(Stream stream) noexcept {
+    const std::size_t hash = stream.handle * 0x9e3779b97f4a7c15 >> 56;
+    return registered_[stream.handle != 0 ? hash + 1 : 0];
+  }
+
+  void* allocate_or_flush(std::size_t size, Stream stream) {
+    void* const pointer = pointers_.try_allocate(size, stream);
+    return pointer != nullptr ? pointer : flush_and_allocate(size, stream);
+  }
+
+  void* flush_and_allocate(std::size_t size, Stream stream);
+  void* allocate_slow(std::size_t size, Stream stream, StreamUse use);
+  void free_or_defer(void* pointer, Stream stream) noexcept;
   void confine();
   void register_once(Stream stream);
   void* allocate_on_external(std::size_t size, Stream stream);
   void* allocate_unordered(std::size_t size);
   Stream idle_stream();
-  void* allocate_or_flush(std::size_t size, Stream stream);
+  void* allocate_in_order(std::size_t size, Stream stream);
   void wait_for_other_streams(Stream stream);
 
   // The caller holds the mutex.
@@ -66,7 +92,7 @@ class FrameworkStreams {
   const std::shared_ptr<Allocator> allocator_;
   PointerAllocator& pointers_;
   std::atomic<Reuse> reuse_ = Reuse::stream_ordered;
-  std::array<std::atomic<std::uint64_t>, 256> registered_{};  // some of those streams, by hash
+  std::array<std::atomic<std::uint64_t>, 257> registered_{};  // some of those streams, by hash
 
   mutable std::mutex mutex_;  // never held during an allocation, which may run a callback
   StreamTracker tracker_;     // it is told of frees only under `after_device_wait`

@@ -8,7 +8,7 @@ namespace tenure::adapters {
 [[noreturn, gnu::cold]] void throw_with_advice(const OutOfMemory& error, Allocator& allocator);
 
 template <typename Allocate>
-auto allocate_with_advice(Allocator& allocator, Allocate allocate) {
+void* allocate_with_advice(Allocator& allocator, Allocate allocate) {
   try {
     return allocate();
   } catch (const OutOfMemory& error) {

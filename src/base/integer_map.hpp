@@ -84,7 +84,7 @@ class IntegerMap {
     return slot;
   }
 
-  void grow() {
+  [[gnu::noinline]] void grow() {
     std::vector<Slot> old = std::exchange(slots_, std::vector<Slot>(2 * slots_.size()));
     --shift_;
     for (Slot& slot : old) {

@@ -130,19 +130,17 @@ SideRecorder::SideRecorder(const Allocator& allocator) noexcept {
 }
 
 void SideRecorder::allocated(Address address, std::size_t size, Stream stream) const noexcept {
-  if (recording_ != nullptr && !recording_->stopped()) {
+  if (!recording_->stopped()) {
     recording_->allocated({size, stream, "", current_site()}, {address, side_token});
   }
 }
 
 void SideRecorder::used(Address address, Stream stream) const noexcept {
-  if (recording_ != nullptr) {
-    recording_->used({address, side_token}, stream);
-  }
+  recording_->used({address, side_token}, stream);
 }
 
 void SideRecorder::freeing(Address address, Stream stream) const noexcept {
-  if (recording_ != nullptr && !recording_->stopped()) {
+  if (!recording_->stopped()) {
     recording_->freeing({address, side_token}, stream);
   }
 }

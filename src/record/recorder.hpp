@@ -18,11 +18,14 @@ std::shared_ptr<Allocator> make_recorder(std::shared_ptr<Allocator> allocator,
                                          Destination destination, Sites sites);
 
 // Tells a trace of blocks that do not come through its allocator, as those of a framework's private
-// pools do not. It does nothing if the allocator is not recorded. Thread-safe.
+// pools do not. Thread-safe.
 class SideRecorder {
  public:
   explicit SideRecorder(const Allocator& allocator) noexcept;
 
+  explicit operator bool() const noexcept { return recording_ != nullptr; }
+
+  // These need a recording.
   void allocated(Address address, std::size_t size, Stream stream) const noexcept;
   void used(Address address, Stream stream) const noexcept;
   void freeing(Address address, Stream stream) const noexcept;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "adapters/private_pools/private_pools.hpp"
+#include "allocators/pool/policy/placement.hpp"
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "base/undo.hpp"
@@ -10,14 +11,6 @@
 
 namespace tenure::adapters {
 namespace {
-
-// The sizes that PyTorch asks a pool's own allocator for, which such allocators are written for.
-std::size_t lease_size(std::size_t size) noexcept {
-  if (size <= MiB) {
-    return 2 * MiB;
-  }
-  return size < 10 * MiB ? 20 * MiB : align_up(size, PrivatePool::page_size);
-}
 
 // Enough that few pools need a second buffer, and so little that thousands of them fit.
 std::size_t buffer_addresses(std::size_t needed, std::size_t capacity) noexcept {
@@ -27,7 +20,7 @@ std::size_t buffer_addresses(std::size_t needed, std::size_t capacity) noexcept 
 
 }  // namespace
 
-std::optional<Range> PrivatePools::allocate(std::size_t size, Stream stream) {
+[[gnu::flatten]] std::optional<Range> PrivatePools::allocate(std::size_t size, Stream stream) {
   Guard guard(lock_);
   PoolEntry* const entry = scopes_.select(stream);
   if (entry == nullptr) {
@@ -100,7 +93,8 @@ PrivatePool::Segment PrivatePools::make_lease(const PrivatePool& pool, std::size
   if (!pool.allocator) {
     return lease_from_pool(size, stream);
   }
-  const std::size_t bytes = size <= max_request ? lease_size(size) : 0;
+  // Such allocators are written for the sizes that PyTorch asks for.
+  const std::size_t bytes = size <= max_request ? pool::storage_size_for(size) : 0;
   std::shared_ptr<void> lease = bytes != 0 ? pool.allocator(bytes) : nullptr;
   if (!lease) {
     throw OutOfMemory(
@@ -132,7 +126,9 @@ Range PrivatePools::make_live(Guard& guard, PrivatePool::Extent extent, Stream s
   undo.dismiss();
   any_block_.store(true, std::memory_order_relaxed);
   guard.unlock();
-  recorder_.allocated(range.offset, range.size, stream);
+  if (recorder_) [[unlikely]] {
+    recorder_.allocated(range.offset, range.size, stream);
+  }
   return range;
 }
 
@@ -164,21 +160,25 @@ Range PrivatePools::allocate_at(Range range, Stream stream) {
 }
 
 // If the heap has no room to note the other streams, the bytes stay taken, which is safe.
-bool PrivatePools::free_block(Address address) {
+[[gnu::flatten]] bool PrivatePools::free_block(Address address) noexcept {
   const Guard guard(lock_);
   const std::optional<LiveBlock> block = blocks_.remove(address);
   if (!block) {
     return false;
   }
   any_block_.store(blocks_.size() != 0, std::memory_order_relaxed);
-  recorder_.freeing(address, block->stream);
-  if (auto users = other_users_.empty() ? decltype(other_users_)::node_type()
-                                        : other_users_.extract(address)) [[unlikely]] {
-    block->extent.pool->free_after(block->extent, std::move(users.mapped()));
-    poll(*block->extent.pool);
-  } else {
-    block->extent.free();
+  if (recorder_) [[unlikely]] {
+    recorder_.freeing(address, block->stream);
   }
+  if (other_users_.empty() || !other_users_.contains(address)) [[likely]] {
+    block->extent.free();
+    return true;
+  }
+  succeeds([&] {
+    block->extent.pool->free_after(block->extent,
+                                   std::move(other_users_.extract(address).mapped()));
+    poll(*block->extent.pool);
+  });
   return true;
 }
 
@@ -194,7 +194,9 @@ bool PrivatePools::try_mark_used(Address address, Stream stream) {
     if (std::find(users.begin(), users.end(), stream) == users.end()) {
       users.push_back(stream);
     }
-    recorder_.used(address, stream);
+    if (recorder_) [[unlikely]] {
+      recorder_.used(address, stream);
+    }
   }
   return block.has_value();
 }

@@ -78,9 +78,9 @@ class PrivatePool {
 
   // Frees the bytes once the other streams that used them have caught up. During a capture those
   // cannot be asked, so `poll` does that afterwards.
-  void free_after(Extent extent, std::vector<Stream> users);
+  [[gnu::noinline]] void free_after(Extent extent, std::vector<Stream> users);
   bool has_pending() const noexcept { return !pending_.empty(); }
-  void poll(Place place);
+  [[gnu::noinline]] void poll(Place place);
   void list_pending(std::vector<Fence>& fences) const;
 
   // Counts the pending bytes as free.

@@ -58,7 +58,7 @@ class PrivatePools {
   Range allocate_at(Range range, Stream stream);
 
   // These two return false for any other block.
-  bool try_free(Address address) {
+  bool try_free(Address address) noexcept {
     return any_block_.load(std::memory_order_relaxed) && free_block(address);
   }
   bool try_mark_used(Address address, Stream stream);
@@ -84,14 +84,15 @@ class PrivatePools {
   PoolEntry& require(PoolId id);
   PoolEntry& find_or_add(PoolId id, SegmentAllocator allocator);
   void retire(PoolEntry& entry);
-  void abort_failed_captures();
+  [[gnu::noinline]] void abort_failed_captures();
   void poll(PrivatePool& pool);
   Range make_live(Guard& guard, PrivatePool::Extent extent, Stream stream);
-  Range allocate_slow(Guard& guard, PoolEntry& entry, std::size_t size, Stream stream);
+  [[gnu::noinline]] Range allocate_slow(Guard& guard, PoolEntry& entry, std::size_t size,
+                                        Stream stream);
 
   template <typename Visitor>
   void for_each_pool(Visitor visit);
-  bool free_block(Address address);
+  bool free_block(Address address) noexcept;
   PrivatePool::Segment make_buffer(std::size_t size, std::size_t held, Stream stream);
   PrivatePool::Segment make_lease(const PrivatePool& pool, std::size_t size, Stream stream);
   PrivatePool::Segment lease_from_pool(std::size_t size, Stream stream);

@@ -68,7 +68,7 @@ class Scopes {
   std::list<Scope>::iterator find(const PoolEntry& pool) noexcept;
   void begin_capture(Scope& scope);
   void end_capture(Scope& scope) noexcept;
-  void join(Scope& scope, Stream stream) noexcept;
+  [[gnu::noinline]] void join(Scope& scope, Stream stream) noexcept;
 
   const std::shared_ptr<Allocator> allocator_;
   FrameworkStreams& streams_;

@@ -18,18 +18,24 @@ namespace {
 
 using c10::DeviceIndex;
 
+[[noreturn, gnu::cold]] void throw_as_torchs(const Error& error) {
+  C10_THROW_ERROR(Error, std::string("Tenure: ") + error.what());
+}
+
 template <typename Action>
 auto with_torch_errors(Action action) -> decltype(action()) {
   try {
     return action();
   } catch (const Error& error) {
-    C10_THROW_ERROR(Error, std::string("Tenure: ") + error.what());
+    throw_as_torchs(error);
   }
 }
 
 DeviceIndex current_device() {
   DeviceIndex device = 0;
-  C10_CUDA_CHECK(c10::cuda::GetDevice(&device));
+  if (const cudaError_t error = c10::cuda::GetDevice(&device); error != cudaSuccess) [[unlikely]] {
+    C10_CUDA_CHECK(error);
+  }
   return device;
 }
 
@@ -228,8 +234,7 @@ class TenureAllocator final : public CUDAAllocator {
 
   // Private pools.
 
-  void createOrIncrefPool(DeviceIndex device, PoolId pool,
-                          std::shared_ptr<CUDAAllocator> source) {
+  void createOrIncrefPool(DeviceIndex device, PoolId pool, std::shared_ptr<CUDAAllocator> source) {
     call(device, &TorchCudaDevice::retain_pool, pool,
          source ? segments_from(std::move(source), device) : nullptr);
   }
@@ -514,10 +519,11 @@ class TenureAllocator final : public CUDAAllocator {
 
   void* allocate_on(DeviceIndex device, std::size_t size, TorchStream stream) {
     try {
-      return trace_allocation(with_torch_errors(
-          [&] { return tenure_adapters_torch_cuda_allocate(device, size, stream); }));
+      return trace_allocation(tenure_adapters_torch_cuda_allocate(device, size, stream));
     } catch (const OutOfMemory& error) {
       run_out(device, size, error);
+    } catch (const Error& error) {
+      throw_as_torchs(error);
     }
   }
 

@@ -10,14 +10,14 @@
 
 namespace tenure::adapters {
 
-void* TorchDevice::allocate(std::size_t size, TorchStream torch_stream) {
+[[gnu::flatten]] void* TorchDevice::allocate(std::size_t size, TorchStream torch_stream) {
   const Stream stream = Stream::from_pointer(torch_stream.handle);
   const StreamUse use = torch_stream.is_permanent ? StreamUse::permanent : StreamUse::external;
   Allocation allocation;
   try {
     allocation = allocator_.allocate(size, stream, use);
   } catch (const OutOfMemory& error) {
-    return make_live(retry(size, stream, use, error), size, stream);
+    allocation = retry(size, stream, use, error);
   }
   return make_live(allocation, size, stream);
 }
@@ -99,7 +99,7 @@ std::optional<TorchDevice::LiveBlock> TorchDevice::remove(void* pointer) noexcep
 }
 
 // A tracker may throw, as NCCL's does if it cannot register a segment.
-[[gnu::noinline]] void TorchDevice::add_traced(void* pointer, LiveBlock block) {
+void TorchDevice::add_traced(void* pointer, LiveBlock block) {
   TorchContext context = tracer_.gather_context(false);
   block.has_context = context != nullptr;
   const std::lock_guard guard(tracer_);
@@ -112,8 +112,7 @@ std::optional<TorchDevice::LiveBlock> TorchDevice::remove(void* pointer) noexcep
   undo.dismiss();
 }
 
-[[gnu::noinline]] std::optional<TorchDevice::LiveBlock> TorchDevice::remove_traced(
-    void* pointer) noexcept {
+std::optional<TorchDevice::LiveBlock> TorchDevice::remove_traced(void* pointer) noexcept {
   TorchContext context;
   succeeds([&] { context = find(pointer) ? tracer_.gather_context(true) : nullptr; });
   const std::lock_guard guard(tracer_);
@@ -125,14 +124,22 @@ std::optional<TorchDevice::LiveBlock> TorchDevice::remove(void* pointer) noexcep
   return block;
 }
 
-bool TorchDevice::try_free(void* pointer) noexcept {
-  const std::optional<LiveBlock> block = tracer_.is_on() ? remove_traced(pointer) : remove(pointer);
+void TorchDevice::drop_context(void* pointer) noexcept {
+  const std::lock_guard guard(tracer_);
+  tracer_.take_context(pointer);
+}
+
+[[gnu::flatten]] bool TorchDevice::try_free(void* pointer) noexcept {
+  return tracer_.is_on() ? finish_free(pointer, remove_traced(pointer))
+                         : finish_free(pointer, remove(pointer));
+}
+
+bool TorchDevice::finish_free(void* pointer, const std::optional<LiveBlock>& block) noexcept {
   if (!block) {
     return false;
   }
   if (block->has_context) [[unlikely]] {
-    const std::lock_guard guard(tracer_);
-    tracer_.take_context(pointer);
+    drop_context(pointer);
   }
   if (shim_.is_profiling() && !block->is_far) [[unlikely]] {
     report_to_profiler(pointer, -static_cast<std::int64_t>(block->size()));
@@ -166,7 +173,7 @@ void TorchDevice::note_moved(void* from, void* to, bool is_far) noexcept {
   }
 }
 
-[[gnu::noinline]] void TorchDevice::report_to_profiler(void* pointer, std::int64_t size) noexcept {
+void TorchDevice::report_to_profiler(void* pointer, std::int64_t size) noexcept {
   succeeds([&] {
     const std::size_t in_pool = policy().stats().reserved_bytes;
     std::unique_lock guard(lock_);

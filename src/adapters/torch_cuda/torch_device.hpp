@@ -85,13 +85,16 @@ class TorchDevice final : public TorchCudaDevice, public SegmentObserver {
   PrivatePools& pools() noexcept { return allocator_.private_pools(); }
   Allocator& policy() noexcept { return allocator_.allocator()->policy(); }
 
-  Allocation retry(std::size_t size, Stream stream, StreamUse use, const OutOfMemory& error);
+  [[gnu::noinline]] Allocation retry(std::size_t size, Stream stream, StreamUse use,
+                                     const OutOfMemory& error);
   void* make_live(Allocation allocation, std::size_t requested, Stream stream);
   void add(void* pointer, const LiveBlock& block);
   std::optional<LiveBlock> remove(void* pointer) noexcept;
-  void add_traced(void* pointer, LiveBlock block);
-  std::optional<LiveBlock> remove_traced(void* pointer) noexcept;
-  void report_to_profiler(void* pointer, std::int64_t size) noexcept;
+  [[gnu::noinline]] void add_traced(void* pointer, LiveBlock block);
+  [[gnu::noinline]] std::optional<LiveBlock> remove_traced(void* pointer) noexcept;
+  bool finish_free(void* pointer, const std::optional<LiveBlock>& block) noexcept;
+  [[gnu::noinline]] void drop_context(void* pointer) noexcept;
+  [[gnu::noinline]] void report_to_profiler(void* pointer, std::int64_t size) noexcept;
   std::optional<LiveBlock> find(const void* pointer);
   std::vector<TorchBlockInfo> blocks_on_gpu();
 

@@ -147,6 +147,8 @@ class Core final : public PointerAllocator {
   }
 
   [[gnu::noinline]] Block allocate_checked(RangeId hole, std::size_t size, Stream stream, Key key);
+  [[gnu::noinline]] Block allocate_among_streams(RangeId hole, std::size_t size, Stream stream,
+                                                 Key key);
   [[gnu::noinline]] Block allocate_slow(std::size_t size, Stream stream, Key key,
                                         std::string_view tag);
   [[gnu::noinline]] std::size_t free_checked(Block block, Stream stream, Key key) noexcept;

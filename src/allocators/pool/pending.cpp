@@ -29,6 +29,17 @@ void PendingFrees::require(Range range, std::vector<Range>& unfinished) {
   });
 }
 
+template <typename Predicate>
+std::optional<Piece> PendingFrees::search(const RangeAllocator& ranges, std::optional<Piece> usual,
+                                          std::size_t size, Address tail_bound,
+                                          Predicate blocked) const {
+  std::size_t no_steps = 0;
+  if (usual && marks_.first_gap(usual->range, size, blocked, no_steps)) {
+    return usual;
+  }
+  return find_gap(ranges, marks_, {size, tail_bound, max_steps}, blocked);
+}
+
 std::optional<Piece> PendingFrees::find_ready(const RangeAllocator& ranges,
                                               std::optional<Piece> usual, std::size_t size,
                                               TailBounds tail, const Consumer& consumer) {
@@ -38,22 +49,26 @@ std::optional<Piece> PendingFrees::find_ready(const RangeAllocator& ranges,
         return tracker_.known_ordered(mark, consumer) || (poll && tracker_.query(mark));
       });
     };
-    std::size_t no_steps = 0;
-    if (usual && marks_.first_gap(usual->range, size, blocked, no_steps)) {
-      return usual;
-    }
-    GapSearch search{
-        .size = size, .tail_bound = poll ? tail.spare : tail.backed, .steps = max_steps};
-    std::optional<Piece> piece = find_gap(ranges, marks_, search, blocked);
+    std::optional<Piece> piece =
+        search(ranges, usual, size, poll ? tail.spare : tail.backed, blocked);
     if (!piece && !poll && consumer.timeline != Consumer::host) {
-      search.at = tracker_.last_free(consumer.timeline);  // which may lie beyond those steps
-      piece = find_gap(ranges, marks_, search, blocked);
+      const Address last_free =
+          tracker_.last_free(consumer.timeline);  // perhaps beyond those steps
+      piece = find_gap(ranges, marks_, {size, tail.backed, max_steps, last_free}, blocked);
     }
     if (piece) {
       return piece;
     }
   }
   return std::nullopt;
+}
+
+[[gnu::flatten]] std::optional<Piece> PendingFrees::find_known_ready(
+    const RangeAllocator& ranges, Piece usual, Address backed_tail,
+    const Consumer& consumer) const {
+  return search(ranges, usual, usual.range.size, backed_tail, [&](const Marks& marks) {
+    return !marks.all([&](Mark mark) { return tracker_.known_ordered(mark, consumer); });
+  });
 }
 
 bool PendingFrees::try_order(Range range, const Consumer& consumer) {

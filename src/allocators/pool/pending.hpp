@@ -37,6 +37,10 @@ class PendingFrees {
   std::optional<Piece> find_ready(const RangeAllocator& ranges, std::optional<Piece> usual,
                                   std::size_t size, TailBounds tail, const Consumer& consumer);
 
+  // The first step of that, which asks the driver nothing.
+  std::optional<Piece> find_known_ready(const RangeAllocator& ranges, Piece usual,
+                                        Address backed_tail, const Consumer& consumer) const;
+
   bool try_order(Range range, const Consumer& consumer);
 
   // The free bytes that the consumer cannot be ordered after, by address within each hole.
@@ -47,6 +51,10 @@ class PendingFrees {
 
  private:
   static constexpr std::size_t max_steps = 256;  // past busy stretches, in one search
+
+  template <typename Predicate>
+  std::optional<Piece> search(const RangeAllocator& ranges, std::optional<Piece> usual,
+                              std::size_t size, Address tail_bound, Predicate blocked) const;
 
   template <typename Visitor>
   void visit_free(const RangeAllocator& ranges, Visitor visit) const;

@@ -110,12 +110,33 @@ Block Core::allocate_contended(std::size_t size, Stream stream, Key key) {
 [[gnu::flatten]] Block Core::allocate_checked(RangeId hole, std::size_t size, Stream stream,
                                               Key key) {
   const std::size_t rounded = align_up(size, Pool::alignment);
+  if (!space.heap.prepared(key) || !space.fits_fast_path(hole, rounded, checked_bounds_)) {
+    return allocate_slow(size, stream, key, {});
+  }
+  if (space.tracker.has_device()) {
+    return space.tracker.is_only_busy_stream(stream)
+               ? hand_out(hole, size, key)
+               : allocate_among_streams(hole, size, stream, key);
+  }
   const Decay* const decay = space.decay();
-  const bool ready =
-      space.heap.prepared(key) && space.fits_fast_path(hole, rounded, checked_bounds_) &&
-      (decay != nullptr ? decay->need_not_take(space.heap.ranges.range(hole), rounded)
-                        : space.tracker.has_device() && space.tracker.is_only_busy_stream(stream));
-  return ready ? hand_out(hole, size, key) : allocate_slow(size, stream, key, {});
+  return decay != nullptr && decay->need_not_take(space.heap.ranges.range(hole), rounded)
+             ? hand_out(hole, size, key)
+             : allocate_slow(size, stream, key, {});
+}
+
+// In a confined pool other streams are always busy. This takes the bytes that the slow path would,
+// if they are the front of a range with memory behind it.
+Block Core::allocate_among_streams(RangeId hole, std::size_t size, Stream stream, Key key) {
+  const RangeAllocator& ranges = space.heap.ranges;
+  const std::size_t rounded = align_up(size, Pool::alignment);
+  std::optional<Piece> piece;
+  if (const std::optional<Consumer> consumer = space.tracker.recent_consumer(stream)) {
+    piece = space.pending.find_known_ready(ranges, {hole, {ranges.range(hole).offset, rounded}},
+                                           checked_bounds_.in_tail, *consumer);
+  }
+  const bool is_simple = piece && piece->range.offset == ranges.range(piece->hole).offset &&
+                         piece->range.end() <= checked_bounds_.in_hole;
+  return is_simple ? hand_out(piece->hole, size, key) : allocate_slow(size, stream, key, {});
 }
 
 Block Core::allocate_slow(std::size_t size, Stream stream, Key key, std::string_view tag) {

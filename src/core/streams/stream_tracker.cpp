@@ -97,16 +97,6 @@ Consumer StreamTracker::stream_consumer(Stream stream) {
   throw capturing_error(stream);
 }
 
-// Marks that would share an event share their time too, so that their ranges can coalesce.
-Mark StreamTracker::advance(TimelineId id) noexcept {
-  Timeline& timeline = timelines_[id];
-  if (!(timeline.long_lived || timeline.is_confined) || !timeline.lacks_event() ||
-      timeline.latest <= barrier_) {
-    timelines_.advance(timeline);
-  }
-  return {id, timeline.latest};
-}
-
 // An event on an idle stream may take a moment to pass, so the stream is queried first.
 void StreamTracker::record_deferred(Timeline& timeline) {
   if (has_device() && timeline.long_lived && timeline.lacks_event()) {
@@ -146,7 +136,7 @@ Mark StreamTracker::mark(Stream stream) noexcept {
   return mark_device();
 }
 
-Marks StreamTracker::mark_free(Stream stream) noexcept {
+Marks StreamTracker::mark_free_slowly(Stream stream) noexcept {
   std::optional<TimelineId> id;
   if (confined_ && !succeeds([&] { id = timeline_of(stream); })) {
     return Marks(mark_device());
@@ -185,10 +175,6 @@ void StreamTracker::join(Marks& marks, Mark mark) noexcept {
 
 void StreamTracker::join(Marks& marks, const Marks& others) noexcept {
   others.for_each([&](Mark mark) { join(marks, mark); });
-}
-
-void StreamTracker::set_last_free(const Marks& marks, Address address) noexcept {
-  marks.for_each([&](Mark mark) { timelines_[mark.timeline].last_free = address; });
 }
 
 bool StreamTracker::known_ordered(Mark mark, const Consumer& consumer) const noexcept {

@@ -57,6 +57,11 @@ class StreamTracker : public StreamRegistry {
   }
   Consumer stream_consumer(Stream stream);
 
+  // Nothing unless this is the long-lived stream that was given last.
+  std::optional<Consumer> recent_consumer(Stream stream) const noexcept {
+    return is_recent(stream) ? std::optional<Consumer>({stream, recent_}) : std::nullopt;
+  }
+
   // Keeps all consumers valid while it lives, for a caller that lets other threads in meanwhile.
   class KeepConsumers {
    public:
@@ -73,7 +78,10 @@ class StreamTracker : public StreamRegistry {
   // the whole device. `mark_free` differs from `mark` only after `confine`.
   std::optional<Mark> try_mark(Stream stream) noexcept;
   Mark mark(Stream stream) noexcept;
-  Marks mark_free(Stream stream) noexcept;
+  Marks mark_free(Stream stream) noexcept {
+    return confined_ && is_recent(stream) ? Marks(advance(timelines_[recent_].confined))
+                                          : mark_free_slowly(stream);
+  }
   Mark mark_device() noexcept { return has_device() ? advance(device_timeline) : Mark{}; }
 
   // These never defer the event, so a wait for the mark includes no later work. The second gives a
@@ -86,7 +94,9 @@ class StreamTracker : public StreamRegistry {
   void join(Marks& marks, const Marks& others) noexcept;
 
   // A hint of where a stream's own free memory is.
-  void set_last_free(const Marks& marks, Address address) noexcept;
+  void set_last_free(const Marks& marks, Address address) noexcept {
+    marks.for_each([&](Mark mark) { timelines_[mark.timeline].last_free = address; });
+  }
   Address last_free(TimelineId id) const noexcept {
     return timelines_[confined_ ? timelines_[id].confined : id].last_free;
   }
@@ -164,11 +174,21 @@ class StreamTracker : public StreamRegistry {
     return timelines_[recent_].long_lived && timelines_[recent_].stream == stream;
   }
 
+  // Marks that would share an event share their time too, so that their ranges can coalesce.
+  Mark advance(TimelineId id) noexcept {
+    Timeline& timeline = timelines_[id];
+    if (!(timeline.long_lived || timeline.is_confined) || !timeline.lacks_event() ||
+        timeline.latest <= barrier_) {
+      timelines_.advance(timeline);
+    }
+    return {id, timeline.latest};
+  }
+
   bool defers_events() const noexcept { return !any_capture() && !host_visible() && !confined_; }
   bool knows_no_capture() const noexcept { return !any_capture() && seen_capturing_.empty(); }
   std::optional<TimelineId> timeline_of(Stream stream);  // nothing if it is found capturing
   std::uint64_t confined_key(Stream stream, std::uint64_t id) const noexcept;
-  Mark advance(TimelineId id) noexcept;
+  Marks mark_free_slowly(Stream stream) noexcept;
   Mark mark_timeline(TimelineId id) noexcept;
   void record_deferred(Timeline& timeline);
   void order_slowly(const Marks& marks, const Consumer& consumer);
