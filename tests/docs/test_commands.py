@@ -16,7 +16,7 @@ ELSEWHERE = {
     "cmake --preset release && cmake --build --preset release": ".ci/run",
     "cmake --install build/release --prefix /usr/local": "tests/project/test_install.py",
     "tenure run --limit 12GiB --offload pinned -- python train.py": (
-        "tests/adapters_cuda/test_run_on_gpu.py"
+        "tests/adapters_cuda/libraries/test_run_on_gpu.py"
     ),
     "pip install .": "tests/python/with_pip.py",
     "pip install . torch transformers": "tests/python/with_pip.py",
