@@ -50,12 +50,12 @@ class Plugin(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):  # typ
 
     interface_version = 1
     _driver_memory_info = driver.NumbaCUDAMemoryManager.get_memory_info
+    _unqueued_bytes = 0
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._unqueued_bytes = 0
-        # Numba makes one without a context, to read its version.
-        self._device = int(self.context.device.id) if self.context else -1
+    @functools.cached_property
+    def _device(self) -> int:
+        """Numba also makes plug-ins that have no device, as when it reads their version."""
+        return int(self.context.device.id)
 
     def initialize(self) -> None:
         """Numba calls it whenever it enters the context."""
