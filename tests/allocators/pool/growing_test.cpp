@@ -40,6 +40,26 @@ TEST_P(Growing, KeepsItsAddressAndBytesAsItGrowsAndShrinks) {
   EXPECT_EQ(last_byte(buffer.region(), stream), 'c');
 }
 
+TEST_P(Growing, DiscardsWholePagesFromItsMiddle) {
+  GrowingBuffer buffer(pool, GiB);
+  buffer.resize(15 * MiB, stream);
+  fill(buffer.region(), 'g', stream);
+  buffer.discard(MiB, 8 * MiB, stream);
+  buffer.discard(4 * MiB, 8 * MiB, stream);
+  EXPECT_EQ(pool->stats().live_bytes, 5 * MiB);
+  use_and_free(*pool, 58 * MiB, other);
+  pool->trim();
+  EXPECT_EQ(source->meter().used(), 6 * MiB);
+  EXPECT_EQ(pool->reserved_regions(),
+            (std::vector<Region>{{pool->place(), buffer.address(), 2 * MiB},
+                                 {pool->place(), buffer.address() + 12 * MiB, 4 * MiB}}));
+  EXPECT_EQ(first_byte(buffer.region(), stream), 'g');
+  EXPECT_EQ(last_byte(buffer.region(), stream), 'g');
+  EXPECT_EQ(pool->backing_of(buffer.region().subregion(14 * MiB, 1).pointer()).allocations, 2U);
+  EXPECT_THROW(buffer.resize(20 * MiB, stream), Error);
+  EXPECT_THROW(buffer.discard(14 * MiB, 2 * MiB, stream), Error);
+}
+
 TEST_P(Growing, TradesPagesWithThePoolsBlocksInStreamOrder) {
   GrowingBuffer buffer(pool, GiB);
   use_and_free(*pool, 40 * MiB, other);
