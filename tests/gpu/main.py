@@ -59,7 +59,7 @@ def configure(runner: Runner, build: Path, python: str | None) -> list[str]:
 
 
 def parse_options() -> argparse.Namespace:
-    listing = "".join(f"\n  {name:<14}{getattr(Parts, name).__doc__}" for name in TARGETS)
+    listing = "".join(f"\n  {name:<17}{getattr(Parts, name).__doc__}" for name in TARGETS)
     parser = argparse.ArgumentParser(
         prog="./dev gpu",
         description=__doc__,

@@ -14,6 +14,7 @@ def run(root, build, tmp_path):
             "LD_PRELOAD": str(build / "stand_in/runtime/libcudart.so.13"),
             "OMP_NUM_THREADS": "1",
             "OUT": str(tmp_path),
+            "PATH": f"{build / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(root / "tests/gpu"),
             "TENURE_TORCH_PYTHON": sys.executable,
         }
@@ -25,7 +26,7 @@ def run(root, build, tmp_path):
 
 
 def test_the_checks_pass_under_offloading(run, root, build):
-    options = ["--limit=384MiB", "--offload=pinned(capacity=2GiB)"]
+    options = ["--limit=160MiB", "--offload=pinned(capacity=2GiB)"]
     names = ["graphs", "mem_pools", "history", "devices", "streams", "sharing.both"]
     checks = [sys.executable, root / "tests/gpu/checks", "tenure", *names]
     output = run(build / "bin/tenure", "run", *options, "--", *checks)

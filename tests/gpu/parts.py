@@ -87,8 +87,13 @@ class Parts:
         self._check("devices")
 
     def pytorch(self) -> None:
-        """runs PyTorch's own tests of its allocator, of graphs and of sharing"""
+        """runs PyTorch's own tests of its allocator and of graphs"""
         self._run_pytorchs(pytorch_tests.WITHOUT_KERNELS if stand_in() else pytorch_tests.ALLOCATOR)
+
+    def pytorch_sharing(self) -> None:
+        """runs PyTorch's own tests of several GPUs and processes"""
+        self._need_kernels()
+        self._run_pytorchs(pytorch_tests.SHARING)
 
     def pytorch_trees(self) -> None:
         """runs PyTorch's own tests of graph trees"""
@@ -244,6 +249,7 @@ TARGETS = {
     "history": COMMAND,
     "devices": COMMAND,
     "pytorch": COMMAND,
+    "pytorch_sharing": COMMAND,
     "pytorch_trees": COMMAND,
     "autotune": COMMAND,
     "driver": [],

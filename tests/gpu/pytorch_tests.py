@@ -28,6 +28,8 @@ ALLOCATOR = [
         r"Test(CudaAllocator|CudaMallocAsync|BlockStateAbsorption|MemPool)\."
         r"|TestCuda\.test_.*(graph|(?<!pinned_)(?<!host_)memory|record_stream|allocator)",
     ),
+]
+SHARING = [
     Suite("test_cuda_multigpu.py", r"TestCudaMultiGPU\.test_.*(mem|copy|external_streams)"),
     Suite("test_multiprocessing.py", r"TestMultiprocessing\.test_.*(cuda|event)"),
 ]
@@ -38,7 +40,7 @@ GRAPH_TREES = [Suite("inductor/test_cudagraph_trees.py", r"CudaGraphTreeTests\."
 WITHOUT_KERNELS = [
     Suite(
         "test_cuda.py",
-        r"TestCuda\.test_(memory_|out_of_memory$|.et_per_process|graph_(capture_oom|record_stream)"
+        r"TestCuda\.test_(memory_|get_per_process|graph_(capture_oom|record_stream)"
         r"|caching_allocator|cuda_graph_allocator)"
         r"|Test(CudaAllocator|CudaMallocAsync)\.test_(memory_snapshot(_script)?$|.*oom|.*raw_alloc)"
         r"|TestBlockStateAbsorption\.test_(?!assigning|resnet)"
@@ -89,7 +91,7 @@ def compare(
 ) -> None:
     """`tenure` and `plain` are the commands that start the worker."""
     for index, suite in enumerate(suites):
-        ours = run(runner, tenure, folder, suite, 0.55 if index == len(suites) - 1 else 0.4)
+        ours = run(runner, tenure, folder, suite, 0.65 / (len(suites) - index))
         failed = [name for name, (outcome, _) in ours.items() if outcome == "failed"]
         theirs = run(runner, plain, folder, suite, 0.9) if failed else {}
         counts = collections.Counter(outcome for outcome, _ in ours.values())
