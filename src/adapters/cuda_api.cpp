@@ -86,9 +86,11 @@ TENURE_ADAPTERS_API int tenure_adapters_cuda_flush_deferred(int device) {
 TENURE_ADAPTERS_API int tenure_adapters_cuda_begin_graph(int device, unsigned long long graph,
                                                          void* stream) {
   return c_api::guarded([&] {
-    DeviceAllocator::open(device).private_pools().begin_scope(
-        pool_id_of(graph),
-        {[stream](void* other) { return other == stream; }, Stream::from_pointer(stream)});
+    PrivatePools& pools = DeviceAllocator::open(device).private_pools();
+    pools.reclaim();  // or a loop that makes graphs would fill the device; `torch.cuda.graph` does
+                      // so too
+    pools.begin_scope(pool_id_of(graph), {[stream](void* other) { return other == stream; },
+                                          Stream::from_pointer(stream)});
   });
 }
 

@@ -165,6 +165,10 @@ void refresh_device_limit(int device, std::size_t request) noexcept {
   refresh_limit(default_device_limits[device], request);
 }
 
+bool has_default_limit(int device) noexcept {
+  return default_device_limits[device] != nullptr;
+}
+
 // Each GPU has far memory of its own, whether one process drives them all or each has a rank.
 std::size_t default_far_capacity(const Spec& far) {
   const std::size_t gpus = far.name == "pinned" ? cuda::Driver::get().device_count() : 0;

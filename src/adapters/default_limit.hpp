@@ -15,6 +15,8 @@ namespace tenure::adapters {
 void refresh_host_limit(std::size_t request) noexcept;
 void refresh_device_limit(int device, std::size_t request) noexcept;
 
+bool has_default_limit(int device) noexcept;
+
 // This process's share of what the far source has free.
 std::size_t default_far_capacity(const Spec& far);
 

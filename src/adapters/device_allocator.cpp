@@ -29,7 +29,7 @@ DeviceAllocator::DeviceAllocator(int device, tenure_allocator& handle)
       allocator_(handle.allocator),
       pointers_(MovableTensors::open(device, handle)),
       tensors_(MovableTensors::find(device)),
-      limit_(allocator_),
+      limit_(allocator_, has_default_limit(device)),
       streams_({Kind::cuda, device}, allocator_, pointers_),
       private_pools_(allocator_, streams_) {}
 
@@ -73,6 +73,11 @@ DeviceAllocator& DeviceAllocator::open(int device) {
 Allocation DeviceAllocator::allocate_unusual(std::size_t size, Stream stream, StreamUse use) {
   if (tensors_ != nullptr) {
     refresh_device_limit(device_, size);
+    // An offloader never refuses, and would move tensors to spare memory that nobody needs.
+    const Allocator& near = allocator_->policy();
+    if (private_pools_.any_newly_released() && near.stats().live_bytes + size > near.capacity()) {
+      private_pools_.reclaim();
+    }
   }
   if (private_pools_.any_scope() && use != StreamUse::unordered) {
     if (const std::optional<Range> range = allocate_private(size, stream)) {
@@ -92,11 +97,14 @@ Allocation DeviceAllocator::retry(std::size_t size, Stream stream, StreamUse use
   if (const auto range = may_borrow ? private_pools_.try_borrow(size, stream) : std::nullopt) {
     return private_allocation(*range);
   }
-  if (!private_pools_.reclaim()) {
-    throw_with_advice(error, *allocator_);
+  try {
+    if (!private_pools_.reclaim()) {
+      throw error;
+    }
+    return {streams_.allocate(size, stream, use), size};
+  } catch (const OutOfMemory& last) {
+    throw_with_advice(limit_.explain(last), *allocator_);
   }
-  return {allocate_with_advice(*allocator_, [&] { return streams_.allocate(size, stream, use); }),
-          size};
 }
 
 // A private pool's blocks never overflow, so under offloading other blocks make room for them. An
@@ -125,8 +133,8 @@ void DeviceAllocator::mark_used(const void* pointer, Stream stream) {
 
 SegmentAllocator DeviceAllocator::adopt(SegmentAllocator allocator) {
   return [this, allocator = std::move(allocator)](std::size_t size) -> std::shared_ptr<void> {
-    std::shared_ptr<void> charge = limit_.try_charge(size);
-    std::shared_ptr<void> segment = charge ? allocator(size) : nullptr;
+    std::shared_ptr<void> charge = limit_.charge(size);
+    std::shared_ptr<void> segment = allocator(size);
     if (!segment) {
       return nullptr;
     }

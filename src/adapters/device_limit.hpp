@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <utility>
 
 #include "base/arithmetic.hpp"
@@ -17,9 +18,11 @@ namespace tenure::adapters {
 
 class DeviceLimit {
  public:
-  explicit DeviceLimit(std::shared_ptr<Allocator> allocator) : allocator_(std::move(allocator)) {
+  // A default limit follows the device's free memory, and so allows for other allocators by itself.
+  DeviceLimit(std::shared_ptr<Allocator> allocator, bool has_default)
+      : allocator_(std::move(allocator)) {
     const std::size_t capacity = allocator_->policy().capacity();
-    if (capacity < cuda::Gpu::at(allocator_->place().index).total_memory()) {
+    if (!has_default && capacity < cuda::Gpu::at(allocator_->place().index).total_memory()) {
       limit_ = spec_limit_ = capacity;
     }
   }
@@ -31,11 +34,15 @@ class DeviceLimit {
     apply();
   }
 
-  // The bytes count until the result is destroyed. Null if the pool has reserved too much for that.
-  std::shared_ptr<void> try_charge(std::size_t size) {
+  // The bytes count until the result is destroyed. Throws `OutOfMemory`.
+  std::shared_ptr<void> charge(std::size_t size) {
     std::unique_lock guard(mutex_);
-    if (allocator_->policy().stats().reserved_bytes + charged_ + size > limit_) {
-      return nullptr;
+    if (const std::size_t used = allocator_->policy().stats().reserved_bytes + charged_;
+        used + size > limit_) {
+      throw OutOfMemory(ErrorCode::out_of_memory, "a MemPool's own allocator may not take " +
+                                                      format_size(size) + ": the limit is " +
+                                                      format_size(limit_) + ", and " +
+                                                      format_size(used) + " are in use");
     }
     change_charge(size);
     guard.unlock();
@@ -43,6 +50,17 @@ class DeviceLimit {
               const std::lock_guard relocked(limit->mutex_);
               limit->change_charge(0 - size);
             }};
+  }
+
+  // The pool's error knows only the pool's share of the limit.
+  OutOfMemory explain(const OutOfMemory& error) {
+    const std::lock_guard guard(mutex_);
+    if (charged_ == 0 || limit_ == unlimited) {
+      return error;
+    }
+    return {error.code(),
+            error.what() + (". MemPools' own allocators hold the other " + format_size(charged_) +
+                            " of the limit of " + format_size(limit_))};
   }
 
  private:

@@ -97,10 +97,8 @@ PrivatePool::Segment PrivatePools::make_lease(const PrivatePool& pool, std::size
   const std::size_t bytes = size <= max_request ? pool::storage_size_for(size) : 0;
   std::shared_ptr<void> lease = bytes != 0 ? pool.allocator(bytes) : nullptr;
   if (!lease) {
-    throw OutOfMemory(
-        ErrorCode::out_of_memory,
-        "there is no room for " + format_size(size) +
-            " in a MemPool that has its own allocator, within the limit if one is set");
+    throw OutOfMemory(ErrorCode::out_of_memory, "a MemPool's own allocator had no room for " +
+                                                    format_size(std::max(size, bytes)));
   }
   return as_segment(std::move(lease), bytes, stream);
 }

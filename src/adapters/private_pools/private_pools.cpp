@@ -37,7 +37,7 @@ void PrivatePools::retain(PoolId id, SegmentAllocator allocator) {
 }
 
 void PrivatePools::release(PoolId id) {
-  Guard guard(lock_);
+  const Guard guard(lock_);
   const auto entry = pools_.find(id);
   if (entry == pools_.end() || --entry->second.uses > 0) {
     return;
@@ -45,13 +45,11 @@ void PrivatePools::release(PoolId id) {
   scopes_.end(entry->second);
   retire(entry->second);
   pools_.erase(entry);
-  guard.unlock();
-  give_back_surplus();
 }
 
 void PrivatePools::retire(PoolEntry& entry) {
   released_.push_back(entry);
-  is_surplus_due_ = true;
+  any_newly_released_ = true;
 }
 
 int PrivatePools::use_count(PoolId id) {
@@ -98,15 +96,11 @@ void PrivatePools::begin_scope(PoolId id, ScopeOptions options) {
 }
 
 void PrivatePools::end_scope(PoolId id) {
-  Guard guard(lock_);
+  const Guard guard(lock_);
   if (const auto entry = pools_.find(id); entry != pools_.end()) {
     scopes_.end(entry->second);
     entry->second.has_served = true;
     poll(*entry->second.memory);
-  }
-  if (is_surplus_due_) {
-    guard.unlock();
-    give_back_surplus();
   }
 }
 
@@ -166,7 +160,7 @@ bool PrivatePools::give_back_surplus() {
       return false;
     }
     retired = released_;
-    is_surplus_due_ = false;
+    any_newly_released_ = false;
     bool has_any = false;
     for (PoolEntry& entry : released_) {
       const std::size_t held = entry.memory->held_bytes();

@@ -1,8 +1,10 @@
 // One device's private pools: those of PyTorch's graphs and `MemPool`s, and of CuPy's graphs.
 // Thread-safe. With no scope open, an ordinary allocation costs one atomic load here.
 //
-// A pool lasts while it has uses, and each scope counts as one until a release. Once released, it
-// gives back all but the pages of its live blocks, and the rest when it is next asked to.
+// A pool lasts while it has uses, and each scope counts as one until a release. A released pool
+// keeps its memory until `reclaim`, which waits for the device. The release itself must not: it
+// comes from a destructor, perhaps during another library's capture, or while a kernel waits for
+// the host.
 //
 // Filters run under the lock, as in PyTorch, since they may be destroyed as soon as their scope has
 // ended. A pool's own allocator, which may need the GIL, and the observer run under none.
@@ -66,6 +68,7 @@ class PrivatePools {
   // Waits for the pending frees, and gives back what released pools no longer need. True if there
   // was any. During a capture it does nothing.
   bool reclaim();
+  bool any_newly_released() const noexcept { return any_newly_released_; }  // since then
 
   // Nothing unless the address is in a lease.
   std::optional<Range> lease_at(Address address);
@@ -115,7 +118,7 @@ class PrivatePools {
   Scopes scopes_;
   std::map<PoolId, PoolEntry> pools_;
   std::vector<PoolEntry> released_;
-  bool is_surplus_due_ = false;  // a pool was released during a capture
+  std::atomic<bool> any_newly_released_ = false;
   IntegerMap<LiveBlock> blocks_;
   std::unordered_map<Address, std::vector<Stream>> other_users_;
   std::atomic<bool> any_block_ = false;

@@ -213,3 +213,22 @@ def test_a_scope_serves_a_capture_begun_through_the_driver():
     assert item(bystander) == 2
     del pool
     assert blocks_held() == 1
+
+
+def test_dropping_a_graph_calls_no_driver_to_wait():
+    """It may happen during another library's capture, or while a kernel waits for the host."""
+    install()
+    with capture(torch.cuda.Stream()) as graph:
+        full(SIZE, 1)
+    cuda.stand_in_reset_counts()
+    del graph
+    assert cuda.stand_in_possible_waits() == 0
+
+
+def test_under_offloading_a_dropped_graph_makes_room_before_any_tensor_does():
+    install(f"offload(pool(limit={4 * SIZE}), pinned)")
+    with capture(torch.cuda.Stream()) as graph:
+        full(2 * SIZE, 1)
+    del graph
+    tensors = [full(SIZE, value) for value in range(3)]
+    assert (list(map(item, tensors)), gpu.pool_stat("far_bytes")) == ([0, 1, 2], 0)

@@ -9,7 +9,7 @@ import torch
 from cuda_tensors import EITHER, capture, empty, full, item, replay, use
 from gpu_driver import MiB, cuda
 from own_allocators import DriverAllocator, SleepingAllocator
-from tenure.adapters import _cuda
+from tenure.adapters import _cuda, _limit
 from tenure.adapters._library import library
 from tenure.adapters.torch_cuda import install
 from torch.cuda import MemPool, use_mem_pool
@@ -202,7 +202,7 @@ def test_the_cache_makes_way_for_an_own_allocator():
     empty(60 * MiB)
     with use_mem_pool(_pool := DriverAllocator().pool()):
         tensor = full(40 * MiB, 1)
-        with pytest.raises(torch.OutOfMemoryError, match="MemPool that has its own allocator"):
+        with pytest.raises(torch.OutOfMemoryError, match="own allocator had no room for 40"):
             empty(40 * MiB)
     assert item(tensor) == 1
 
@@ -212,13 +212,25 @@ def test_an_own_allocators_memory_counts_against_the_limit():
     empty(60 * MiB)
     with use_mem_pool(pool := DriverAllocator().pool()):
         empty(40 * MiB)
-        with pytest.raises(torch.OutOfMemoryError):
+        with pytest.raises(torch.OutOfMemoryError, match=r"take 42.00 MiB: the limit is 64"):
             empty(42 * MiB)
-    with pytest.raises(torch.OutOfMemoryError):
+    with pytest.raises(torch.OutOfMemoryError, match=r"the other 40.00 MiB of the limit of 64"):
         empty(26 * MiB)
     assert cuda.stand_in_peak_physical_bytes(0) <= 64 * MiB
     del pool
     assert item(full(64 * MiB, 1)) == 1
+
+
+def test_a_sleeping_pool_takes_nothing_from_the_default_limit():
+    _limit.FAR, _limit._for_gpus = "pinned", True  # as under `tenure run --offload pinned`
+    install()
+    cuda.stand_in_set_total_memory(0, c_uint64(1024 * MiB))
+    own = SleepingAllocator()
+    with use_mem_pool(_pool := own.pool()):
+        _weights = empty(600 * MiB)
+    own.sleep()
+    _tensors = [empty(100 * MiB) for _ in range(7)]
+    assert gpu.pool_stat("far_bytes") == 0
 
 
 def test_another_policy_has_no_private_pools():
