@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 import threading
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
 MiB = 2**20
@@ -82,12 +82,6 @@ def first_byte(pointer, stream=0):
     byte = ctypes.c_ubyte()
     copy(ctypes.addressof(byte), pointer, 1, stream)
     return byte.value
-
-
-def is_capturing(stream):
-    status = c_int()
-    call("cuStreamIsCapturing", c_void_p(stream), byref(status))
-    return status.value != 0
 
 
 def begin_capture(stream, relaxed=False):
