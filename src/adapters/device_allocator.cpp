@@ -115,13 +115,29 @@ std::optional<Range> DeviceAllocator::allocate_private(std::size_t size, Stream 
     try {
       return private_pools_.allocate(size, stream);
     } catch (const OutOfMemory&) {
-      if (!may_retry) {
+      if (!may_retry && tensors_ == nullptr) {
         throw;
+      }
+      if (!may_retry) {
+        return allocate_past_default_limit(size, stream);
       }
     }
     may_retry =
         tensors_ != nullptr && (room == 0 || tensors_->scheduler().try_make_room(room, stream));
     trim();
+  }
+}
+
+// The default limit leaves a margin, which is better spent than the program ended. It comes down
+// again by itself.
+std::optional<Range> DeviceAllocator::allocate_past_default_limit(std::size_t size, Stream stream) {
+  limit_.reapply();
+  try {
+    return private_pools_.allocate(size, stream);
+  } catch (const OutOfMemory& error) {
+    throw OutOfMemory(error.code(), std::string(error.what()) +
+                                        ". The memory of a graph or a MemPool is never offloaded, "
+                                        "and nothing moves during a capture");
   }
 }
 

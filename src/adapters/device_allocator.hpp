@@ -96,6 +96,7 @@ class DeviceAllocator {
 
   Allocation allocate_unusual(std::size_t size, Stream stream, StreamUse use);
   std::optional<Range> allocate_private(std::size_t size, Stream stream);
+  std::optional<Range> allocate_past_default_limit(std::size_t size, Stream stream);
   Allocation retry(std::size_t size, Stream stream, StreamUse use, const OutOfMemory& error);
 
   const int device_;

@@ -34,6 +34,12 @@ class DeviceLimit {
     apply();
   }
 
+  // Lifts a default limit.
+  void reapply() {
+    const std::lock_guard guard(mutex_);
+    apply();
+  }
+
   // The bytes count until the result is destroyed. Throws `OutOfMemory`.
   std::shared_ptr<void> charge(std::size_t size) {
     std::unique_lock guard(mutex_);

@@ -50,7 +50,9 @@ struct TorchSegmentInfo {
   std::size_t size = 0;
   void* stream = nullptr;
   PoolId pool;
-  std::int32_t serial = 0;  // of a single allocation; 0 where pages are mapped one by one
+  bool is_large = true;
+  bool is_expandable = true;             // or else it is from a private pool's own allocator
+  std::int32_t serial = 0;               // which orders those
   std::vector<TorchBlockInfo> blocks{};  // the live ones, in order
 };
 

@@ -16,6 +16,18 @@ from tenure.adapters import _shim, _torch
 
 RELEASES = Path(os.environ.get("TENURE_TORCH_RELEASES", BUILD.parent / "torch-releases"))
 
+# Both of the places where PyTorch looks for its allocator must have the new one.
+INSTALL = """
+import ctypes, sys
+_, c10_cuda, _, shim = (ctypes.CDLL(path) for path in sys.argv[1:])
+current = ctypes.c_void_p.in_dll(c10_cuda, "_ZN3c104cuda20CUDACachingAllocator9allocatorE")
+get_allocator = c10_cuda["_ZN3c1012GetAllocatorERKNS_10DeviceTypeE"]
+get_allocator.restype, shim.tenure_torch_cuda_install.restype = ctypes.c_void_p, ctypes.c_bool
+native = current.value
+assert shim.tenure_torch_cuda_install()
+assert get_allocator(ctypes.byref(ctypes.c_int8(1))) == current.value != native
+"""
+
 
 def command_for(release, tmp_path):
     """The one that the adapter would run. The test has its own process, so it may change these."""
@@ -39,7 +51,7 @@ def run(*command):
 
 @pytest.mark.skipif(not RELEASES.is_dir(), reason=f"there is no {RELEASES}")
 @pytest.mark.parametrize("name", ["oldest", "newest"])
-def test_the_shim_builds_with_no_warning_and_loads(name, tmp_path):
+def test_the_shim_builds_with_no_warning_and_installs(name, tmp_path):
     release, shim, read = RELEASES / name, tmp_path / "shim.so", tmp_path / "headers"
     command = [
         f"-isystem{word[2:]}" if word.startswith(f"-I{release}") else word
@@ -54,5 +66,4 @@ def test_the_shim_builds_with_no_warning_and_loads(name, tmp_path):
     assert all(header.is_relative_to(release) for header in of_cuda), of_cuda
 
     libraries = [BUILD / "stand_in/libcuda.so.1", release / "torch/lib/libc10_cuda.so"]
-    load = "import ctypes, sys; [ctypes.CDLL(path) for path in sys.argv[1:]]"
-    run(sys.executable, "-c", load, *libraries, _shim.library_path(), shim)
+    run(sys.executable, "-c", INSTALL, *libraries, _shim.library_path(), shim)

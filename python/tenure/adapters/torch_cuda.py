@@ -12,6 +12,8 @@ from ._torch import load_torch_shim, torch_version
 
 __all__ = ["install"]
 
+_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+
 
 def wanted() -> bool:
     import torch
@@ -34,13 +36,15 @@ def install(spec: str | None = None) -> None:
         try:
             shim = _load_shim()
         except AdapterError as error:
-            if spec is not None and _bounds_memory(spec):
+            if _limit.covers("cuda") or (spec is not None and _bounds_memory(spec)):
                 raise
             _limit.give_up("torch_cuda", "torch", "cuda", error)
             return
         shim.tenure_torch_cuda_install.restype = ctypes.c_bool
         if not shim.tenure_torch_cuda_install():
             raise AdapterError("PyTorch has started CUDA already, or has a plugged-in allocator")
+        if any("backend" in os.environ.get(name, "") for name in _SETTINGS):
+            shim.tenure_torch_cuda_parse_settings()
         _nccl.disable_tensor_registration()
         _children.pass_on("torch", install)
         torch.cuda._lazy_call(_yield_to_program)

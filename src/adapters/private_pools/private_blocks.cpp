@@ -48,7 +48,7 @@ Range PrivatePools::allocate_slow(Guard& guard, PoolEntry& entry, std::size_t si
     PrivatePool::Segment segment =
         may_grow ? make_buffer(size, held, stream) : make_lease(*pool, size, stream);
     guard.lock();
-    pool->add(std::move(segment));
+    pool->add(std::move(segment), size);
     extent = pool->try_take(size, stream);
   }
   const Range range = extent.value().range();
@@ -85,7 +85,7 @@ PrivatePool::Segment PrivatePools::make_buffer(std::size_t size, std::size_t hel
       throw;
     }
   }
-  return lease_from_pool(align_up(size, PrivatePool::page_size), stream);
+  return lease_from_pool(pool::storage_size_for(size), stream);
 }
 
 PrivatePool::Segment PrivatePools::make_lease(const PrivatePool& pool, std::size_t size,

@@ -10,8 +10,9 @@
 
 namespace tenure::adapters {
 
-void PrivatePool::add(Segment segment) {
-  RangeAllocator& ranges = ranges_[segment.stream];
+void PrivatePool::add(Segment segment, std::size_t for_size) {
+  segment.is_large = is_large(for_size);
+  RangeAllocator& ranges = ranges_[{segment.stream, segment.is_large}];
   ranges.prepare(1);
   buffers_.reserve(buffers_.size() + 1);
   const Address address = segment.addresses.offset;
@@ -22,13 +23,13 @@ void PrivatePool::add(Segment segment) {
   }
 }
 
-RangeAllocator* PrivatePool::ranges_of(Stream stream) noexcept {
-  const auto found = ranges_.find(stream);
+RangeAllocator* PrivatePool::ranges_of(Stream stream, bool large) noexcept {
+  const auto found = ranges_.find({stream, large});
   return found != ranges_.end() ? &found->second : nullptr;
 }
 
 std::optional<PrivatePool::Extent> PrivatePool::try_take(std::size_t size, Stream stream) {
-  RangeAllocator* const ranges = size <= max_request ? ranges_of(stream) : nullptr;
+  RangeAllocator* const ranges = size <= max_request ? ranges_of(stream, is_large(size)) : nullptr;
   const RangeId hole = ranges != nullptr ? ranges->find_exactly(size) : RangeAllocator::tail;
   if (hole == RangeAllocator::tail) {
     return std::nullopt;
@@ -50,7 +51,9 @@ std::optional<PrivatePool::Extent> PrivatePool::try_take_backed(std::size_t size
 }
 
 std::optional<PrivatePool::Extent> PrivatePool::try_take_at(Range range, Stream stream) {
-  RangeAllocator* const ranges = ranges_of(stream);
+  const Segment* const segment = find(range.offset);
+  RangeAllocator* const ranges =
+      segment != nullptr ? ranges_of(stream, segment->is_large) : nullptr;
   if (ranges == nullptr || find_short(range) != nullptr) {
     return std::nullopt;
   }
@@ -119,7 +122,7 @@ void PrivatePool::take_surplus(Surplus& surplus) {
   for (Segment* const segment : buffers_) {
     segment->discarded = 0;
   }
-  for (auto& [stream, ranges] : ranges_) {
+  for (auto& [key, ranges] : ranges_) {
     std::vector<Piece> holes;
     ranges.visit_holes(1, [&](RangeId hole_id, Range hole) {
       holes.push_back({hole_id, hole});
@@ -155,7 +158,7 @@ std::size_t PrivatePool::held_bytes() const noexcept {
 void PrivatePool::summarise(std::vector<SegmentSummary>& summaries) const {
   const auto first = static_cast<std::ptrdiff_t>(summaries.size());
   for (const auto& [address, segment] : segments_) {
-    summaries.push_back({segment.addresses, segment.stream, id, segment.serial,
+    summaries.push_back({segment.addresses, segment.stream, id, segment.is_large, segment.serial,
                          static_cast<bool>(allocator), segment.backed - segment.discarded});
   }
   for (const auto& entry : ranges_) {
@@ -163,7 +166,7 @@ void PrivatePool::summarise(std::vector<SegmentSummary>& summaries) const {
       SegmentSummary& summary = *std::partition_point(
           summaries.begin() + first, summaries.end(),
           [&](const SegmentSummary& each) { return each.addresses.end() <= hole.offset; });
-      if (summary.serial != 0 && hole != summary.addresses) {
+      if (summary.is_foreign && hole != summary.addresses) {
         ++summary.holes;
         summary.hole_bytes += hole.size;
       }

@@ -2,8 +2,9 @@
 //
 // It keeps PyTorch's contract, on which graphs and their checkpoints rely. A segment belongs to one
 // stream, freed bytes go only to that stream, and no address loses its memory until the pool has
-// been released. A segment is a *lease*, which is one allocation, or else a growing buffer. Nothing
-// here obtains memory or waits.
+// been released. So small blocks have segments of their own: one would spoil a large hole for good.
+// A segment is a *lease*, which is one allocation, or else a growing buffer. Nothing here obtains
+// memory or waits.
 #pragma once
 
 #include <cstddef>
@@ -23,11 +24,12 @@ struct SegmentSummary {
   Range addresses;
   Stream stream;
   PoolId pool;
+  bool is_large = true;
   std::int32_t serial = 0;  // of a lease
   bool is_foreign = false;  // from the pool's own allocator, and not from the device's pool
   std::size_t held_bytes = 0;
 
-  // The holes in a lease that has a live block too.
+  // The holes in a foreign segment that has a live block too.
   std::size_t holes = 0;
   std::size_t hole_bytes = 0;
 };
@@ -44,6 +46,7 @@ class PrivatePool {
     std::shared_ptr<GrowingBuffer> buffer{};
     std::size_t backed = 0;  // from its start
     std::size_t discarded = 0;
+    bool is_large = true;
   };
 
   // Taken bytes. It is valid until they are freed.
@@ -65,7 +68,9 @@ class PrivatePool {
   PrivatePool(PoolId its_id, SegmentAllocator its_allocator)
       : id(its_id), allocator(std::move(its_allocator)) {}
 
-  void add(Segment segment);
+  static constexpr bool is_large(std::size_t size) noexcept { return size > MiB; }
+
+  void add(Segment segment, std::size_t for_size);
 
   // With the first, the bytes may lie beyond the end of a buffer, which the caller has to grow.
   std::optional<Extent> try_take(std::size_t size, Stream stream);
@@ -101,9 +106,9 @@ class PrivatePool {
     std::vector<Fence> fences{};
   };
 
-  RangeAllocator* ranges_of(Stream stream) noexcept;
+  RangeAllocator* ranges_of(Stream stream, bool large) noexcept;
 
-  std::map<Stream, RangeAllocator> ranges_;
+  std::map<std::pair<Stream, bool>, RangeAllocator> ranges_;  // by stream, and whether large
   std::map<Address, Segment> segments_;
   std::vector<Segment*> buffers_;
   std::vector<Pending> pending_;

@@ -7,6 +7,7 @@
 #include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/ScopeExit.h>
 #include <c10/util/env.h>
 
 #include <unordered_set>
@@ -129,10 +130,19 @@ class TenureAllocator final : public CUDAAllocator {
 
   explicit TenureAllocator(CUDAAllocator& native) : native_(native) {}
 
-  std::string name() { return "tenure"; }
+  std::string name() { return is_parsing_settings_ ? native_.name() : "tenure"; }
   bool initialized() { return device_count_ != 0; }
 
+  // PyTorch reads its settings at their first use, and insists that `backend` names the allocator.
+  static void parse_settings() {
+    is_parsing_settings_ = true;
+    const auto done = c10::make_scope_exit([] { is_parsing_settings_ = false; });
+    CUDAAllocatorConfig::release_lock_on_cudamalloc();
+    CUDAAllocatorConfig::expandable_segments();
+  }
+
   void init(int device_count) {
+    parse_settings();
 #if TENURE_TORCH_VERSION >= 210
     shim_.memory_fraction = CUDAAllocatorConfig::per_process_memory_fraction();
 #endif
@@ -550,6 +560,8 @@ class TenureAllocator final : public CUDAAllocator {
                      format_size(free), " is free. Tenure: ", error.what());
   }
 
+  static inline thread_local bool is_parsing_settings_ = false;
+
   CUDAAllocator& native_;  // it serves only other programs' IPC handles, and uncached tensors
   std::once_flag native_started_;
   std::atomic<bool> is_enabled_ = true;
@@ -585,6 +597,15 @@ TENURE_ADAPTERS_API bool tenure_torch_cuda_install() {
     c10::SetAllocator(c10::kCUDA, TenureAllocator::instance, TENURE_TORCH_VERSION >= 212 ? 1 : 0);
   }
   return get() == TenureAllocator::instance;
+}
+
+// For settings that name a backend, in case the program uses them before it starts CUDA. If they
+// are wrong, the error comes again then.
+TENURE_ADAPTERS_API void tenure_torch_cuda_parse_settings() noexcept {
+  try {
+    TenureAllocator::parse_settings();
+  } catch (const std::exception&) {
+  }
 }
 
 }  // namespace tenure::adapters

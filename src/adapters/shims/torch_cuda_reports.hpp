@@ -46,8 +46,8 @@ inline SegmentInfo to_torch(const TorchSegmentInfo& segment, c10::DeviceIndex de
   result.address = segment.address;
   result.total_size = segment.size;
   result.stream = static_cast<cudaStream_t>(segment.stream);
-  result.is_expandable = segment.serial == 0;
-  result.is_large = result.is_expandable || segment.size > std::size_t{2} << 20;
+  result.is_expandable = segment.is_expandable;
+  result.is_large = segment.is_large;
   result.owner_private_pool_id = segment.pool;
 #if TENURE_TORCH_VERSION >= 211
   result.registration_counter = segment.serial;

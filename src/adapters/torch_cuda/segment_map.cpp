@@ -61,7 +61,8 @@ SegmentMap::Map SegmentMap::survey() {
       visit_parts(map, segment.addresses, [&](Range part, const Owner&) { parts.push_back(part); });
     }
     for (const Range part : parts) {
-      map.assign(part, {segment.pool, segment.stream, segment.serial});
+      map.assign(part, {segment.pool, segment.stream, segment.is_large, segment.is_foreign,
+                        segment.serial});
     }
   }
   return map;
@@ -69,9 +70,9 @@ SegmentMap::Map SegmentMap::survey() {
 
 void SegmentMap::change_to(Map next, const Listener& listener) {
   const Map before = std::exchange(map_, std::move(next));
-  const auto reporter = [&](TorchEvent::Action of_lease, TorchEvent::Action of_pages) {
-    return [&listener, of_lease, of_pages](Range part, const Owner& owner) {
-      listener({owner.serial != 0 ? of_lease : of_pages, 0, part.offset, part.size,
+  const auto reporter = [&](TorchEvent::Action of_foreign, TorchEvent::Action of_pages) {
+    return [&listener, of_foreign, of_pages](Range part, const Owner& owner) {
+      listener({owner.is_foreign ? of_foreign : of_pages, 0, part.offset, part.size,
                 reinterpret_cast<void*>(owner.stream.handle), owner.pool, nullptr});
     };
   };
@@ -120,7 +121,7 @@ std::vector<TorchSegmentInfo> SegmentMap::segments() const {
   std::vector<TorchSegmentInfo> all;
   visit_parts(map_, all_addresses, [&](Range part, const Owner& owner) {
     all.push_back({part.offset, part.size, reinterpret_cast<void*>(owner.stream.handle), owner.pool,
-                   owner.serial});
+                   owner.is_large, !owner.is_foreign, owner.serial});
   });
   return all;
 }

@@ -1,7 +1,7 @@
 // One device's reserved memory as the segments of a PyTorch snapshot. Not thread-safe.
 //
-// The device's pool appears as expandable segments, and so does a private pool's growing buffer.
-// The pool reports no changes, so they are found by comparing its regions with those seen last.
+// The device's pool appears as expandable segments, and so does all that private pools take from
+// it. The pool reports no changes, so they are found by comparing its regions with those seen last.
 // PyTorch's viewer replays a history backwards from the final segments, and needs each block to lie
 // in a segment at every moment.
 #pragma once
@@ -40,7 +40,9 @@ class SegmentMap {
   struct Owner {
     PoolId pool = default_pool;
     Stream stream{};
-    std::int32_t serial = 0;
+    bool is_large = true;
+    bool is_foreign = false;
+    std::int32_t serial = 0;  // which keeps neighbouring leases apart
 
     friend bool operator==(const Owner&, const Owner&) = default;
   };

@@ -43,14 +43,15 @@ TorchStats::StatArray SizeClassCounter::read() const noexcept {
 void TorchStatistics::sample(const Stats& pool, std::span<const SegmentSummary> segments) {
   using BySize = std::array<std::size_t, 2>;
   BySize foreign{};
+  BySize own{};
   BySize leases{};
   BySize holes{};
   BySize hole_bytes{};
   std::map<PoolId, BySize> by_pool;
   for (const SegmentSummary& segment : segments) {
-    const std::size_t size_class = segment.is_foreign && segment.held_bytes <= 2 * MiB ? 0 : 1;
-    foreign[size_class] += segment.is_foreign ? segment.held_bytes : 0;
-    leases[size_class] += segment.serial != 0 ? 1 : 0;
+    const std::size_t size_class = segment.is_large ? 1 : 0;
+    (segment.is_foreign ? foreign : own)[size_class] += segment.held_bytes;
+    leases[size_class] += segment.is_foreign ? 1 : 0;
     holes[size_class] += segment.holes;
     hole_bytes[size_class] += segment.hole_bytes;
     by_pool[segment.pool][size_class] += segment.held_bytes;
@@ -63,11 +64,15 @@ void TorchStatistics::sample(const Stats& pool, std::span<const SegmentSummary> 
   holes_.set(holes);
   hole_bytes_.set(hole_bytes);
 
+  const auto set_reserved = [&](BySize outside, std::size_t in_pool) {
+    const std::size_t small = std::min(own[0], in_pool);
+    reserved_.set({outside[0] + small, outside[1] + in_pool - small});
+  };
   const std::size_t before = reserved_.current();
   if (pool.peak_reserved_bytes > pool_.peak_reserved_bytes) {
-    reserved_.set({foreign_[0], foreign_[1] + pool.peak_reserved_bytes});
+    set_reserved(foreign_, pool.peak_reserved_bytes);
   }
-  reserved_.set({foreign[0], foreign[1] + pool.reserved_bytes});
+  set_reserved(foreign, pool.reserved_bytes);
   events.device_frees += reserved_.current() < before ? 1 : 0;
   events.device_allocations += static_cast<std::int64_t>(pool.driver_calls - pool_.driver_calls) +
                                (foreign[0] + foreign[1] > foreign_bytes() ? 1 : 0);

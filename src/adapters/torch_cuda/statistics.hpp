@@ -51,16 +51,14 @@ class SizeClassCounter {
 
 class TorchStatistics {
  public:
-  static constexpr bool is_large(std::size_t requested) noexcept { return requested > MiB; }
-
   // A live block counts wherever it is, and its rounded size only while it is on the GPU.
   void add_block(std::size_t requested) noexcept {
-    blocks_.add(1, is_large(requested));
-    requested_.add(requested, is_large(requested));
+    blocks_.add(1, PrivatePool::is_large(requested));
+    requested_.add(requested, PrivatePool::is_large(requested));
   }
   void remove_block(std::size_t requested) noexcept {
-    blocks_.subtract(1, is_large(requested));
-    requested_.subtract(requested, is_large(requested));
+    blocks_.subtract(1, PrivatePool::is_large(requested));
+    requested_.subtract(requested, PrivatePool::is_large(requested));
   }
   SizeClassCounter& allocated() noexcept { return allocated_; }
 

@@ -84,7 +84,7 @@ void TorchDevice::add(void* pointer, const LiveBlock& block) {
   blocks_.insert(reinterpret_cast<Address>(pointer), block);
   statistics_.add_block(block.requested);
   statistics_.allocated().add(block.is_far ? 0 : block.size(),
-                              TorchStatistics::is_large(block.requested));
+                              PrivatePool::is_large(block.requested));
 }
 
 std::optional<TorchDevice::LiveBlock> TorchDevice::remove(void* pointer) noexcept {
@@ -93,7 +93,7 @@ std::optional<TorchDevice::LiveBlock> TorchDevice::remove(void* pointer) noexcep
   if (block) [[likely]] {
     statistics_.remove_block(block->requested);
     statistics_.allocated().subtract(block->is_far ? 0 : block->size(),
-                                     TorchStatistics::is_large(block->requested));
+                                     PrivatePool::is_large(block->requested));
   }
   return block;
 }
@@ -159,7 +159,7 @@ void TorchDevice::note_moved(void* from, void* to, bool is_far) noexcept {
   }
   block->is_far = is_far;
   blocks_.insert(reinterpret_cast<Address>(to), *block);  // which has room, after the removal
-  const bool is_large = TorchStatistics::is_large(block->requested);
+  const bool is_large = PrivatePool::is_large(block->requested);
   is_far ? statistics_.allocated().subtract(block->size(), is_large)
          : statistics_.allocated().add(block->size(), is_large);
   guard.unlock();

@@ -65,6 +65,19 @@ def test_a_pool_of_growing_tensors_needs_only_the_largest():
     assert gpu.physical_bytes() == 194 * MiB
 
 
+@EITHER
+@pytest.mark.parametrize("own", [False, True])
+def test_small_tensors_do_not_spoil_the_room_of_a_large_one(allocator, own):
+    use(allocator)
+    kept = []
+    with use_mem_pool(_pool := DriverAllocator().pool() if own else MemPool()):
+        for _ in range(5):
+            empty(40 * MiB)
+            kept.append(empty(1000))
+    assert gpu.physical_bytes() == 42 * MiB
+    assert torch.cuda.memory_stats()["reserved_bytes.small_pool.current"] == 2 * MiB
+
+
 def test_a_pool_outgrows_its_first_addresses():
     install()
     with use_mem_pool(pool := MemPool()):
@@ -221,10 +234,25 @@ def test_an_own_allocators_memory_counts_against_the_limit():
     assert item(full(64 * MiB, 1)) == 1
 
 
-def test_a_sleeping_pool_takes_nothing_from_the_default_limit():
+def install_with_default_limit():
     _limit.FAR, _limit._for_gpus = "pinned", True  # as under `tenure run --offload pinned`
     install()
     cuda.stand_in_set_total_memory(0, c_uint64(1024 * MiB))
+
+
+def test_a_capture_may_use_the_margin_of_the_default_limit():
+    install_with_default_limit()
+    _idle = empty(600 * MiB)
+    with capture(torch.cuda.Stream()) as graph:
+        result = empty(400 * MiB)[:1].fill_(3)
+        with pytest.raises(torch.OutOfMemoryError, match="nothing moves during a capture"):
+            empty(100 * MiB)
+    graph.replay()
+    assert item(result) == 3
+
+
+def test_a_sleeping_pool_takes_nothing_from_the_default_limit():
+    install_with_default_limit()
     own = SleepingAllocator()
     with use_mem_pool(_pool := own.pool()):
         _weights = empty(600 * MiB)

@@ -114,7 +114,7 @@ def churn(seed, pools):
 )
 def test_a_history_can_be_rewound_and_adds_up(spec, tmp_path):
     install(spec)
-    pools = [torch.cuda.MemPool(), DriverAllocator().pool()]
+    pools = [torch.cuda.MemPool(), torch.cuda.MemPool(no_split=True), DriverAllocator().pool()]
     _earlier = churn(0, pools)
     at_start = torch.cuda.memory_reserved()
     torch.cuda.reset_peak_memory_stats()
