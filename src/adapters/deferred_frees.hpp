@@ -4,7 +4,7 @@
 // stream at that point, so a program may already have destroyed an external stream. Such a block
 // waits here until the same stream allocates again, or until the host has waited for the device.
 //
-// Not thread-safe, except for `is_watching`.
+// Not thread-safe, except for `is_watching` and `note_capture_ended`.
 #pragma once
 
 #include <atomic>
@@ -77,7 +77,7 @@ class DeferredFrees {
   std::unordered_map<void*, Origin> watched_;
   std::atomic<bool> is_watching_ = false;
   std::unordered_map<StreamId, std::vector<void*>> deferred_;
-  std::uint64_t captures_ended_ = 0;
+  std::atomic<std::uint64_t> captures_ended_ = 0;
 };
 
 }  // namespace tenure::adapters

@@ -125,7 +125,7 @@ void FrameworkStreams::wait_for_device() {
 void FrameworkStreams::free_or_defer(void* pointer, Stream stream) noexcept {
   succeeds([&] {
     const std::lock_guard guard(mutex_);
-    if (!deferred_.try_defer(pointer, tracker_.any_capture())) {
+    if (!deferred_.try_defer(pointer, captures_ != 0)) {
       free_now(pointer, stream);
     }
   });
@@ -140,10 +140,12 @@ void FrameworkStreams::free_now(void* pointer, Stream stream) noexcept {
 
 bool FrameworkStreams::flush_deferred() {
   const std::lock_guard guard(mutex_);
-  if (deferred_.empty() || tracker_.any_capture()) {
+  std::unique_lock capture_guard(capture_mutex_);
+  if (deferred_.empty() || captures_ != 0) {
     return false;
   }
   wait_for_device();
+  capture_guard.unlock();
   deferred_.for_each([&](void* pointer) { pointers_.free(pointer, idle_stream_); });
   deferred_.clear();
   return true;
@@ -157,14 +159,13 @@ std::size_t FrameworkStreams::deferred_bytes() const {
 }
 
 void FrameworkStreams::begin_capture() noexcept {
-  const std::lock_guard guard(mutex_);
-  tracker_.begin_capture();
+  const std::lock_guard guard(capture_mutex_);
+  ++captures_;
 }
 
 void FrameworkStreams::end_capture() noexcept {
-  const std::lock_guard guard(mutex_);
-  tracker_.end_capture();
   deferred_.note_capture_ended();
+  --captures_;
 }
 
 }  // namespace tenure::adapters

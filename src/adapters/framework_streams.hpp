@@ -56,6 +56,7 @@ class FrameworkStreams {
   bool flush_deferred();
   std::size_t deferred_bytes() const;
 
+  // These take none of the allocator's locks, and wait for no thread that does.
   void begin_capture() noexcept;
   void end_capture() noexcept;
 
@@ -98,6 +99,9 @@ class FrameworkStreams {
   StreamTracker tracker_;     // it is told of frees only under `after_device_wait`
   DeferredFrees deferred_;
   Stream idle_stream_;  // the default stream until the first unordered allocation
+
+  std::mutex capture_mutex_;  // it keeps a capture from beginning during a wait for the device
+  std::atomic<int> captures_ = 0;
 };
 
 }  // namespace tenure::adapters
