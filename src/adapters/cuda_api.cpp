@@ -48,8 +48,9 @@ TENURE_ADAPTERS_API std::intptr_t tenure_adapters_cuda_allocate(int device, std:
   void* pointer = nullptr;
   const int status = c_api::guarded([&] {
     if (size != 0) {
-      pointer =
-          DeviceAllocator::open(device).allocate(size, Stream::from_pointer(stream), use).pointer;
+      pointer = DeviceAllocator::open(device)
+                    .allocate(size, Stream::from_pointer(stream), use, false)
+                    .pointer;
     }
   });
   return status == TENURE_OK ? reinterpret_cast<std::intptr_t>(pointer) : -status;
@@ -58,7 +59,7 @@ TENURE_ADAPTERS_API std::intptr_t tenure_adapters_cuda_allocate(int device, std:
 TENURE_ADAPTERS_API void tenure_adapters_cuda_free(int device, void* pointer, void* stream) {
   if (DeviceAllocator* const allocator = DeviceAllocator::find(device);
       allocator != nullptr && pointer != nullptr) {
-    allocator->free(pointer, Stream::from_pointer(stream));
+    allocator->free(pointer, Stream::from_pointer(stream), false);
   }
 }
 

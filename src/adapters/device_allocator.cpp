@@ -70,7 +70,8 @@ DeviceAllocator& DeviceAllocator::open(int device) {
 }
 
 // Only an offloader has a default limit.
-Allocation DeviceAllocator::allocate_unusual(std::size_t size, Stream stream, StreamUse use) {
+Allocation DeviceAllocator::allocate_unusual(std::size_t size, Stream stream, StreamUse use,
+                                             bool may_be_private) {
   if (tensors_ != nullptr) {
     refresh_device_limit(device_, size);
     // An offloader never refuses, and would move tensors to spare memory that nobody needs.
@@ -80,11 +81,13 @@ Allocation DeviceAllocator::allocate_unusual(std::size_t size, Stream stream, St
     }
   }
   if (private_pools_.any_scope() && use != StreamUse::unordered) {
-    if (const std::optional<Range> range = allocate_private(size, stream)) {
+    if (!may_be_private) {
+      private_pools_.note_stream(stream);
+    } else if (const std::optional<Range> range = allocate_private(size, stream)) {
       return private_allocation(*range);
     }
   }
-  const Allocation allocation = allocate_or_reclaim(size, stream, use);
+  const Allocation allocation = allocate_or_reclaim(size, stream, use, may_be_private);
   if (use == StreamUse::external && tensors_ != nullptr) {
     tensors_->leave_in_place(allocation.pointer);  // it is followed by its address from here on
   }
@@ -92,9 +95,8 @@ Allocation DeviceAllocator::allocate_unusual(std::size_t size, Stream stream, St
 }
 
 Allocation DeviceAllocator::retry(std::size_t size, Stream stream, StreamUse use,
-                                  const OutOfMemory& error) {
-  const bool may_borrow = use != StreamUse::unordered && use != StreamUse::stream_ordered;
-  if (const auto range = may_borrow ? private_pools_.try_borrow(size, stream) : std::nullopt) {
+                                  bool may_be_private, const OutOfMemory& error) {
+  if (const auto range = may_be_private ? private_pools_.try_borrow(size, stream) : std::nullopt) {
     return private_allocation(*range);
   }
   try {

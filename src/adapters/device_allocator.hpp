@@ -46,18 +46,20 @@ class DeviceAllocator {
   static DeviceAllocator& open(int device);
   static DeviceAllocator* find(int device) noexcept;
 
-  // Throws `OutOfMemory` or an `Error`. `size` is not 0.
-  Allocation allocate(std::size_t size, Stream stream, StreamUse use) {
+  // Throws `OutOfMemory` or an `Error`. `size` is not 0. Only PyTorch's blocks may be private: the
+  // other frameworks do not keep its pools' contract, and a pool's own allocator may call them.
+  Allocation allocate(std::size_t size, Stream stream, StreamUse use, bool may_be_private) {
     const std::size_t rounded = round_size(size);
     if (tensors_ != nullptr || private_pools_.any_scope()) [[unlikely]] {
-      return allocate_unusual(rounded, stream, use);
+      return allocate_unusual(rounded, stream, use, may_be_private);
     }
-    return allocate_or_reclaim(rounded, stream, use);
+    return allocate_or_reclaim(rounded, stream, use, may_be_private);
   }
 
-  // `may_be_private` only saves a look-up.
-  void free(void* pointer, Stream stream, bool may_be_private = true) noexcept {
-    if (!may_be_private || !private_pools_.try_free(reinterpret_cast<Address>(pointer))) {
+  void free(void* pointer, Stream stream, bool is_private) noexcept {
+    if (is_private) {
+      private_pools_.free(reinterpret_cast<Address>(pointer));
+    } else {
       streams_.free(pointer, stream);
     }
   }
@@ -86,18 +88,20 @@ class DeviceAllocator {
  private:
   DeviceAllocator(int device, tenure_allocator& handle);
 
-  Allocation allocate_or_reclaim(std::size_t size, Stream stream, StreamUse use) {
+  Allocation allocate_or_reclaim(std::size_t size, Stream stream, StreamUse use,
+                                 bool may_be_private) {
     try {
       return {streams_.allocate(size, stream, use), size};
     } catch (const OutOfMemory& error) {
-      return retry(size, stream, use, error);
+      return retry(size, stream, use, may_be_private, error);
     }
   }
 
-  Allocation allocate_unusual(std::size_t size, Stream stream, StreamUse use);
+  Allocation allocate_unusual(std::size_t size, Stream stream, StreamUse use, bool may_be_private);
   std::optional<Range> allocate_private(std::size_t size, Stream stream);
   std::optional<Range> allocate_past_default_limit(std::size_t size, Stream stream);
-  Allocation retry(std::size_t size, Stream stream, StreamUse use, const OutOfMemory& error);
+  Allocation retry(std::size_t size, Stream stream, StreamUse use, bool may_be_private,
+                   const OutOfMemory& error);
 
   const int device_;
   const ForkGuard fork_guard_{false};

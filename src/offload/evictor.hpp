@@ -11,6 +11,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/unlocked.hpp"
 #include "offload/budget.hpp"
 #include "offload/holes.hpp"
 #include "offload/lookahead.hpp"
@@ -21,13 +22,6 @@
 namespace tenure::offload {
 
 using Guard = std::unique_lock<Lock>;
-
-template <typename Action>
-auto unlocked(Guard& guard, Action action) {
-  guard.unlock();
-  const Undo relock([&] { guard.lock(); });
-  return action();
-}
 
 class Evictor {
  public:

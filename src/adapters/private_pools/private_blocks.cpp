@@ -7,6 +7,7 @@
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "base/undo.hpp"
+#include "base/unlocked.hpp"
 #include "core/refusals.hpp"
 
 namespace tenure::adapters {
@@ -20,13 +21,25 @@ std::size_t buffer_addresses(std::size_t needed, std::size_t capacity) noexcept 
 
 }  // namespace
 
+PoolEntry* PrivatePools::select(Stream stream) {
+  PoolEntry* const entry = scopes_.select(stream);
+  if (entry == nullptr && scopes_.any_capture()) {
+    abort_failed_captures();
+  }
+  return entry;
+}
+
+void PrivatePools::note_stream(Stream stream) {
+  const Guard guard(lock_);
+  if (const PoolEntry* const entry = select(stream)) {
+    scopes_.notice_capture(*entry, stream);
+  }
+}
+
 [[gnu::flatten]] std::optional<Range> PrivatePools::allocate(std::size_t size, Stream stream) {
   Guard guard(lock_);
-  PoolEntry* const entry = scopes_.select(stream);
+  PoolEntry* const entry = select(stream);
   if (entry == nullptr) {
-    if (scopes_.any_capture()) {
-      abort_failed_captures();
-    }
     return std::nullopt;
   }
   poll(*entry->memory);
@@ -39,35 +52,39 @@ std::size_t buffer_addresses(std::size_t needed, std::size_t capacity) noexcept 
 
 Range PrivatePools::allocate_slow(Guard& guard, PoolEntry& entry, std::size_t size, Stream stream) {
   scopes_.notice_capture(entry, stream);
-  const std::shared_ptr<PrivatePool> pool = entry.memory;  // the entry may go while it is unlocked
-  std::optional<PrivatePool::Extent> extent = pool->try_take(size, stream);
+  const Range range = make_live(guard, obtain(guard, *entry.memory, size, stream), stream);
+  succeeds([&] { notify(); });
+  return range;
+}
+
+// Another thread may release the pool while the lock is given up.
+PrivatePool::Extent PrivatePools::obtain(Guard& guard, PrivatePool& pool, std::size_t size,
+                                         Stream stream) {
+  ++pool.requests;
+  const Undo done([&] { --pool.requests; });
+  std::optional<PrivatePool::Extent> extent = pool.try_take(size, stream);
   if (!extent) {
-    const std::size_t held = pool->held_bytes();
-    const bool may_grow = !pool->allocator && !pool->no_split;
-    guard.unlock();
-    PrivatePool::Segment segment =
-        may_grow ? make_buffer(size, held, stream) : make_lease(*pool, size, stream);
-    guard.lock();
-    pool->add(std::move(segment), size);
-    extent = pool->try_take(size, stream);
+    const std::size_t held = pool.held_bytes();
+    const bool may_grow = !pool.allocator && !pool.no_split;
+    PrivatePool::Segment segment = unlocked(guard, [&] {
+      return may_grow ? make_buffer(size, held, stream) : make_lease(pool, size, stream);
+    });
+    pool.add(std::move(segment), size);
+    extent = pool.try_take(size, stream);
   }
   const Range range = extent.value().range();
-  if (PrivatePool::Segment* const segment = pool->find_short(range)) {
+  if (PrivatePool::Segment* const segment = pool.find_short(range)) {
     const std::size_t end =
         align_up(range.end() - segment->addresses.offset, PrivatePool::page_size);
     Undo undo([&] { extent->free(); });
-    guard.unlock();
-    {
-      const Undo relock([&] { guard.lock(); });
+    unlocked(guard, [&] {
       const std::lock_guard slow_guard(slow_mutex_);
       segment->buffer->resize(std::max(end, segment->buffer->size()), stream);
-    }
+    });
     undo.dismiss();
     segment->backed = std::max(segment->backed, end);
   }
-  make_live(guard, *extent, stream);
-  succeeds([&] { notify(); });
-  return range;
+  return *extent;
 }
 
 // Without virtual memory, leases serve instead.
@@ -158,11 +175,11 @@ Range PrivatePools::allocate_at(Range range, Stream stream) {
 }
 
 // If the heap has no room to note the other streams, the bytes stay taken, which is safe.
-[[gnu::flatten]] bool PrivatePools::free_block(Address address) noexcept {
+[[gnu::flatten]] void PrivatePools::free(Address address) noexcept {
   const Guard guard(lock_);
   const std::optional<LiveBlock> block = blocks_.remove(address);
   if (!block) {
-    return false;
+    return;
   }
   any_block_.store(blocks_.size() != 0, std::memory_order_relaxed);
   if (recorder_) [[unlikely]] {
@@ -170,14 +187,13 @@ Range PrivatePools::allocate_at(Range range, Stream stream) {
   }
   if (other_users_.empty() || !other_users_.contains(address)) [[likely]] {
     block->extent.free();
-    return true;
+    return;
   }
   succeeds([&] {
     block->extent.pool->free_after(block->extent,
                                    std::move(other_users_.extract(address).mapped()));
     poll(*block->extent.pool);
   });
-  return true;
 }
 
 bool PrivatePools::try_mark_used(Address address, Stream stream) {

@@ -98,6 +98,7 @@ class PrivatePool {
   const PoolId id;
   const SegmentAllocator allocator;  // empty if the memory is the device's pool's
   bool no_split = false;             // a block takes its whole segment
+  int requests = 0;  // that are obtaining memory for it, during which it gives none back
 
  private:
   struct Pending {

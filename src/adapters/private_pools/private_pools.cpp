@@ -163,11 +163,16 @@ bool PrivatePools::give_back_surplus() {
     any_newly_released_ = false;
     bool has_any = false;
     for (PoolEntry& entry : released_) {
+      if (entry.memory->requests != 0) {
+        continue;
+      }
       const std::size_t held = entry.memory->held_bytes();
       entry.memory->take_surplus(surplus);
       has_any |= std::exchange(entry.holds, nullptr) || entry.memory->held_bytes() != held;
     }
-    std::erase_if(released_, [](const PoolEntry& entry) { return entry.memory->empty(); });
+    std::erase_if(released_, [](const PoolEntry& entry) {
+      return entry.memory->empty() && entry.memory->requests == 0;
+    });
     guard.unlock();
     if (!has_any && surplus.segments.empty()) {
       return false;

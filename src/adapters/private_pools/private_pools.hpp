@@ -1,5 +1,6 @@
-// One device's private pools: those of PyTorch's graphs and `MemPool`s, and of CuPy's graphs.
-// Thread-safe. With no scope open, an ordinary allocation costs one atomic load here.
+// One device's private pools: those of PyTorch's graphs and `MemPool`s, and of CuPy's graphs, which
+// only hold ordinary blocks. Thread-safe. With no scope open, an ordinary allocation costs one
+// atomic load here.
 //
 // A pool lasts while it has uses, and each scope counts as one until a release. A released pool
 // keeps its memory until `reclaim`, which waits for the device. The release itself must not: it
@@ -59,11 +60,12 @@ class PrivatePools {
   std::optional<Range> try_borrow(std::size_t size, Stream stream);
   Range allocate_at(Range range, Stream stream);
 
-  // These two return false for any other block.
-  bool try_free(Address address) noexcept {
-    return any_block_.load(std::memory_order_relaxed) && free_block(address);
-  }
-  bool try_mark_used(Address address, Stream stream);
+  // For a stream that takes no private block. If it is capturing, its scope's pool holds the
+  // ordinary blocks that it uses.
+  void note_stream(Stream stream);
+
+  void free(Address address) noexcept;
+  bool try_mark_used(Address address, Stream stream);  // false for any other block
 
   // Waits for the pending frees, and gives back what released pools no longer need. True if there
   // was any. During a capture it does nothing.
@@ -88,14 +90,15 @@ class PrivatePools {
   PoolEntry& find_or_add(PoolId id, SegmentAllocator allocator);
   void retire(PoolEntry& entry);
   [[gnu::noinline]] void abort_failed_captures();
+  PoolEntry* select(Stream stream);
   void poll(PrivatePool& pool);
   Range make_live(Guard& guard, PrivatePool::Extent extent, Stream stream);
   [[gnu::noinline]] Range allocate_slow(Guard& guard, PoolEntry& entry, std::size_t size,
                                         Stream stream);
+  PrivatePool::Extent obtain(Guard& guard, PrivatePool& pool, std::size_t size, Stream stream);
 
   template <typename Visitor>
   void for_each_pool(Visitor visit);
-  bool free_block(Address address) noexcept;
   PrivatePool::Segment make_buffer(std::size_t size, std::size_t held, Stream stream);
   PrivatePool::Segment make_lease(const PrivatePool& pool, std::size_t size, Stream stream);
   PrivatePool::Segment lease_from_pool(std::size_t size, Stream stream);

@@ -15,7 +15,7 @@ namespace tenure::adapters {
   const StreamUse use = torch_stream.is_permanent ? StreamUse::permanent : StreamUse::external;
   Allocation allocation;
   try {
-    allocation = allocator_.allocate(size, stream, use);
+    allocation = allocator_.allocate(size, stream, use, true);
   } catch (const OutOfMemory& error) {
     allocation = retry(size, stream, use, error);
   }
@@ -34,7 +34,7 @@ Allocation TorchDevice::retry(std::size_t size, Stream stream, StreamUse use,
     if (!shim_.free_memory()) {
       throw error;
     }
-    return allocator_.allocate(size, stream, use);
+    return allocator_.allocate(size, stream, use, true);
   } catch (const OutOfMemory&) {
     const std::size_t rounded = DeviceAllocator::round_size(size);
     {
@@ -70,7 +70,7 @@ void* TorchDevice::make_live(Allocation allocation, std::size_t requested, Strea
   if (const MovableTensors* const tensors = allocator_.movable_tensors()) [[unlikely]] {
     block.is_far = tensors->scheduler().find(reinterpret_cast<Address>(pointer)).is_far;
   }
-  Undo undo([&] { allocator_.free(pointer, stream); });
+  Undo undo([&] { allocator_.free(pointer, stream, block.is_private); });
   tracer_.is_on() ? add_traced(pointer, block) : add(pointer, block);
   undo.dismiss();
   if (shim_.is_profiling() && !block.is_far) [[unlikely]] {

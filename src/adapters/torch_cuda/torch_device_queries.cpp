@@ -92,12 +92,16 @@ void TorchDevice::retain_pool(PoolId pool, SegmentAllocator allocator) {
   pools().retain(pool, allocator ? allocator_.adopt(std::move(allocator)) : nullptr);
 }
 
-// A graph's filter accepts no stream until its capture has begun, which is after this call.
+// A graph's filter accepts no stream until its capture has begun, which is after this call. Only
+// after a conditional node is its scope opened in mid-capture.
 void TorchDevice::begin_scope(PoolId pool, StreamFilter filter, void* raw_stream) {
   const Stream stream = Stream::from_pointer(raw_stream);
   const bool is_for_graph = !cuda::is_default_stream(stream) && !filter_accepts(filter, stream);
   pools().begin_scope(pool, {std::move(filter), is_for_graph ? std::optional(stream) : std::nullopt,
                              shim_.newest_scope_wins});
+  if (!is_for_graph && !cuda::is_default_stream(stream)) {
+    succeeds([&] { pools().note_stream(stream); });
+  }
 }
 
 std::vector<TorchBlockInfo> TorchDevice::pool_blocks(PoolId pool) {

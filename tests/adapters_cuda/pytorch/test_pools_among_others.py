@@ -1,0 +1,161 @@
+"""Private pools beside other frameworks' blocks, and beside other threads."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import cuda_offloading
+import gpu_driver as gpu
+import pytest
+import torch
+from cuda_tensors import capture, empty, full, item
+from gpu_driver import MiB, pool_stat
+from own_allocators import DriverAllocator
+from tenure.adapters import _cuda
+from tenure.adapters._library import library
+from tenure.adapters.torch_cuda import install
+from torch.cuda import MemPool, Stream, use_mem_pool
+
+SIZE = 4 * MiB
+
+
+def allocate(size, stream=0, use=_cuda.STREAM_ORDERED):
+    """As RMM does, unless another use is given."""
+    address = library().tenure_adapters_cuda_allocate(0, size, stream, use)
+    assert address > 0
+    return address
+
+
+def free(address, stream=0):
+    library().tenure_adapters_cuda_free(0, address, stream)
+
+
+class RmmAllocator(DriverAllocator):
+    def obtain(self, size):
+        return allocate(size)
+
+    def give_back(self, address):
+        free(address)
+
+
+@pytest.mark.parametrize("use", [_cuda.STREAM_ORDERED, _cuda.UNTIL_FREE])
+def test_a_mem_pool_takes_no_block_of_another_framework(use):
+    """A pool that sleeps would lose its bytes."""
+    install()
+    own = DriverAllocator()
+    with use_mem_pool(_pool := own.pool()):
+        allocate(SIZE, use=use)
+    assert own.segments == {}
+
+
+def test_rmm_frees_on_another_stream_inside_a_mem_pools_scope():
+    install()
+    first, second = gpu.new_stream(), gpu.new_stream()
+    with use_mem_pool(_pool := MemPool()):
+        address = allocate(SIZE, first)
+        gpu.wait(second, first)
+        gpu.fill(address, SIZE, 1, second)
+        free(address, second)
+        address = allocate(SIZE, first)
+    gpu.fill(address, SIZE, 2, first)
+    assert gpu.first_byte(address, first) == 2
+
+
+def test_an_own_allocator_takes_its_segments_from_rmm():
+    install()
+    own = RmmAllocator()
+    with use_mem_pool(pool := own.pool()):
+        tensor = full(SIZE, 3)
+    assert (item(tensor), pool_stat("live_bytes"), len(own.segments)) == (3, 20 * MiB, 1)
+    del tensor, pool
+    assert pool_stat("live_bytes") == 0
+
+
+def test_a_graph_keeps_the_blocks_of_another_framework():
+    install()
+    stream = Stream()
+    with capture(stream) as graph:
+        address = allocate(SIZE, stream.cuda_stream)
+        gpu.fill(address, SIZE, 1, stream.cuda_stream)
+        free(address, stream.cuda_stream)
+    torch.cuda.empty_cache()
+    bystander = full(SIZE, 2)
+    graph.replay()
+    assert item(bystander) == 2
+
+
+def test_a_pool_is_released_while_another_thread_waits_for_a_segment():
+    asked, released = threading.Event(), threading.Event()
+
+    class SlowAllocator(DriverAllocator):
+        def obtain(self, size):
+            asked.set()
+            released.wait()
+            return super().obtain(size)
+
+    install()
+    own = SlowAllocator()
+    pool = own.pool()
+
+    def work():
+        torch.cuda.synchronize()
+        return empty(SIZE)
+
+    torch._C._cuda_beginAllocateToPool(0, pool.id)
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(work)
+        asked.wait()
+        torch._C._cuda_endAllocateToPool(0, pool.id)
+        torch._C._cuda_releasePool(0, pool.id)
+        del pool
+        released.set()
+    assert own.freed == []
+    assert item(result.result().fill_(5)) == 5
+    del result
+    torch.cuda.empty_cache()
+    assert own.freed == [20 * MiB]
+
+
+def test_a_scope_that_is_reopened_in_mid_capture_protects_it():
+    """As after a conditional node."""
+    install()
+    stream, pool = Stream(), torch.cuda.graph_pool_handle()
+    with capture(stream) as old:
+        full(SIZE, 1)
+    with capture(stream, pool=pool) as graph:
+        result = full(SIZE, 2)
+        torch._C._cuda_endAllocateToPool(0, pool)
+        torch._C._cuda_beginAllocateCurrentStreamToPool(0, pool)
+        old.reset()
+        torch.cuda.empty_cache()
+    graph.replay()
+    assert item(result) == 2
+
+
+def test_captures_frees_and_statistics_do_not_deadlock_with_moves():
+    """Each takes a lock that the next one holds while it takes another."""
+    cuda_offloading.install()
+    stream, done = gpu.new_stream(), threading.Event()
+    allocate(1, use=_cuda.UNORDERED)  # from now on, each free looks for a reason to be deferred
+
+    def open_a_capture():
+        library().tenure_adapters_cuda_begin_graph(0, 1, stream)
+        library().tenure_adapters_cuda_end_graph(0, 1)
+
+    def repeat(action):
+        while not done.is_set():
+            action()
+
+    torch.cuda.init()
+    actions = [open_a_capture, lambda: free(allocate(1)), torch.cuda.memory_stats]
+    with ThreadPoolExecutor(len(actions)) as threads:
+        results = [threads.submit(repeat, action) for action in actions]
+        try:
+            for _ in range(5):
+                training = cuda_offloading.Training()
+                training.step()
+                training.step()
+                training.check()
+        finally:
+            done.set()
+    for result in results:
+        result.result()
