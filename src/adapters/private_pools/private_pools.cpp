@@ -150,7 +150,7 @@ void PrivatePools::wait_for_pending() {
 }
 
 // The surplus is set apart before the wait, since queued work may use a block that is freed later.
-bool PrivatePools::give_back_surplus() {
+bool PrivatePools::give_back_surplus(std::optional<PoolId> only) {
   std::vector<PoolEntry> retired;
   PrivatePool::Surplus surplus;
   {
@@ -160,18 +160,20 @@ bool PrivatePools::give_back_surplus() {
       return false;
     }
     retired = released_;
-    any_newly_released_ = false;
     bool has_any = false;
+    bool any_left = false;
     for (PoolEntry& entry : released_) {
-      if (entry.memory->requests != 0) {
+      if (entry.memory->requests != 0 || entry.memory->id != only.value_or(entry.memory->id)) {
+        any_left = true;
         continue;
       }
       const std::size_t held = entry.memory->held_bytes();
       entry.memory->take_surplus(surplus);
       has_any |= std::exchange(entry.holds, nullptr) || entry.memory->held_bytes() != held;
     }
+    any_newly_released_ = any_newly_released_ && any_left;
     std::erase_if(released_, [](const PoolEntry& entry) {
-      return entry.memory->empty() && entry.memory->requests == 0;
+      return entry.memory->empty() && !entry.holds && entry.memory->requests == 0;
     });
     guard.unlock();
     if (!has_any && surplus.segments.empty()) {

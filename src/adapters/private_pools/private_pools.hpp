@@ -72,6 +72,9 @@ class PrivatePools {
   bool reclaim();
   bool any_newly_released() const noexcept { return any_newly_released_; }  // since then
 
+  // The second step alone, for one released pool or all. It waits only if there is any to give.
+  bool give_back_surplus(std::optional<PoolId> only = std::nullopt);
+
   // Nothing unless the address is in a lease.
   std::optional<Range> lease_at(Address address);
   std::vector<SegmentSummary> segments();
@@ -105,7 +108,6 @@ class PrivatePools {
   PrivatePool::Segment as_segment(std::shared_ptr<void> lease, std::size_t size,
                                   Stream stream) noexcept;
   void wait_for_pending();
-  bool give_back_surplus();
   void notify();
 
   const std::shared_ptr<Allocator> allocator_;

@@ -99,7 +99,8 @@ c10::DataPtr own(void* pointer, DeviceIndex device) {
   return {pointer, pointer, &delete_block, c10::Device(c10::kCUDA, device)};
 }
 
-// As PyTorch does, it lets the allocator call the driver during a capture.
+// It lets the allocator call the driver during a capture, which another thread may begin at any
+// time.
 SegmentAllocator segments_from(std::shared_ptr<CUDAAllocator> source, DeviceIndex device) {
   return [source = std::move(source), device](std::size_t size) -> std::shared_ptr<void> {
     const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
@@ -111,6 +112,7 @@ SegmentAllocator segments_from(std::shared_ptr<CUDAAllocator> source, DeviceInde
     return {segment, [source, device](void* pointer) {
               try {
                 const c10::cuda::CUDAGuard guard(device);
+                const c10::cuda::CUDAStreamCaptureModeGuard freeing(cudaStreamCaptureModeRelaxed);
                 source->raw_delete(pointer);
               } catch (const std::exception& error) {
                 TORCH_WARN("a MemPool's allocator could not free a segment: ", error.what());

@@ -83,7 +83,7 @@ void TorchDevice::empty_cache(PoolId pool) {
   if (pool == default_pool) {
     allocator_.trim();
   } else {
-    pools().reclaim();
+    pools().give_back_surplus(pool);
   }
   segments_changed();
 }

@@ -7,8 +7,8 @@ import cuda_offloading
 import gpu_driver as gpu
 import pytest
 import torch
-from cuda_tensors import capture, empty, full, item
-from gpu_driver import MiB, pool_stat
+from cuda_tensors import EITHER, capture, empty, full, item, use
+from gpu_driver import MiB, cuda, pool_stat
 from own_allocators import DriverAllocator
 from tenure.adapters import _cuda
 from tenure.adapters._library import library
@@ -18,9 +18,9 @@ from torch.cuda import MemPool, Stream, use_mem_pool
 SIZE = 4 * MiB
 
 
-def allocate(size, stream=0, use=_cuda.STREAM_ORDERED):
+def allocate(size, stream=0, stream_use=_cuda.STREAM_ORDERED):
     """As RMM does, unless another use is given."""
-    address = library().tenure_adapters_cuda_allocate(0, size, stream, use)
+    address = library().tenure_adapters_cuda_allocate(0, size, stream, stream_use)
     assert address > 0
     return address
 
@@ -37,13 +37,13 @@ class RmmAllocator(DriverAllocator):
         free(address)
 
 
-@pytest.mark.parametrize("use", [_cuda.STREAM_ORDERED, _cuda.UNTIL_FREE])
-def test_a_mem_pool_takes_no_block_of_another_framework(use):
+@pytest.mark.parametrize("stream_use", [_cuda.STREAM_ORDERED, _cuda.UNTIL_FREE])
+def test_a_mem_pool_takes_no_block_of_another_framework(stream_use):
     """A pool that sleeps would lose its bytes."""
     install()
     own = DriverAllocator()
     with use_mem_pool(_pool := own.pool()):
-        allocate(SIZE, use=use)
+        allocate(SIZE, stream_use=stream_use)
     assert own.segments == {}
 
 
@@ -135,7 +135,9 @@ def test_captures_frees_and_statistics_do_not_deadlock_with_moves():
     """Each takes a lock that the next one holds while it takes another."""
     cuda_offloading.install()
     stream, done = gpu.new_stream(), threading.Event()
-    allocate(1, use=_cuda.UNORDERED)  # from now on, each free looks for a reason to be deferred
+    allocate(
+        1, stream_use=_cuda.UNORDERED
+    )  # from now on, each free looks for a reason to be deferred
 
     def open_a_capture():
         library().tenure_adapters_cuda_begin_graph(0, 1, stream)
@@ -159,3 +161,41 @@ def test_captures_frees_and_statistics_do_not_deadlock_with_moves():
             done.set()
     for result in results:
         result.result()
+
+
+@EITHER
+def test_a_mem_pool_that_goes_leaves_other_released_pools_alone(allocator):
+    """Or its destructor would wait for the device, though it has no memory."""
+    use(allocator)
+    own = DriverAllocator()
+    with use_mem_pool(pool := own.pool()):
+        tensor = empty(SIZE)
+    del pool, tensor
+    cuda.stand_in_reset_counts()
+    MemPool()
+    assert (own.freed, cuda.stand_in_possible_waits()) == ([], 0)
+
+
+def test_a_capture_begins_while_another_thread_frees_a_segment():
+    freeing, capturing = threading.Event(), threading.Event()
+
+    class SlowAllocator(DriverAllocator):
+        def give_back(self, address):
+            freeing.set()
+            capturing.wait()
+            super().give_back(address)
+
+    install()
+    own = SlowAllocator()
+    with use_mem_pool(pool := own.pool()):
+        tensor = empty(SIZE)
+    del pool, tensor
+    with ThreadPoolExecutor(1, initializer=torch.cuda.synchronize) as thread:
+        emptied = thread.submit(torch.cuda.empty_cache)
+        freeing.wait()
+        with capture(Stream()) as graph:
+            capturing.set()
+            emptied.result()
+            result = full(SIZE, 1)
+    graph.replay()
+    assert (item(result), own.freed) == (1, [20 * MiB])
