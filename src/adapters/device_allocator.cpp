@@ -74,11 +74,6 @@ Allocation DeviceAllocator::allocate_unusual(std::size_t size, Stream stream, St
                                              bool may_be_private) {
   if (tensors_ != nullptr) {
     refresh_device_limit(device_, size);
-    // An offloader never refuses, and would move tensors to spare memory that nobody needs.
-    const Allocator& near = allocator_->policy();
-    if (private_pools_.any_newly_released() && near.stats().live_bytes + size > near.capacity()) {
-      private_pools_.reclaim();
-    }
   }
   if (private_pools_.any_scope() && use != StreamUse::unordered) {
     if (!may_be_private) {
@@ -87,11 +82,26 @@ Allocation DeviceAllocator::allocate_unusual(std::size_t size, Stream stream, St
       return private_allocation(*range);
     }
   }
+  // An offloader never refuses, and would move tensors while private pools have memory to spare.
+  if (tensors_ != nullptr && private_pools_.may_spare_memory() && !fits_near(size)) {
+    if (const auto range =
+            may_be_private ? private_pools_.try_borrow(size, stream) : std::nullopt) {
+      return private_allocation(*range);
+    }
+    if (private_pools_.any_newly_released()) {
+      private_pools_.reclaim();
+    }
+  }
   const Allocation allocation = allocate_or_reclaim(size, stream, use, may_be_private);
   if (use == StreamUse::external && tensors_ != nullptr) {
     tensors_->leave_in_place(allocation.pointer);  // it is followed by its address from here on
   }
   return allocation;
+}
+
+bool DeviceAllocator::fits_near(std::size_t size) const {
+  const Allocator& near = allocator_->policy();
+  return near.stats().live_bytes + size <= near.capacity();
 }
 
 Allocation DeviceAllocator::retry(std::size_t size, Stream stream, StreamUse use,

@@ -100,6 +100,7 @@ class DeviceAllocator {
   Allocation allocate_unusual(std::size_t size, Stream stream, StreamUse use, bool may_be_private);
   std::optional<Range> allocate_private(std::size_t size, Stream stream);
   std::optional<Range> allocate_past_default_limit(std::size_t size, Stream stream);
+  bool fits_near(std::size_t size) const;
   Allocation retry(std::size_t size, Stream stream, StreamUse use, bool may_be_private,
                    const OutOfMemory& error);
 

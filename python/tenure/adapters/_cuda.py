@@ -123,4 +123,5 @@ def add_framework(framework: str, spec: str | None) -> None:
 
 
 def remove_framework(framework: str) -> None:
-    _frameworks.remove(framework)
+    if framework in _frameworks:
+        _frameworks.remove(framework)

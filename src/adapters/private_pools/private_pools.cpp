@@ -27,7 +27,10 @@ PoolEntry& PrivatePools::find_or_add(PoolId id, SegmentAllocator allocator) {
   if (const auto entry = pools_.find(id); entry != pools_.end()) {
     return entry->second;
   }
-  as_pool(allocator_);  // which refuses any other policy
+  if (dynamic_cast<const Pool*>(&allocator_->policy()) == nullptr) {
+    throw Error(ErrorCode::invalid_configuration,
+                allocator_->name() + " is not a pool, which graphs and MemPools need");
+  }
   return pools_[id] = {std::make_shared<PrivatePool>(id, std::move(allocator))};
 }
 
@@ -62,6 +65,7 @@ void PrivatePools::set_lends(PoolId id, bool lends) {
   const Guard guard(lock_);
   if (lends || pools_.contains(id)) {  // PyTorch turns it off as it destroys a pool
     require(id).lends = lends;
+    any_lender_ = any_lender_ || lends;
   }
 }
 

@@ -140,7 +140,7 @@ class TenureAllocator final : public CUDAAllocator {
     is_parsing_settings_ = true;
     const auto done = c10::make_scope_exit([] { is_parsing_settings_ = false; });
     CUDAAllocatorConfig::release_lock_on_cudamalloc();
-    CUDAAllocatorConfig::expandable_segments();
+    CUDAAllocatorConfig::garbage_collection_threshold();  // which is in another set
   }
 
   void init(int device_count) {

@@ -1,6 +1,7 @@
 """When the adapter takes PyTorch's CUDA memory over, and when it leaves it."""
 
 import os
+import warnings
 
 import pytest
 import tenure.adapters
@@ -80,7 +81,9 @@ def test_settings_may_name_the_native_backend_and_a_fraction(early):
     else:
         install()
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = settings
-    assert (item(full(1, 3)), torch.cuda.get_allocator_backend()) == (3, "tenure")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert (item(full(1, 3)), torch.cuda.get_allocator_backend()) == (3, "tenure")
     with pytest.raises(torch.OutOfMemoryError, match=r"limit is 40\.00 GiB"):
         empty(41 << 30)
 
@@ -124,3 +127,10 @@ def test_caching_can_be_turned_off_for_a_while():
     torch.cuda.memory.caching_allocator_enable(True)
     assert (item(cached), item(uncached), torch.cuda.memory_allocated()) == (1, 2, 512)
     assert cuda.stand_in_calls_to(b"cuMemAlloc_v2") == 1
+
+
+def test_a_programs_own_allocator_may_not_undo_a_limit():
+    install("pool(limit=1g)")
+    plug_in(lambda *_: 4096, lambda *_: None)
+    with pytest.raises(Exception, match="the spec's limit cannot be kept"):
+        empty(1)

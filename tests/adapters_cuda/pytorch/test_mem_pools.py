@@ -143,6 +143,13 @@ def test_a_pool_lends_its_free_bytes_only_if_asked_to(allocator):
         empty(20 * MiB)
 
 
+def test_under_offloading_a_pool_lends_before_a_tensor_overflows():
+    install("offload(pool(limit=64MiB), pinned)")
+    with use_mem_pool(pool := MemPool(use_on_oom=True)):
+        empty(60 * MiB)
+    assert is_in(pool, empty(50 * MiB))
+
+
 @EITHER
 def test_an_own_allocator_is_asked_for_torchs_sizes(allocator):
     use(allocator)
