@@ -103,10 +103,15 @@ void Scopes::notice_capture(const PoolEntry& pool, Stream stream) {
 
 // A scope that no stream has joined may never have been meant for a capture, so it stays open.
 std::vector<PoolEntry*> Scopes::abort_failed_captures() {
+  const auto goes_on = [&](Stream stream) {
+    bool is_open = false;  // the program may have destroyed the stream since
+    succeeds([&] { is_open = is_capturing(allocator_->place(), stream); });
+    return is_open;
+  };
   std::vector<PoolEntry*> failed;
   for (Scope& scope : scopes_) {
     if (scope.capture && scope.options.capture && scope.thread == std::this_thread::get_id() &&
-        !is_capturing(allocator_->place(), *scope.options.capture)) {
+        !goes_on(*scope.options.capture)) {
       if (!scope.members.empty()) {
         failed.push_back(scope.pool);
       }

@@ -181,6 +181,23 @@ def test_a_failed_capture_gives_its_memory_back():
         assert allocator_calls() == 0
 
 
+def test_allocations_go_on_once_a_failed_captures_stream_is_destroyed():
+    install()
+    handle = gpu.new_stream()
+
+    def spoil():
+        with capture(ExternalStream(handle)):
+            full(SIZE, 1)
+            gpu.spoil_capture(handle)
+
+    with pytest.raises(RuntimeError, match="cudaErrorStreamCaptureInvalidated"):
+        spoil()
+    gpu.destroy_stream(handle)
+    assert item(full(SIZE, 2)) == 2
+    # Only that stream can tell that the capture is over, so it is asked once.
+    assert cuda.stand_in_take_violations().decode().count("cuStreamIsCapturing") == 1
+
+
 def test_a_pool_has_one_scope_at_a_time():
     install()
     pool = torch.cuda.MemPool()
