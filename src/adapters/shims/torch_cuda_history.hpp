@@ -1,8 +1,6 @@
 // PyTorch's memory history and trace trackers, in its own types. Thread-safe.
 #pragma once
 
-#include <c10/cuda/CUDACachingAllocator.h>
-
 #include <atomic>
 #include <chrono>
 #include <deque>
@@ -13,13 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "adapters/torch_cuda_api.hpp"
+#include "adapters/shims/torch_cuda_devices.hpp"
 
 namespace tenure::adapters {
-
-// From PyTorch 2.11 on, some of the first one's types are in the second.
-using namespace c10::cuda::CUDACachingAllocator;
-using namespace c10::CachingDeviceAllocator;
 
 static_assert(int{TorchEvent::segment_unmap} == int{TraceEntry::SEGMENT_UNMAP} &&
               int{TorchEvent::oom} == int{TraceEntry::OOM});

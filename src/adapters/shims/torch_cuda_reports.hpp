@@ -1,7 +1,10 @@
-// Turns libtenure's statistics and segments into PyTorch's.
+// The part of PyTorch's allocator interface for statistics, snapshots and the history.
 #pragma once
 
+#include <c10/util/env.h>
+
 #include "adapters/shims/torch_cuda_history.hpp"
+#include "adapters/shims/torch_cuda_pools.hpp"
 
 namespace tenure::adapters {
 
@@ -74,5 +77,122 @@ inline SegmentInfo to_torch(const TorchSegmentInfo& segment, c10::DeviceIndex de
   result.active_size = result.allocated_size;
   return result;
 }
+
+class ReportMethods : public PoolMethods {
+ public:
+  explicit ReportMethods(CUDAAllocator& native) : native_(native) {}
+
+  DeviceStats getDeviceStats(DeviceIndex device) {
+    return to_torch(call_if_open(checked(device), &TorchCudaDevice::stats));
+  }
+
+  void resetAccumulatedStats(DeviceIndex device) {
+    call_if_open(checked(device), &TorchCudaDevice::reset_totals);
+  }
+
+  void resetPeakStats(DeviceIndex device) {
+    call_if_open(checked(device), &TorchCudaDevice::reset_peaks);
+  }
+
+  SnapshotInfo snapshot(PoolId pool) { return snapshot(pool, true); }
+  SnapshotInfo snapshot(PoolId pool, bool with_traces) {
+    SnapshotInfo result{};
+    if (native_.name() == "native") {
+      result.config_metadata = native_.snapshot().config_metadata;
+    }
+    std::string policy;
+    for (DeviceIndex device = 0; device < device_count; ++device) {
+      policy = policy.empty() ? call_if_open(device, &TorchCudaDevice::allocator_name) : policy;
+      std::vector<TraceEntry> trace;
+      const auto copy_history = [&] { trace = with_traces ? history_.trace(device) : trace; };
+      for (const TorchSegmentInfo& segment :
+           call_if_open(device, &TorchCudaDevice::snapshot, copy_history)) {
+        if (pool == default_pool || pool == segment.pool) {
+          result.segments.push_back(to_torch(segment, device));
+        }
+      }
+      result.device_traces.push_back(std::move(trace));
+    }
+    std::string& settings = result.config_metadata.last_allocator_settings;
+    settings += (settings.empty() ? "tenure:" : ",tenure:") + policy;  // for `tenure replay`
+    if (with_traces) {
+      result.external_annotations = history_.annotations();
+    }
+    return result;
+  }
+
+  bool isHistoryEnabled() { return history_.is_enabled(); }
+
+  void recordHistory(bool enabled, CreateContextFn gather, std::size_t max_entries,
+                     RecordContext when, bool clear) {
+    history_.configure(enabled, gather, max_entries, when, clear, 0);
+  }
+
+#if TENURE_TORCH_VERSION >= 211
+  void recordHistory(bool enabled, CreateContextFn gather, std::size_t max_entries,
+                     RecordContext when, bool clear, const std::vector<std::string>& skip_actions) {
+    unsigned skipped = 0;
+    for (const std::string& action : skip_actions) {
+      skipped |= 1U << parseTraceEntryAction(action);
+    }
+    history_.configure(enabled, gather, max_entries, when, clear, skipped);
+  }
+#endif
+
+  void recordAnnotation(const std::vector<std::pair<std::string, std::string>>& metadata) {
+    if (history_.is_enabled()) {
+      history_.annotate(current_device(), metadata);
+    }
+  }
+
+  void pushCompileContext(std::string& context) {
+    History::compile_contexts.push_back(context);
+  }
+  void popCompileContext() {
+    if (!History::compile_contexts.empty()) {
+      History::compile_contexts.pop_back();
+    }
+  }
+
+  bool supportsUserMetadata() {
+    return true;
+  }
+  void setUserMetadata(const std::string& metadata) {
+    History::user_metadata = metadata;
+  }
+  std::string getUserMetadata() {
+    return History::user_metadata;
+  }
+
+#if TENURE_TORCH_VERSION >= 214
+  void annotateMemory(const void* pointer, const std::string& metadata) {
+    const auto [device, block] = locate(pointer);
+    TORCH_CHECK(block.pointer == pointer, "invalid device pointer: ", pointer);
+    TraceEntry entry = history_.make_entry(
+        {TorchEvent::alloc, device, reinterpret_cast<Address>(pointer), block.requested,
+         block.stream, default_pool, history_.gather_context(false)});
+    entry.action_ = TraceEntry::ANNOTATE;
+    entry.user_metadata_ = metadata;
+    history_.record(entry);
+  }
+#endif
+
+  std::shared_ptr<c10::GatheredContext> getContextForPointer(const void* pointer) {
+    const auto found = try_locate(pointer);
+    return found ? to_torch(found->second.context) : nullptr;
+  }
+
+  // _nccl.py has the reason, and removes the variable if it is set in time.
+  void attachAllocatorTraceTracker(AllocatorTraceTracker tracker) {
+    constexpr auto registers_all = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK";
+    TORCH_CHECK(c10::utils::check_env(registers_all) != true, "Tenure: ", registers_all,
+                " does not go with memory whose pages change; register a MemPool instead");
+    history_.add_tracker(std::move(tracker));
+  }
+
+ protected:
+  CUDAAllocator& native_;  // for its settings, other programs' IPC handles, and uncached tensors
+  History history_;
+};
 
 }  // namespace tenure::adapters
