@@ -46,16 +46,25 @@ void wait_out(const Fence& fence, Place place) noexcept {
   }
 }
 
-void wait_for_devices(Place place) {
+void wait_for_devices(Place place, const std::vector<Fence>& last_uses) {
   if (Device* device = device_of(place)) {
-    const bool all = place.host_accessible() || device->has_peers();
-    interruptibly::run([device, all] { all ? device->synchronize_all() : device->synchronize(); });
+    interruptibly::run([device, place, last_uses] {
+      if (place.host_accessible()) {
+        device->synchronize_all();
+      } else if (!device->has_peers()) {
+        device->synchronize();
+      } else if (!device->synchronize_with_peers()) {
+        for (const Fence& fence : last_uses) {
+          fence.synchronize();
+        }
+      }
+    });
   }
 }
 
-void wait_out(Place place) noexcept {
+void wait_out(Place place, const std::vector<Fence>& last_uses) noexcept {
   const InterruptScope none;
-  const auto attempt = [&] { wait_for_devices(place); };
+  const auto attempt = [&] { wait_for_devices(place, last_uses); };
   if (!succeeds(attempt)) {
     succeeds(attempt);
   }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "tenure/stream.hpp"
 
@@ -49,6 +50,14 @@ class Device {
   // Whether other devices were given access to this one's own memory.
   virtual bool has_peers() const noexcept = 0;
 
+  // As `synchronize_all`, but it leaves out the other devices that have a capture open, which would
+  // not survive the wait. False if there are any.
+  virtual bool synchronize_with_peers() = 0;
+
+  // The first returns once no peer is waiting for this device.
+  virtual void begin_capture() = 0;
+  virtual void end_capture() noexcept = 0;
+
   // Queue the work. The host or a device can address both regions, and they do not overlap.
   virtual void copy(const Region& to, const Region& from, Stream stream) = 0;
   virtual void fill(const Region& target, std::uint8_t value, Stream stream) = 0;
@@ -63,12 +72,13 @@ Device* device_of(Place place);
 // The back end calls this as the library loads, so that `core` need not know it.
 void provide_devices(Device& (*find)(int index)) noexcept;
 
-// The host waits for every device that can reach the place.
-void wait_for_devices(Place place);
+// The host waits for every device that can reach the place. For a device's own memory it leaves out
+// a peer that has a capture open, and then waits for these fences instead.
+void wait_for_devices(Place place, const std::vector<Fence>& last_uses = {});
 
 // For those who must not throw, before memory goes: waits by whatever means still work. A device
 // that cannot be waited for at all has failed, or is gone, and runs nothing more.
 void wait_out(const Fence& fence, Place place) noexcept;
-void wait_out(Place place) noexcept;  // for every device that can reach it
+void wait_out(Place place, const std::vector<Fence>& last_uses = {}) noexcept;  // as above
 
 }  // namespace tenure

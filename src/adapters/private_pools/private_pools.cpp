@@ -166,12 +166,15 @@ bool PrivatePools::give_back_surplus(std::optional<PoolId> only) {
     retired = released_;
     bool has_any = false;
     bool any_left = false;
+    std::vector<Fence> last_uses;
     for (PoolEntry& entry : released_) {
       if (entry.memory->requests != 0 || entry.memory->id != only.value_or(entry.memory->id)) {
         any_left = true;
         continue;
       }
       const std::size_t held = entry.memory->held_bytes();
+      poll(*entry.memory);
+      entry.memory->list_pending(last_uses);
       entry.memory->take_surplus(surplus);
       has_any |= std::exchange(entry.holds, nullptr) || entry.memory->held_bytes() != held;
     }
@@ -183,7 +186,7 @@ bool PrivatePools::give_back_surplus(std::optional<PoolId> only) {
     if (!has_any && surplus.segments.empty()) {
       return false;
     }
-    wait_out(allocator_->place());
+    wait_out(allocator_->place(), last_uses);
     for (const auto& [buffer, hole] : surplus.holes) {
       buffer->discard(hole.offset, hole.size);
     }

@@ -285,7 +285,15 @@ std::optional<HostWait> StreamTracker::blocking_wait(std::uint64_t latest_time) 
 
 HostWait StreamTracker::device_wait() noexcept {
   barrier_ = now();
-  return {{device_timeline, barrier_}};
+  HostWait wait{{device_timeline, barrier_}};
+  succeeds([&] {
+    for (const Timeline& timeline : timelines_.all()) {
+      if (!timeline.events.empty() && device().has_peers()) {
+        wait.last_uses.push_back(timeline.events.back().fence);
+      }
+    }
+  });
+  return wait;
 }
 
 void StreamTracker::note_host_wait(const HostWait& wait) noexcept {

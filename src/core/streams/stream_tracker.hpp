@@ -29,9 +29,12 @@ namespace tenure {
 // Something for the host to wait for. It can be run without the tracker's lock.
 struct HostWait {
   Mark mark;
-  Fence fence{};  // the whole device, if it is not recorded
+  Fence fence{};                   // the whole device, if it is not recorded
+  std::vector<Fence> last_uses{};  // with that, for the streams of a peer that cannot be waited for
 
-  void run(Place place) const { fence.recorded() ? fence.synchronize() : wait_for_devices(place); }
+  void run(Place place) const {
+    fence.recorded() ? fence.synchronize() : wait_for_devices(place, last_uses);
+  }
 };
 
 class StreamTracker : public StreamRegistry {

@@ -1,11 +1,14 @@
 #include "storage/cuda/gpu.hpp"
 
 #include <array>
+#include <chrono>
 #include <memory>
 #include <vector>
 
 #include "base/text.hpp"
+#include "base/undo.hpp"
 #include "os/numa.hpp"
+#include "os/wait.hpp"
 #include "tenure/cuda.hpp"
 #include "tenure/error.hpp"
 
@@ -243,6 +246,34 @@ void Gpu::synchronize_all() {
       at(i).synchronize();
     }
   }
+}
+
+bool Gpu::synchronize_with_peers() {
+  bool has_all = true;
+  for (int i = 0; i < driver_->device_count(); ++i) {
+    Gpu& other = at(i);
+    if (i == index_) {
+      synchronize();
+    } else if (other.has_context()) {
+      ++other.waiting_peers_;
+      const Undo done([&] { --other.waiting_peers_; });
+      if (other.captures_ == 0) {
+        other.synchronize();
+      } else {
+        has_all = false;
+      }
+    }
+  }
+  return has_all;
+}
+
+void Gpu::begin_capture() {
+  ++captures_;
+  Undo undo([&] { --captures_; });
+  while (waiting_peers_ != 0) {
+    interruptibly::sleep_for(std::chrono::microseconds(100));
+  }
+  undo.dismiss();
 }
 
 void Gpu::copy(const Region& to, const Region& from, Stream stream) {

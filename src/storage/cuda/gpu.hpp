@@ -71,6 +71,9 @@ class Gpu final : public Device {
   void synchronize(Stream stream) override;
   void synchronize() override;
   void synchronize_all() override;
+  bool synchronize_with_peers() override;
+  void begin_capture() override;
+  void end_capture() noexcept override { --captures_; }
   void copy(const Region& to, const Region& from, Stream stream) override;
   void fill(const Region& target, std::uint8_t value, Stream stream) override;
 
@@ -86,6 +89,10 @@ class Gpu final : public Device {
   int index_ = 0;
   mutable std::atomic<Context> context_{nullptr};
   std::atomic<bool> has_peers_{false};
+
+  // Each side counts itself before it reads the other's count, so one of them always gives way.
+  std::atomic<int> captures_{0};
+  std::atomic<int> waiting_peers_{0};
 };
 
 }  // namespace tenure::cuda

@@ -1,7 +1,8 @@
 """Private pools beside other frameworks' blocks, and beside other threads."""
 
+import contextlib
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import cuda_offloading
 import gpu_driver as gpu
@@ -174,6 +175,47 @@ def test_a_mem_pool_that_goes_leaves_other_released_pools_alone(allocator):
     cuda.stand_in_reset_counts()
     MemPool()
     assert (own.freed, cuda.stand_in_possible_waits()) == ([], 0)
+
+
+@pytest.mark.parametrize("is_private", [False, True])
+def test_emptying_one_gpus_cache_spares_a_capture_on_its_peer(is_private):
+    """It still waits for the peer's stream that has used the memory."""
+    install()
+    reader, copy = Stream(), empty(SIZE)
+    with torch.cuda.device(1):
+        pool = MemPool()
+        with use_mem_pool(pool) if is_private else contextlib.nullcontext():
+            tensor = full(SIZE, 3)
+        torch.cuda.synchronize()
+    torch.cuda.synchronize()
+    gpu.copy(copy.data_ptr(), tensor.data_ptr(), SIZE, reader.cuda_stream)
+    tensor.record_stream(reader)
+    with capture(Stream(), capture_error_mode="thread_local") as graph:
+        result = full(SIZE, 2)
+        del tensor, pool
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(torch.cuda.empty_cache).result()
+    graph.replay()
+    assert (item(result), item(copy), gpu.physical_bytes(1)) == (2, 3, 0)
+
+
+def test_a_capture_begins_only_once_a_peer_has_stopped_waiting_for_its_gpu():
+    install()
+    busy, stream = gpu.new_stream(), gpu.new_stream()
+    tensor = empty(SIZE)
+    with torch.cuda.device(1):
+        full(SIZE, 1)
+    cuda.stand_in_hold_stream(gpu.c_void_p(busy))
+    gpu.fill(tensor.data_ptr(), SIZE, 1, busy)
+    cuda.stand_in_reset_counts()
+    with ThreadPoolExecutor(2) as threads:
+        threads.submit(library().tenure_adapters_cuda_trim, 1)
+        while cuda.stand_in_calls_to(b"cuCtxSynchronize") == 0:
+            pass
+        begun = threads.submit(library().tenure_adapters_cuda_begin_graph, 0, 1, stream)
+        was_early = bool(wait([begun], timeout=0.1).done)
+        cuda.stand_in_release_stream(gpu.c_void_p(busy))
+    assert (was_early, begun.result()) == (False, 0)
 
 
 def test_a_capture_begins_while_another_thread_frees_a_segment():

@@ -8,11 +8,23 @@
 #include "allocators/pool/state.hpp"
 #include "base/text.hpp"
 #include "base/undo.hpp"
+#include "core/device.hpp"
 #include "os/wait.hpp"
 #include "tenure/graph_memory.hpp"
 
 namespace tenure {
 namespace pool {
+namespace {
+
+void end_device_capture(Place place) noexcept {
+  succeeds([&] {  // which fails in a forked child
+    if (Device* const device = device_of(place)) {
+      device->end_capture();
+    }
+  });
+}
+
+}  // namespace
 
 void Graphs::begin_capture(GraphPool& graph) {
   if (graph.capturing()) {
@@ -45,6 +57,7 @@ void Graphs::end_capture(GraphPool& graph, bool keep) noexcept {
   std::erase(capturing_, &graph);
   graph.end_capture(keep);
   core_.space.tracker.end_capture();
+  end_device_capture(core_.space.place());
 }
 
 void Graphs::release(GraphPool& graph, Mark last_launch) noexcept {
@@ -161,6 +174,10 @@ GraphCapture::GraphCapture(GraphMemory& memory)
     : pool_(memory.pool_), id_(memory.id_), exceptions_(std::uncaught_exceptions()) {
   Pool::State& state = *pool_->state_;
   state.core.refuse_if_inherited();
+  if (Device* const device = device_of(pool_->place())) {
+    device->begin_capture();
+  }
+  Undo undo([&] { pool::end_device_capture(pool_->place()); });
   pool::Guard guard(state.core);
   while (state.core.is_waiting_for_device()) {  // which the capture would not survive
     guard.unlock();
@@ -169,6 +186,7 @@ GraphCapture::GraphCapture(GraphMemory& memory)
   }
   state.core.caches.flush();
   state.graphs.begin_capture(*state.private_ranges.find<GraphPool>(id_));
+  undo.dismiss();
 }
 
 GraphCapture::GraphCapture(GraphMemory& memory, Stream stream) : GraphCapture(memory) {
