@@ -110,7 +110,8 @@ Allocation DeviceAllocator::retry(std::size_t size, Stream stream, StreamUse use
     return private_allocation(*range);
   }
   try {
-    if (!private_pools_.reclaim()) {
+    // Another thread that ran out may have been first to reclaim.
+    if (!private_pools_.reclaim() && !private_pools_.has_given_back()) {
       throw error;
     }
     return {streams_.allocate(size, stream, use), size};

@@ -119,7 +119,7 @@ struct TorchCudaShim {
                              std::size_t reserved) = nullptr;
 
   // These are called only while tracing. The first may take the GIL, so it runs under no lock. The
-  // second gets each device's events in order, and may call the allocator.
+  // second gets each device's events in order, and may ask for statistics.
   TorchContext (*gather_context)(bool for_free) = nullptr;
   void (*record)(const TorchEvent& event) = nullptr;
 };

@@ -186,6 +186,7 @@ bool PrivatePools::give_back_surplus(std::optional<PoolId> only) {
     if (!has_any && surplus.segments.empty()) {
       return false;
     }
+    has_given_back_ = true;
     wait_out(allocator_->place(), last_uses);
     for (const auto& [buffer, hole] : surplus.holes) {
       buffer->discard(hole.offset, hole.size);

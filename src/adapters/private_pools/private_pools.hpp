@@ -71,6 +71,7 @@ class PrivatePools {
   // was any. During a capture it does nothing.
   bool reclaim();
   bool any_newly_released() const noexcept { return any_newly_released_; }  // since then
+  bool has_given_back() const noexcept { return has_given_back_; }          // ever
   bool may_spare_memory() const noexcept { return any_newly_released_ || any_lender_; }
 
   // The second step alone, for one released pool or all. It waits only if there is any to give.
@@ -125,6 +126,7 @@ class PrivatePools {
   std::map<PoolId, PoolEntry> pools_;
   std::vector<PoolEntry> released_;
   std::atomic<bool> any_newly_released_ = false;
+  std::atomic<bool> has_given_back_ = false;
   std::atomic<bool> any_lender_ = false;  // now, or earlier
   IntegerMap<LiveBlock> blocks_;
   std::unordered_map<Address, std::vector<Stream>> other_users_;

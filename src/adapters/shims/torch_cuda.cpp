@@ -53,7 +53,9 @@ class TenureAllocator final : public ReportMethods {
     is_parsing_settings_ = true;
     const auto done = c10::make_scope_exit([] { is_parsing_settings_ = false; });
     CUDAAllocatorConfig::release_lock_on_cudamalloc();
-    CUDAAllocatorConfig::garbage_collection_threshold();  // which is in another set
+#if TENURE_TORCH_VERSION >= 210
+    c10::CachingAllocator::AcceleratorAllocatorConfig::instance();
+#endif
   }
 
   void init(int devices) {

@@ -82,10 +82,10 @@ void TorchDevice::empty_cache(PoolId pool) {
   }
   if (pool == default_pool) {
     allocator_.trim();
+    segments_changed();
   } else {
-    pools().give_back_surplus(pool);
+    succeeds([&] { pools().give_back_surplus(pool); });  // for a MemPool's destructor
   }
-  segments_changed();
 }
 
 void TorchDevice::retain_pool(PoolId pool, SegmentAllocator allocator) {

@@ -1,7 +1,7 @@
 // One device's side of PyTorch's memory history: the events, the segments that they change, and the
 // call stacks of the live blocks. Everything but `is_on` needs its lock.
 //
-// The lock is recursive, since PyTorch's is, and its trace trackers may call the allocator. It is
+// The lock is recursive, since PyTorch's is, and its trace trackers may ask for statistics. It is
 // taken before the locks of the pool and of the private pools, and after the offloader's.
 #pragma once
 
