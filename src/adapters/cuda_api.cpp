@@ -73,7 +73,7 @@ TENURE_ADAPTERS_API int tenure_adapters_cuda_set_limit(int device, std::size_t l
 }
 
 TENURE_ADAPTERS_API std::size_t tenure_adapters_cuda_deferred_bytes(int device) {
-  DeviceAllocator* const allocator = DeviceAllocator::find(device);
+  const DeviceAllocator* const allocator = DeviceAllocator::find(device);
   return allocator != nullptr ? allocator->deferred_bytes() : 0;
 }
 

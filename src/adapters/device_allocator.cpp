@@ -116,7 +116,12 @@ Allocation DeviceAllocator::retry(std::size_t size, Stream stream, StreamUse use
     }
     return {streams_.allocate(size, stream, use), size};
   } catch (const OutOfMemory& last) {
-    throw_with_advice(limit_.explain(last), *allocator_);
+    std::string message = last.what() + limit_.describe_charge();
+    if (const std::size_t free = private_pools_.free_bytes(); free != 0) {
+      message +=
+          ". " + format_size(free) + " of the live bytes are free inside graphs and MemPools";
+    }
+    throw_with_advice({last.code(), message}, *allocator_);
   }
 }
 

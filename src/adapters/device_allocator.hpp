@@ -82,7 +82,7 @@ class DeviceAllocator {
   bool is_inherited() const noexcept { return fork_guard_.inherited(); }
 
   // The bytes that a framework has freed, and that the allocator still counts as live.
-  std::size_t deferred_bytes() { return streams_.deferred_bytes() + private_pools_.free_bytes(); }
+  std::size_t deferred_bytes() const { return streams_.deferred_bytes(); }
   void flush_deferred() { streams_.flush_deferred(); }
 
  private:

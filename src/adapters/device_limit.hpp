@@ -58,15 +58,14 @@ class DeviceLimit {
             }};
   }
 
-  // The pool's error knows only the pool's share of the limit.
-  OutOfMemory explain(const OutOfMemory& error) {
+  // To follow the pool's error, which knows only the pool's share of the limit. It may be empty.
+  std::string describe_charge() {
     const std::lock_guard guard(mutex_);
     if (charged_ == 0 || limit_ == unlimited) {
-      return error;
+      return "";
     }
-    return {error.code(),
-            error.what() + (". MemPools' own allocators hold the other " + format_size(charged_) +
-                            " of the limit of " + format_size(limit_))};
+    return ". MemPools' own allocators hold the other " + format_size(charged_) +
+           " of the limit of " + format_size(limit_);
   }
 
  private:

@@ -29,14 +29,17 @@ def test_the_bytes_written_in_place_are_those_that_reach_the_disk(run):
         import numpy, tenure.adapters, time
         def written():
             return tenure.adapters.statistics()["host"]["disk_written_bytes"]
-        array = numpy.ones(128 << 20, "uint8")
-        for _ in range(3000):  # the write-back runs in the background
-            if written() >= 32 << 20:
-                break
-            time.sleep(0.01)
-        print(written())
+        array = numpy.empty(128 << 20, "uint8")
+        for fills in range(1, 30):  # a busy kernel may write the pages back first, uncounted
+            array.fill(fills)
+            for _ in range(300):  # the write-back runs in the background
+                if written() >= 32 << 20:
+                    print(written(), fills)
+                    raise SystemExit
+                time.sleep(0.01)
     """
-    assert 32 << 20 <= int(run(code, *OPTIONS).stdout) <= 256 << 20
+    written, fills = map(int, run(code, *OPTIONS).stdout.split())
+    assert 32 << 20 <= written <= fills * (256 << 20)
 
 
 def test_a_job_that_fits_moves_nothing(run):

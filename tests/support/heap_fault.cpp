@@ -1,8 +1,11 @@
 #include "support/heap_fault.hpp"
 
+#include <pthread.h>
+
 #include <atomic>
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 #include "support/sanitizers.hpp"
 
@@ -12,14 +15,20 @@ namespace {
 thread_local std::size_t calls_until_fault = 0;  // 0 when there is none to come
 std::atomic<std::ptrdiff_t> blocks_of_ended_threads{0};
 
-// A worker frees blocks that the thread which started it has allocated.
-struct HeapBlocks {
-  ~HeapBlocks() { blocks_of_ended_threads += count; }
+thread_local std::ptrdiff_t heap_blocks = 0;
 
-  std::ptrdiff_t count = 0;
-};
-
-thread_local HeapBlocks heap_blocks;
+// A worker frees blocks that the thread which started it has allocated, so its count outlives it.
+// A thread_local's destructor would not do: glibc aborts if the heap has no room to register one.
+[[maybe_unused]] void count_blocks(std::ptrdiff_t change) noexcept {
+  static const pthread_key_t key = [] {
+    pthread_key_t made{};
+    ::pthread_key_create(&made,
+                         [](void*) { blocks_of_ended_threads += std::exchange(heap_blocks, 0); });
+    return made;
+  }();
+  ::pthread_setspecific(key, &heap_blocks);
+  heap_blocks += change;
+}
 
 }  // namespace
 
@@ -40,7 +49,7 @@ bool HeapFault::fired() {
 }
 
 std::ptrdiff_t HeapFault::blocks() {
-  return heap_blocks.count + blocks_of_ended_threads;
+  return heap_blocks + blocks_of_ended_threads;
 }
 
 }  // namespace tenure::test
@@ -53,7 +62,7 @@ void* operator new(std::size_t size, std::align_val_t alignment) {
       ::posix_memalign(&memory, static_cast<std::size_t>(alignment), size) != 0) {
     throw std::bad_alloc();
   }
-  ++tenure::test::heap_blocks.count;
+  tenure::test::count_blocks(1);
   return memory;
 }
 
@@ -62,7 +71,7 @@ void* operator new(std::size_t size) {
 }
 
 void operator delete(void* memory) noexcept {
-  tenure::test::heap_blocks.count -= memory != nullptr ? 1 : 0;
+  tenure::test::count_blocks(memory != nullptr ? -1 : 0);
   std::free(memory);
 }
 

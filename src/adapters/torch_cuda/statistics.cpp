@@ -58,7 +58,9 @@ void TorchStatistics::sample(const Stats& pool, std::span<const SegmentSummary> 
     reserved_by_pool_.try_emplace(segment.pool);
   }
   for (auto& [id, counter] : reserved_by_pool_) {
-    counter.set(by_pool[id]);
+    if (counter.current() != 0 || by_pool.contains(id)) {  // most are long gone
+      counter.set(by_pool[id]);
+    }
   }
   leases_.set(leases);
   holes_.set(holes);

@@ -103,6 +103,14 @@ def test_tensors_outlive_their_pool_and_keep_only_their_own_pages(spec):
     assert gpu.physical_bytes() == 0
 
 
+def test_running_out_says_what_pools_keep():
+    install("pool(limit=16MiB)")
+    with use_mem_pool(_pool := MemPool()):
+        empty(12 * MiB)
+    with pytest.raises(torch.OutOfMemoryError, match=r"12.00 MiB of the live bytes are free"):
+        empty(8 * MiB)
+
+
 def test_running_out_takes_back_a_released_pool():
     install("pool(limit=16MiB)")
     with use_mem_pool(pool := MemPool()):
