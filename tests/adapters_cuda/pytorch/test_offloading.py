@@ -22,7 +22,7 @@ from cuda_offloading import (
 )
 from cuda_tensors import capture, copy_end, empty, full, item, plug_in
 from gpu_driver import MiB, cuda, pool_stat
-from tenure.adapters import _cuda
+from tenure.adapters import _cuda, torch_cuda
 from tenure.adapters._library import library
 from torch.cuda import ExternalStream, Stream
 
@@ -287,7 +287,8 @@ def test_what_cannot_fit_overflows():
 
 def test_an_allocator_that_the_program_builds_on_tenure_keeps_its_blocks():
     """As RMM's does. It would not know a block that had moved."""
-    install()
+    _cuda.add_framework("RMM", f"offload(pool(limit={LIMIT}), pinned)")
+    torch_cuda.install()
 
     def allocate(size, device, stream):
         return library().tenure_adapters_cuda_allocate(device, size, stream, _cuda.STREAM_ORDERED)
@@ -295,7 +296,6 @@ def test_an_allocator_that_the_program_builds_on_tenure_keeps_its_blocks():
     def free(pointer, _size, device, stream):
         library().tenure_adapters_cuda_free(device, pointer, stream)
 
-    _cuda.add_framework("RMM", None)
     plug_in(allocate, free)
     tensors = [full(SIZE, value) for value in range(12)]
     assert list(map(item, tensors)) == [*range(12)]
