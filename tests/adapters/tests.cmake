@@ -11,6 +11,7 @@ tenure_pytest(adapters.overflow adapters/test_run_overflow.py)
 tenure_pytest(adapters.numpy adapters/test_numpy_adapter.py)
 tenure_pytest(adapters.recording adapters/test_run_recording.py)
 tenure_pytest(adapters.shim adapters/test_shim.py)
+set_tests_properties(adapters.limit adapters.overflow adapters.recording PROPERTIES LABELS slow)
 
 # The first three need no PyTorch, but are as slow as those that do.
 tenure_pytest(adapters.default_limit adapters/test_default_limit.py)
