@@ -88,8 +88,8 @@ TENURE_ADAPTERS_API int tenure_adapters_cuda_begin_graph(int device, unsigned lo
                                                          void* stream) {
   return c_api::guarded([&] {
     PrivatePools& pools = DeviceAllocator::open(device).private_pools();
-    pools.reclaim();  // or a loop that makes graphs would fill the device; `torch.cuda.graph` does
-                      // so too
+    // Or a loop that makes graphs would fill the device. `torch.cuda.graph` does the same.
+    pools.reclaim();
     pools.begin_scope(pool_id_of(graph), {[stream](void* other) { return other == stream; },
                                           Stream::from_pointer(stream)});
   });

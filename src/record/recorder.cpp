@@ -114,6 +114,12 @@ class Recorder final : public Wrapper<> {
   Sites sites_;
 };
 
+// Null unless the allocator is recorded.
+Recording* recording_of(const Allocator& allocator) noexcept {
+  const auto* recorder = dynamic_cast<const Recorder*>(&allocator);
+  return recorder != nullptr ? &recorder->recording() : nullptr;
+}
+
 }  // namespace
 
 std::shared_ptr<Allocator> make_recorder(std::shared_ptr<Allocator> allocator,
@@ -124,10 +130,8 @@ std::shared_ptr<Allocator> make_recorder(std::shared_ptr<Allocator> allocator,
   return std::make_shared<Recorder>(std::move(allocator), std::move(destination), sites);
 }
 
-SideRecorder::SideRecorder(const Allocator& allocator) noexcept {
-  const auto* recorder = dynamic_cast<const Recorder*>(&allocator);
-  recording_ = recorder != nullptr ? &recorder->recording() : nullptr;
-}
+SideRecorder::SideRecorder(const Allocator& allocator) noexcept
+    : recording_(recording_of(allocator)) {}
 
 void SideRecorder::allocated(Address address, std::size_t size, Stream stream) const noexcept {
   if (!recording_->stopped()) {
@@ -150,21 +154,20 @@ std::shared_ptr<Allocator> record(std::shared_ptr<Allocator> allocator, std::str
 }
 
 std::string record_path(const Allocator& allocator) {
-  const auto* recorder = dynamic_cast<const Recorder*>(&allocator);
-  return recorder != nullptr ? recorder->recording().path() : "";
+  const Recording* const recording = recording_of(allocator);
+  return recording != nullptr ? recording->path() : "";
 }
 
 void record_finish(Allocator& allocator) {
-  const auto* recorder = dynamic_cast<const Recorder*>(&allocator);
-  if (const std::exception_ptr failure =
-          recorder != nullptr ? recorder->recording().finish() : nullptr) {
+  Recording* const recording = recording_of(allocator);
+  if (const std::exception_ptr failure = recording != nullptr ? recording->finish() : nullptr) {
     std::rethrow_exception(failure);
   }
 }
 
 void record_mapped_files(Allocator& allocator) {
-  if (const auto* recorder = dynamic_cast<const Recorder*>(&allocator)) {
-    recorder->recording().include_mapped_files();
+  if (Recording* const recording = recording_of(allocator)) {
+    recording->include_mapped_files();
   }
 }
 

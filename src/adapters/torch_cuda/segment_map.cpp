@@ -82,14 +82,9 @@ void SegmentMap::change_to(Map next, const Listener& listener) {
   visit_difference(after, before, reporter(TorchEvent::segment_alloc, TorchEvent::segment_map));
 }
 
-void SegmentMap::update(const Listener& listener) {
-  change_to(survey(), listener);
-}
-
-void SegmentMap::update(std::span<const Range> live_blocks, const Listener& listener) {
-  strays_.clear();
+void SegmentMap::update_covering(std::span<const Range> blocks, const Listener& listener) {
   Map next = survey();
-  for (const Range block : live_blocks) {
+  for (const Range block : blocks) {
     if (!covers(next, block)) {
       strays_.assign(block, {});
       next.assign(block, {});
@@ -98,17 +93,16 @@ void SegmentMap::update(std::span<const Range> live_blocks, const Listener& list
   change_to(std::move(next), listener);
 }
 
+void SegmentMap::update(std::span<const Range> live_blocks, const Listener& listener) {
+  strays_.clear();
+  update_covering(live_blocks, listener);
+}
+
 void SegmentMap::cover(Range block, const Listener& listener) {
-  if (covers(map_, block) &&
-      allocator_.allocator()->policy().stats().driver_calls == driver_calls_) {
-    return;
+  if (!covers(map_, block) ||
+      allocator_.allocator()->policy().stats().driver_calls != driver_calls_) {
+    update_covering({&block, 1}, listener);
   }
-  Map next = survey();
-  if (!covers(next, block)) {
-    strays_.assign(block, {});
-    next.assign(block, {});
-  }
-  change_to(std::move(next), listener);
 }
 
 PoolId SegmentMap::pool_at(Address address) const {

@@ -27,7 +27,7 @@ class SegmentMap {
 
   // A live block in none of the pool's regions, as under any other policy, counts as a segment
   // until `update` is next given all live blocks.
-  void update(const Listener& listener);
+  void update(const Listener& listener) { update_covering({}, listener); }
   void update(std::span<const Range> live_blocks, const Listener& listener);
 
   // Updates only if the driver has been called since, or the new block lies in no segment.
@@ -51,6 +51,7 @@ class SegmentMap {
 
   static bool covers(const Map& map, Range block);
   Map survey();
+  void update_covering(std::span<const Range> blocks, const Listener& listener);
   void change_to(Map next, const Listener& listener);
 
   DeviceAllocator& allocator_;

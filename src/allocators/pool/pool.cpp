@@ -1,6 +1,7 @@
 // The fast paths and the retry loop.
 #include "allocators/pool/state.hpp"
 #include "base/undo.hpp"
+#include "base/unlocked.hpp"
 #include "core/refusals.hpp"
 
 namespace tenure {
@@ -251,9 +252,7 @@ bool Core::relieve(Guard& guard, Pressure& below) {
     return false;
   }
   const std::size_t live = space.heap.live + space.set_aside;
-  guard.unlock();
-  const Undo relock([&] { guard.lock(); });
-  return below.relieve(live);
+  return unlocked(guard, [&] { return below.relieve(live); });
 }
 
 bool Core::relieve(Guard& guard, std::size_t size, int& fruitless) {

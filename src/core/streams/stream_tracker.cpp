@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/undo.hpp"
+#include "base/unlocked.hpp"
 #include "tenure/interrupt.hpp"
 
 namespace tenure {
@@ -23,9 +24,7 @@ void run_unlocked(std::unique_lock<Lock>* guard, Action action) {
     action();
     return;
   }
-  guard->unlock();
-  const Undo relock([&] { guard->lock(); });
-  action();
+  unlocked(*guard, action);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "allocators/pool/state.hpp"
 #include "base/text.hpp"
 #include "base/undo.hpp"
+#include "base/unlocked.hpp"
 #include "core/device.hpp"
 #include "os/wait.hpp"
 #include "tenure/graph_memory.hpp"
@@ -180,9 +181,7 @@ GraphCapture::GraphCapture(GraphMemory& memory)
   Undo undo([&] { pool::end_device_capture(pool_->place()); });
   pool::Guard guard(state.core);
   while (state.core.is_waiting_for_device()) {  // which the capture would not survive
-    guard.unlock();
-    const Undo relock([&] { guard.lock(); });
-    interruptibly::sleep_for(std::chrono::microseconds(100));
+    unlocked(guard, [] { interruptibly::sleep_for(std::chrono::microseconds(100)); });
   }
   state.core.caches.flush();
   state.graphs.begin_capture(*state.private_ranges.find<GraphPool>(id_));
