@@ -1,5 +1,5 @@
-// A cache of immutable blocks of one size, such as an inference engine's KV cache, over an ordered
-// list of tiers. docs/tiers.md is the manual.
+// A cache of immutable blocks, such as an inference engine's KV cache, over an ordered list of
+// tiers. docs/tiers.md is the manual.
 //
 // A new block goes to the first tier in memory, and from there to every other tier in the
 // background. Each tier evicts for itself, and only blocks that no other block in it follows. What
@@ -23,10 +23,12 @@
 #include <vector>
 
 #include "tenure/tiers/disk.hpp"
+#include "tenure/tiers/events.hpp"
 #include "tenure/tiers/key.hpp"
 #include "tenure/tiers/layout.hpp"
 #include "tenure/tiers/lease.hpp"
 #include "tenure/tiers/s3.hpp"
+#include "tenure/tiers/status.hpp"
 #include "tenure/tiers/tier.hpp"
 
 namespace tenure {
@@ -37,6 +39,8 @@ enum class Eviction {
 };
 
 struct StoreOptions {
+  // With 0, the store takes the size of a put from its bytes, and looks keys up, leases, prefetches
+  // and erases in whichever size in use has the first key. It gives no drafts.
   std::size_t block_size = 0;
   Eviction eviction = Eviction::adaptive;
 
@@ -65,7 +69,7 @@ struct LeaseOptions {
 
 struct TierStats {
   std::string name;
-  std::optional<std::size_t> capacity{};  // in blocks; none for a shared tier
+  std::optional<std::size_t> capacity{};  // in blocks; none if it is shared, or with no block size
   std::size_t blocks = 0;                 // 0 for a shared tier
   std::size_t held = 0;                   // slots under leases and drafts
 
@@ -85,6 +89,10 @@ struct TierStats {
 
   // Blocks that were put, and left memory before this tier could take them.
   std::uint64_t lost_writes = 0;
+
+  // The tier's budget, and how much of it the blocks of all sizes take. None and 0 if it is shared.
+  std::optional<std::size_t> size_bytes{};
+  std::size_t used_bytes = 0;
 };
 
 // A call that needs a slot in a tier where all are held throws `OutOfMemory` after the timeout, and
@@ -95,8 +103,13 @@ class TENURE_API BlockStore {
   BlockStore(const BlockStore&) = delete;
   BlockStore& operator=(const BlockStore&) = delete;
 
-  // As `close(std::nothrow)`.
+  // As `close(std::nothrow)`, unless another handle from `with_block_size` has the same tiers.
   ~BlockStore();
+
+  // The same tiers, under the same budgets, for blocks of this size. Blocks of different sizes
+  // never meet, even under one key. `flush`, `clear`, `close` and events concern all sizes. Throws
+  // `invalid_configuration` if a tier cannot hold such a block.
+  std::shared_ptr<BlockStore> with_block_size(std::size_t block_size) const;
 
   // Flushes, closes the tiers whatever came of that, and throws what `flush` did. Leases stay good,
   // and calls that use blocks throw `invalid_argument` from now on.
@@ -107,9 +120,9 @@ class TENURE_API BlockStore {
 
   const StoreOptions& options() const noexcept;
 
-  // Copies the bytes as `copy` does, in stream order. False, with nothing copied, if the key is
-  // stored already, or if the only room is that of the blocks before it.
-  bool put(const Namespace& space, Key key, const View& bytes, const PutOptions& options = {});
+  // Copies the bytes as `copy` does, in stream order. The status is `done`, `already_stored`,
+  // `no_room` if the only room is that of the blocks before it, or `failed` while a server is away.
+  PutResult put(const Namespace& space, Key key, const View& bytes, const PutOptions& options = {});
 
   // A put without the copy: write into the draft, then publish it, after the work on its stream. If
   // its tier has the key already, the lease is on that block. After a failure the draft is kept,
@@ -120,6 +133,12 @@ class TENURE_API BlockStore {
   // How many of the leading keys are stored, in any tier. It moves nothing, and is what counts as a
   // use of those blocks. Shared tiers are asked about the keys that the others lack.
   std::size_t lookup(const Namespace& space, std::span<const Key> keys);
+
+  // The same, but it is no use: eviction and the statistics do not hear of it.
+  std::size_t peek(const Namespace& space, std::span<const Key> keys) const;
+
+  // Whether each key is stored. It is no use, and asks no shared tier.
+  std::vector<bool> contains(const Namespace& space, std::span<const Key> keys) const;
 
   // Brings the block to the tier, and waits for that. Its bytes are ready for the stream, and for
   // the host where that can address them. Empty if it is not stored, or no copy is intact.
@@ -134,6 +153,13 @@ class TENURE_API BlockStore {
   // Leases keep their bytes. Returns whether a tier that is not shared had it.
   bool erase(const Namespace& space, Key key);
 
+  // Erases the namespace's blocks of every size and layout, as `erase` does, and frees their space.
+  // Returns how many the tiers that are not shared had.
+  std::size_t clear(const Namespace& space);
+
+  // A store that has no subscriber pays nothing for events.
+  std::unique_ptr<BlockEvents> subscribe();
+
   // Waits for the transfers so far, tries the failed writes again, and makes the tiers outside
   // memory durable. Throws `io` or `transport` if a block that was put did not reach one of them.
   void flush();
@@ -141,14 +167,20 @@ class TENURE_API BlockStore {
   // Whether the block is in a tier that is not shared, or on its way there. It is not a use.
   bool holds(const Namespace& space, Key key, std::size_t tier) const;
 
-  // In the order of the tiers.
+  // In the order of the tiers. They count this block size, or all sizes if the store has none.
   std::vector<TierStats> stats() const;
 
   // Walks every invariant, for tests.
   void check() const;
 
  private:
-  std::shared_ptr<StoreState> state_;
+  friend struct StoreAccess;
+  struct Shared;
+
+  BlockStore(StoreOptions options, std::shared_ptr<Shared> shared) noexcept;
+
+  std::shared_ptr<Shared> shared_;
+  StoreOptions options_;
 };
 
 // Flushes every open store, and writes what fails to standard error. `exit` does this by itself;

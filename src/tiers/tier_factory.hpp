@@ -12,10 +12,15 @@
 
 namespace tenure {
 
-// Exactly one of the two functions is set.
+class Store;
+struct StoreOptions;
+
+// Exactly one of the functions is set.
 struct Tier::Factory {
   std::function<Layout(std::size_t block_size, MemoryClaim& claim)> memory{};
   std::function<std::shared_ptr<TierBackend>(std::size_t block_size)> backend{};
+  std::function<std::shared_ptr<Store>(const StoreOptions&)> store{};  // a server's, with all tiers
+  std::size_t size = 0;
   bool is_borrowed = false;  // whether the memory belongs to the caller
 };
 

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <compare>
+#include <cstddef>
 #include <cstdint>
 #include <iosfwd>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -19,6 +21,13 @@ struct Key {
   constexpr Key() = default;
   constexpr Key(std::uint64_t low_bits, std::uint64_t high_bits = 0) noexcept
       : low(low_bits), high(high_bits) {}
+
+  // Up to 16 bytes are the key itself, little-endian. From 17 to 64, such as a SHA-256, are
+  // digested to 128 bits, in a way that never changes. Any other length is `invalid_argument`.
+  TENURE_API static Key from_bytes(std::span<const std::byte> bytes);
+
+  // The key of the bytes that the digits spell, two for each.
+  TENURE_API static Key from_hex(std::string_view digits);
 
   friend auto operator<=>(const Key&, const Key&) = default;
 };

@@ -15,15 +15,14 @@
 
 namespace tenure {
 
-class BlockStore;
-class StoreState;
+class SlotLender;
 
 class TENURE_API SlotHold {
  public:
   SlotHold(const SlotHold&) = delete;
   SlotHold& operator=(const SlotHold&) = delete;
 
-  explicit operator bool() const noexcept { return state_ != nullptr; }
+  explicit operator bool() const noexcept { return lender_ != nullptr; }
   void release() noexcept;
 
   // The block's number in the layout: what goes into an engine's block table.
@@ -43,13 +42,9 @@ class TENURE_API SlotHold {
   Stream stream() const noexcept { return stream_; }
 
  private:
-  friend class BlockStore;
+  friend struct StoreAccess;
 
-  void adopt(const std::shared_ptr<StoreState>& state, std::uint32_t tier, std::uint32_t slot,
-             Stream stream) noexcept;
-
-  std::shared_ptr<StoreState> state_;
-  std::uint32_t tier_ = 0;
+  std::shared_ptr<SlotLender> lender_;
   std::uint32_t slot_ = 0;
   Stream stream_;
 };

@@ -27,6 +27,15 @@ class Holds {
     monitor_.wake_callers();
   }
 
+  void release(TierState& tier, std::span<const Slot> slots) noexcept {
+    for (const Slot slot : slots) {
+      if (slot != no_slot) {
+        tier.table.release(slot);
+      }
+    }
+    monitor_.wake_callers();
+  }
+
   // Returns false once the timeout has run out. A tier that is not busy has only held and slow
   // slots, so a prefetch may have to give its slot up.
   bool wait_for_room(Call& call, TierState& tier, bool is_busy) {

@@ -53,17 +53,14 @@ std::size_t Loader::prefetch(Call& call, TierState& to, Key space, std::span<con
       holds_.release(to, slot);
     }
   });
-  const auto is_stored = [&](const BlockId& id) {
-    return tiers_.holder(id) != nullptr || tiers_.shared_holder(id) != nullptr;
-  };
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const BlockId id{space, keys[i]};
     const std::optional<Key> parent = i != 0 ? std::optional(keys[i - 1]) : std::nullopt;
-    if (!is_stored(id)) {
+    if (!tiers_.is_stored(id)) {
       lookup_.query_shared(call, space, keys, i, Need::optional);
     }
     const bool moves = !to.has(id);
-    if (!is_stored(id) ||
+    if (!tiers_.is_stored(id) ||
         promote(call, {.id = id, .parent = parent, .to = &to}, Need::optional) != Routed::there) {
       break;
     }

@@ -33,6 +33,20 @@ std::size_t PrefixLookup::count_hits(Call& call, Key space, std::span<const Key>
   return found;
 }
 
+std::size_t PrefixLookup::peek(Call& call, Key space, std::span<const Key> keys) {
+  std::size_t found = 0;
+  for (bool queried = false; found < keys.size(); ++found) {
+    const BlockId id{space, keys[found]};
+    if (tiers_.holder(id) == nullptr && !std::exchange(queried, true)) {
+      query_shared(call, space, keys, found, Need::optional);
+    }
+    if (!tiers_.is_stored(id)) {
+      break;
+    }
+  }
+  return found;
+}
+
 void PrefixLookup::query_shared(Call& call, Key space, std::span<const Key> keys, std::size_t first,
                                 Need need) {
   constexpr std::size_t max_known_blocks = 1 << 16;

@@ -16,6 +16,9 @@ class PrefixLookup {
   std::size_t count_hits(Call& call, Key space, std::span<const Key> keys);
   std::uint64_t keys_looked_up() const noexcept { return keys_looked_up_; }
 
+  // The same count, of which nothing else hears.
+  std::size_t peek(Call& call, Key space, std::span<const Key> keys);
+
   // Asks about the keys from `first` on that no other tier has, up to the first miss.
   void query_shared(Call& call, Key space, std::span<const Key> keys, std::size_t first, Need need);
 

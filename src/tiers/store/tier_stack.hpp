@@ -48,6 +48,10 @@ class TierStack {
   // The first shared tier that recently said it has the block.
   TierState* shared_holder(const BlockId& id, TierSet avoided = {}) const noexcept;
 
+  bool is_stored(const BlockId& id) const noexcept {
+    return holder(id) != nullptr || shared_holder(id) != nullptr;
+  }
+
   // The best tier to copy the block from. Host memory comes first, since it spares the device and
   // needs no staging, and then other memory. A local tier is filled only from memory.
   TierState* source_of(const BlockId& id, const TierState& to, TierSet avoided = {}) const noexcept;

@@ -1,0 +1,38 @@
+// The calls that serve many blocks of one request at once, as `Store` describes them.
+//
+// Each adds its holds to a `HeldSlots` that outlives the call, so none is lost if a wait throws.
+// Needs the store's mutex.
+#pragma once
+
+#include "tiers/store.hpp"
+#include "tiers/store/loader.hpp"
+
+namespace tenure::store {
+
+class Requests {
+ public:
+  Requests(TierStack& tiers, PresenceChecks& checks, Router& router, Holds& holds,
+           Publisher& publisher, Loader& loader)
+      : tiers_(tiers),
+        checks_(checks),
+        router_(router),
+        holds_(holds),
+        publisher_(publisher),
+        loader_(loader) {}
+
+  void reserve(Call& call, const Blocks& blocks, HeldSlots& held);
+  void commit(Call& call, const Blocks& blocks, HeldSlots& drafts);
+  void acquire(Call& call, const Blocks& blocks, HeldSlots& held);
+
+ private:
+  std::size_t fair_share() const noexcept;
+
+  TierStack& tiers_;
+  PresenceChecks& checks_;
+  Router& router_;
+  Holds& holds_;
+  Publisher& publisher_;
+  Loader& loader_;
+};
+
+}  // namespace tenure::store
