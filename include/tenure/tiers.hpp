@@ -22,6 +22,7 @@
 #include <string>
 #include <vector>
 
+#include "tenure/tiers/block_transfer.hpp"
 #include "tenure/tiers/disk.hpp"
 #include "tenure/tiers/events.hpp"
 #include "tenure/tiers/key.hpp"
@@ -123,6 +124,14 @@ class TENURE_API BlockStore {
   // Copies the bytes as `copy` does, in stream order. The status is `done`, `already_stored`,
   // `no_room` if the only room is that of the blocks before it, or `failed` while a server is away.
   PutResult put(const Namespace& space, Key key, const View& bytes, const PutOptions& options = {});
+
+  // Between keys[i] and block blocks[i] of the layout, whose block size counts, not the store's.
+  // They check their arguments, and return at once. A load comes after the earlier saves of its
+  // keys; `flush`, `erase` and `clear` after all earlier saves; and `close` after every transfer.
+  BlockTransfer save(const Namespace& space, std::span<const Key> keys, const Layout& from,
+                     std::span<const std::size_t> blocks, const SaveOptions& options = {});
+  BlockTransfer load(const Namespace& space, std::span<const Key> keys, const Layout& to,
+                     std::span<const std::size_t> blocks, const LoadOptions& options = {});
 
   // A put without the copy: write into the draft, then publish it, after the work on its stream. If
   // its tier has the key already, the lease is on that block. After a failure the draft is kept,

@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/copy_batch.hpp"
 #include "tenure/stream.hpp"
 
 namespace tenure {
@@ -20,6 +21,16 @@ class Event {
   virtual bool passed() const = 0;
   virtual void synchronize() const = 0;
   virtual void hold(Place place, Stream stream) const = 0;
+};
+
+// Pins pageable or shared memory in chunks, as they are first needed, since pinning commits every
+// page and holds up other calls to the driver. Its destructor unpins them.
+class Pinning {
+ public:
+  virtual ~Pinning() = default;
+
+  // False if the driver has refused any of these bytes. They can still be copied, more slowly.
+  virtual bool try_pin(Address address, std::size_t size) = 0;
 };
 
 class Device {
@@ -41,6 +52,10 @@ class Device {
   virtual void destroy_stream(Stream stream) noexcept = 0;
 
   virtual Fence record(Stream stream) = 0;
+
+  // The same, but a thread that waits for it sleeps, where the driver would spin.
+  virtual Fence record_blocking(Stream stream) = 0;
+
   virtual void synchronize(Stream stream) = 0;
   virtual void synchronize() = 0;
 
@@ -61,6 +76,13 @@ class Device {
   // Queue the work. The host or a device can address both regions, and they do not overlap.
   virtual void copy(const Region& to, const Region& from, Stream stream) = 0;
   virtual void fill(const Region& target, std::uint8_t value, Stream stream) = 0;
+
+  // Likewise, in one call to the driver where it can do that. A failure may leave some queued.
+  virtual void copy(const CopyBatch& batch, Stream stream) = 0;
+
+  // For memory that starts on a page, in chunks of whole pages. The driver refuses a copy across
+  // the border of two chunks, so those above split it.
+  virtual std::unique_ptr<Pinning> pin_on_demand(const Region& memory, std::size_t chunk_size) = 0;
 
  protected:
   ~Device() = default;  // devices last as long as the process

@@ -30,6 +30,8 @@ class StorageState {
   // Null if the view keeps nothing alive.
   static StorageState* of(const View& view) noexcept { return view.state_.get(); }
 
+  const Region& region() const noexcept { return region_; }
+
   // The memory stays until the fence, which is on the device of `place`, has passed.
   void keep_until(const Fence& fence, Place place);
 

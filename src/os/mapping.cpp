@@ -93,6 +93,10 @@ void Mapping::keep_from_children() const noexcept {
   ::madvise(at(0), size_, MADV_DONTFORK);
 }
 
+void Mapping::wipe_in_children(bool wanted) const noexcept {
+  ::madvise(at(0), size_, wanted ? MADV_WIPEONFORK : MADV_KEEPONFORK);
+}
+
 bool Mapping::try_allow_access(std::size_t offset, std::size_t size) const {
   return succeeded(::mprotect(at(offset), size, PROT_READ | PROT_WRITE) == 0, "mprotect");
 }

@@ -63,6 +63,9 @@ class Mapping {
   // A forked child finds nothing mapped here.
   void keep_from_children() const noexcept;
 
+  // A forked child finds zeros here, or again a copy. It has no effect on shared memory.
+  void wipe_in_children(bool wanted) const noexcept;
+
   bool try_allow_access(std::size_t offset, std::size_t size) const;
 
   // May fail when the process has no mappings to spare, which only loses the fault on a stray use.

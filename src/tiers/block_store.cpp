@@ -2,10 +2,12 @@
 #include <algorithm>
 #include <ostream>
 
+#include "base/undo.hpp"
 #include "tenure/error.hpp"
 #include "tenure/interrupt.hpp"
 #include "tiers/store/local_store.hpp"
 #include "tiers/tier_factory.hpp"
+#include "tiers/transfer/engine.hpp"
 
 namespace tenure {
 namespace {
@@ -25,16 +27,22 @@ std::shared_ptr<Store> open_store(const std::vector<Tier>& tiers, const StoreOpt
 
 // What the handles on one store share. The last of them closes it.
 struct BlockStore::Shared {
-  explicit Shared(std::shared_ptr<Store> opened) noexcept : store(std::move(opened)) {}
+  explicit Shared(std::shared_ptr<Store> opened) : store(std::move(opened)) {
+    Undo undo([&] { store->close_and_warn(); });
+    engine = transfer::Engine::open(store);
+    undo.dismiss();
+  }
+
   Shared(const Shared&) = delete;
   Shared& operator=(const Shared&) = delete;
 
   ~Shared() {
     const InterruptScope none;
-    store->close_and_warn();
+    engine->close(&Store::close_and_warn);
   }
 
   const std::shared_ptr<Store> store;
+  std::shared_ptr<transfer::Engine> engine;
 };
 
 std::shared_ptr<BlockStore> StoreAccess::handle_on(std::shared_ptr<Store> store,
@@ -65,11 +73,11 @@ std::shared_ptr<BlockStore> BlockStore::with_block_size(std::size_t block_size) 
 }
 
 void BlockStore::close() {
-  shared_->store->close();
+  shared_->engine->close(&Store::close);
 }
 
 void BlockStore::close(std::nothrow_t /*tag*/) noexcept {
-  shared_->store->close_and_warn();
+  shared_->engine->close(&Store::close_and_warn);
 }
 
 const StoreOptions& BlockStore::options() const noexcept {
@@ -87,6 +95,18 @@ PutResult BlockStore::put(const Namespace& space, Key key, const View& bytes,
     throw Error(ErrorCode::invalid_argument, "cannot put a block of 0 bytes");
   }
   return {shared_->store->put({space.digest(), key}, bytes, options)};
+}
+
+BlockTransfer BlockStore::save(const Namespace& space, std::span<const Key> keys,
+                               const Layout& from, std::span<const std::size_t> blocks,
+                               const SaveOptions& options) {
+  return shared_->engine->start(transfer::Direction::save, space, keys, from, blocks, options);
+}
+
+BlockTransfer BlockStore::load(const Namespace& space, std::span<const Key> keys, const Layout& to,
+                               std::span<const std::size_t> blocks, const LoadOptions& options) {
+  return shared_->engine->start(transfer::Direction::load, space, keys, to, blocks,
+                                {.stream = options.stream});
 }
 
 Draft BlockStore::draft(const LeaseOptions& options) {
@@ -124,10 +144,12 @@ std::size_t BlockStore::prefetch(const Namespace& space, std::span<const Key> ke
 }
 
 bool BlockStore::erase(const Namespace& space, Key key) {
+  shared_->engine->await_saves();
   return shared_->store->erase(options_.block_size, {space.digest(), key});
 }
 
 std::size_t BlockStore::clear(const Namespace& space) {
+  shared_->engine->await_saves();
   return shared_->store->clear(space.digest());
 }
 
@@ -136,6 +158,7 @@ std::unique_ptr<BlockEvents> BlockStore::subscribe() {
 }
 
 void BlockStore::flush() {
+  shared_->engine->await_saves();
   shared_->store->flush();
 }
 

@@ -6,13 +6,12 @@
 #include <utility>
 
 #include "tenure/error.hpp"
+#include "tiers/layout_digest.hpp"
+#include "tiers/layout_map.hpp"
+#include "tiers/layout_strided.hpp"
 
 namespace tenure {
 namespace {
-
-[[noreturn]] void refuse_layout(const std::string& reason) {
-  throw Error(ErrorCode::invalid_argument, "bad layout: " + reason);
-}
 
 std::size_t checked_block_size(const BlockShape& shape) {
   std::size_t size = 0;
@@ -31,15 +30,6 @@ std::size_t checked_block_size(const BlockShape& shape) {
     element_size /= dimension;
   }
   return size;
-}
-
-void require_apart(std::vector<View> layers) {
-  std::ranges::sort(layers, {}, &View::address);
-  for (std::size_t i = 1; i < layers.size() && layers[i].place().has_bytes(); ++i) {
-    if (layers[i].address() - layers[i - 1].address() < layers[i - 1].size()) {
-      refuse_layout("two layers share memory, at " + to_string(layers[i].region()));
-    }
-  }
 }
 
 void require_multiple(const View& view, std::size_t unit) {
@@ -69,16 +59,42 @@ void require_below(std::size_t value, std::size_t count, const char* name) {
 
 }  // namespace
 
-Layout::Layout(std::vector<View> views, BlockShape shape, std::size_t piece_size)
-    : views_(std::move(views)),
-      shape_(std::move(shape)),
-      piece_size_(piece_size),
-      blocks_(views_.front().size() / piece_size) {}
+struct Layout::State {
+  std::vector<View> views;
+  BlockShape shape;
+  BlockMap map;
+};
+
+Layout::Layout(State state, std::size_t blocks)
+    : state_(std::make_shared<const State>(std::move(state))),
+      blocks_(blocks),
+      block_size_(map().block_size()),
+      place_(views().front().place()) {
+  if (place_.has_bytes()) {
+    map().require_apart(blocks_, place_);
+  }
+}
+
+// Each view has one piece of every block, and becomes one run.
+Layout Layout::of_pieces(std::vector<View> views, BlockShape shape, std::size_t piece_size) {
+  std::vector<BlockRun> runs;
+  runs.reserve(views.size());
+  for (const View& view : views) {
+    runs.push_back({view.address(), piece_size, piece_size, runs.size() * piece_size});
+  }
+  std::vector<std::size_t> layer_ends(shape.layers);
+  for (std::size_t layer = 0; layer < shape.layers; ++layer) {
+    layer_ends[layer] = (layer + 1) * shape.parts * shape.part_size;
+  }
+  BlockMap map(std::move(runs), std::move(layer_ends), layout_digest(std::span(&shape, 1)));
+  const std::size_t blocks = views.front().size() / piece_size;
+  return {{std::move(views), std::move(shape), std::move(map)}, blocks};
+}
 
 Layout Layout::contiguous(const View& memory, BlockShape shape) {
   const std::size_t block_size = checked_block_size(shape);
   require_multiple(memory, block_size);
-  return {{memory}, std::move(shape), block_size};
+  return of_pieces({memory}, std::move(shape), block_size);
 }
 
 Layout Layout::per_layer(std::vector<View> layers, BlockShape shape, LayerOrder order) {
@@ -99,45 +115,74 @@ Layout Layout::per_layer(std::vector<View> layers, BlockShape shape, LayerOrder 
                     to_string(layer.region()));
     }
   }
-  require_apart(layers);
   if (order == LayerOrder::blocks_first) {
-    return {std::move(layers), std::move(shape), layer_size};
+    return of_pieces(std::move(layers), std::move(shape), layer_size);
   }
   std::vector<View> parts = split_evenly(layers, shape.parts);
   const std::size_t part_size = shape.part_size;
-  return {std::move(parts), std::move(shape), part_size};
+  return of_pieces(std::move(parts), std::move(shape), part_size);
+}
+
+Layout Layout::strided(const std::vector<StridedLayer>& layers) {
+  BlockMap map = map_of_strided(layers);
+  std::vector<View> views;
+  views.reserve(layers.size());
+  for (const StridedLayer& layer : layers) {
+    views.push_back(layer.memory);
+  }
+  return {{std::move(views), {.layers = layers.size(), .parts = 0}, std::move(map)},
+          layers.front().shape.front()};
+}
+
+const BlockShape& Layout::shape() const noexcept {
+  return state_->shape;
+}
+
+const std::vector<View>& Layout::views() const noexcept {
+  return state_->views;
+}
+
+const BlockMap& Layout::map() const noexcept {
+  return state_->map;
+}
+
+bool Layout::is_contiguous() const noexcept {
+  return map().runs().size() == 1 && views().size() == 1;
 }
 
 Region Layout::piece(std::size_t block, std::size_t offset) const {
   require_below(block, blocks_, "block");
-  require_below(offset, block_size(), "byte of a block");
-  const std::size_t inside = offset % piece_size_;
-  return {place(), views_[offset / piece_size_].address() + block * piece_size_ + inside,
-          piece_size_ - inside};
+  require_below(offset, block_size_, "byte of a block");
+  const BlockRun& run = *run_at(map().runs(), offset);
+  const std::size_t inside = offset - run.offset;
+  return {place_, run.address + block * run.stride + inside, run.size - inside};
 }
 
 View Layout::part(std::size_t block, std::size_t layer, std::size_t part) const {
   require_below(block, blocks_, "block");
-  require_below(layer, shape_.layers, "layer");
-  require_below(part, shape_.parts, "part");
-  const std::size_t offset = (layer * shape_.parts + part) * shape_.part_size;
-  return views_[offset / piece_size_].subview(block * piece_size_ + offset % piece_size_,
-                                              shape_.part_size);
+  require_below(layer, shape().layers, "layer");
+  require_below(part, shape().parts, "part");
+  const std::size_t offset = (layer * shape().parts + part) * shape().part_size;
+  const std::size_t piece_size = map().runs().front().size;
+  return views()[offset / piece_size].subview(block * piece_size + offset % piece_size,
+                                              shape().part_size);
 }
 
 View Layout::block(std::size_t block) const {
   require_below(block, blocks_, "block");
   if (!is_contiguous()) {
+    const std::size_t pieces = std::max(views().size(), map().runs().size());
     throw Error(ErrorCode::invalid_argument, "each block of this layout is in " +
-                                                 std::to_string(views_.size()) +
+                                                 std::to_string(pieces) +
                                                  " pieces: ask for its parts, or copy it");
   }
-  return views_.front().subview(block * piece_size_, piece_size_);
+  return views().front().subview(block * map().runs().front().stride, block_size_);
 }
 
 std::ostream& operator<<(std::ostream& out, const Layout& layout) {
-  return out << layout.blocks() << (layout.is_contiguous() ? " contiguous" : " per-layer")
-             << " blocks of " << format_size(layout.block_size()) << " on " << layout.place();
+  const char* kind = layout.is_contiguous() ? " contiguous" : " per-layer";
+  return out << layout.blocks() << (layout.is_strided() ? " strided" : kind) << " blocks of "
+             << format_size(layout.block_size()) << " on " << layout.place();
 }
 
 }  // namespace tenure

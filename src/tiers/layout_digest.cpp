@@ -54,8 +54,12 @@ LayoutDigest layout_digest(std::span<const BlockShape> shapes) {
   if (fullest == nullptr) {
     return any_layout;
   }
+  return layout_digest(description_of(*fullest));
+}
+
+LayoutDigest layout_digest(std::string_view description) {
   Digest digest;
-  digest.add(description_of(*fullest));
+  digest.add(description);
   const Key bits = digest.value();
   const std::uint64_t folded = bits.low ^ bits.high;
   return std::max<LayoutDigest>(static_cast<LayoutDigest>(folded ^ folded >> 32), 1);

@@ -25,6 +25,10 @@ Tier memory_tier(std::shared_ptr<Source> source, std::size_t size) {
 }
 
 Tier memory_tier(Layout layout) {
+  if (layout.is_strided()) {
+    throw Error(ErrorCode::invalid_configuration,
+                "a strided layout cannot be a tier: save from it, and load into it");
+  }
   auto open = [layout = std::move(layout)](std::size_t, MemoryClaim& claim) {
     claim.admit(layout);
     return layout;

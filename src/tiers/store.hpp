@@ -32,6 +32,9 @@ class SlotLender {
  public:
   virtual const Layout& layout() const noexcept = 0;
 
+  // Whether the memory is one that the caller lent to the tier.
+  virtual bool lends_borrowed_memory() const noexcept { return false; }
+
   // Ends one hold on each slot but `no_slot`. Work that is queued on the stream, if there is one,
   // may still read them.
   virtual void release(std::span<const Slot> slots, std::optional<Stream> stream) noexcept = 0;

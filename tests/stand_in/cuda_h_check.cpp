@@ -41,6 +41,7 @@ SAME_SIZE(CUuuid);
 SAME_SIZE(CUmemLocation);
 SAME_SIZE(CUmemAllocationProp);
 SAME_SIZE(CUmemAccessDesc);
+SAME_SIZE(CUmemcpyAttributes);
 
 #define SAME_OFFSET(type, field) \
   static_assert(offsetof(::type, field) == offsetof(stand_in::type, field))

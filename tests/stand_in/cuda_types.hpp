@@ -88,6 +88,7 @@
   X(CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, 2)                     \
   X(CU_GET_PROC_ADDRESS_SUCCESS, 0)                                       \
   X(CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND, 1)                              \
+  X(CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1)                                 \
   X(CU_STREAM_NON_BLOCKING, 1)                                            \
   X(CU_EVENT_DISABLE_TIMING, 2)                                           \
   X(CU_EVENT_INTERPROCESS, 4)                                             \
@@ -157,6 +158,13 @@ struct CUmemAllocationProp {
   CUmemLocation location;
   void* win32HandleMetaData;
   unsigned char allocFlags[8];
+};
+
+struct CUmemcpyAttributes {
+  int srcAccessOrder;
+  CUmemLocation srcLocHint;
+  CUmemLocation dstLocHint;
+  unsigned flags;
 };
 
 struct CUmemAccessDesc {

@@ -40,14 +40,56 @@ void add_work(Stream& stream, const Work& work) {
   }
 }
 
+Work copy_on(const Stream& stream, CUdeviceptr to, CUdeviceptr from, size_t size) {
+  return {.size = size,
+          .to = {to, stream.device, !carries_mapping_across(to, from)},
+          .from = Operand{from, stream.device, !carries_mapping_across(from, to)}};
+}
+
+void check_attributes(const CUmemcpyAttributes* attributes, const size_t* starts, size_t count,
+                      size_t copies) {
+  require(attributes != nullptr && starts != nullptr && count != 0 && starts[0] == 0, "argument",
+          "every copy needs attributes");
+  for (size_t i = 0; i < count; ++i) {
+    require(starts[i] < copies && (i == 0 || starts[i] > starts[i - 1]), "argument",
+            "the attributes' indices must rise, and stay below the count");
+    require(attributes[i].srcAccessOrder != 0, "argument", "the source's access order is not set");
+    require(attributes[i].srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, "not-modelled",
+            "a source that is read out of stream order");
+  }
+}
+
 }  // namespace
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream handle) {
   return call(__func__, needs_context, [&] {
     const auto stream = usable_stream(handle);
-    add_work(*stream, {.size = size,
-                       .to = {to, stream->device, !carries_mapping_across(to, from)},
-                       .from = Operand{from, stream->device, !carries_mapping_across(from, to)}});
+    add_work(*stream, copy_on(*stream, to, from, size));
+  });
+}
+
+CUresult cuMemcpyBatchAsync_v2(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count,
+                               CUmemcpyAttributes* attributes, size_t* attribute_starts,
+                               size_t attribute_count, CUstream handle) {
+  return call(__func__, needs_context, [&] {
+    require(reinterpret_cast<uintptr_t>(handle) > legacy_handle, "argument",
+            "a batch cannot use the legacy default stream");
+    require(to != nullptr && from != nullptr && sizes != nullptr && count != 0, "argument",
+            "the batch is empty");
+    check_attributes(attributes, attribute_starts, attribute_count, count);
+    const auto stream = usable_stream(handle);
+    if (stream->captured.capture) {
+      refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not-modelled", "a batch in a graph");
+    }
+    std::vector<Work> copies;
+    for (size_t i = 0; i < count; ++i) {
+      require(sizes[i] != 0, "argument", "a copy is empty");
+      copies.push_back(copy_on(*stream, to[i], from[i], sizes[i]));
+    }
+    check_batch(copies);
+    for (const Work& copy : copies) {
+      add_work(*stream, copy);
+    }
   });
 }
 

@@ -1,6 +1,7 @@
 #include "work.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "call.hpp"
 
@@ -151,6 +152,26 @@ std::pair<Pieces, Pieces> resolve(const Work& work) {
 
 void check(const Work& work) {
   resolve(work);
+}
+
+void check_batch(const std::vector<Work>& copies) {
+  std::vector<std::tuple<uint64_t, uint64_t, bool>> ranges;  // start, end, and whether written
+  for (const Work& copy : copies) {
+    check(copy);
+    ranges.emplace_back(copy.to.address, copy.to.address + copy.size, true);
+    ranges.emplace_back(copy.from->address, copy.from->address + copy.size, false);
+  }
+  std::sort(ranges.begin(), ranges.end());
+  uint64_t written_end = 0;
+  uint64_t used_end = 0;
+  for (const auto& [start, end, writes] : ranges) {
+    if (start < (writes ? used_end : written_end)) {
+      report("race", "the copies of a batch have no order, and two use " + range_text(start, 1));
+      return;
+    }
+    used_end = std::max(used_end, end);
+    written_end = writes ? std::max(written_end, end) : written_end;
+  }
 }
 
 void submit(const Work& work, const std::shared_ptr<Queue>& queue, Clock& position, bool stage) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "cuda_types.hpp"
 #include "queue.hpp"
@@ -33,5 +34,8 @@ void check(const Work& work);
 // Checks the work, reports its races, and queues it as `enqueue` does. With `stage`, a pageable
 // source is read now.
 void submit(const Work& work, const std::shared_ptr<Queue>& queue, Clock& position, bool stage);
+
+// Checks the copies of a batch, and reports those that depend on one another.
+void check_batch(const std::vector<Work>& copies);
 
 }  // namespace stand_in

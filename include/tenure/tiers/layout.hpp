@@ -1,12 +1,13 @@
 // Where the parts of each block lie in memory, such as an engine's KV tensors.
 //
-// A block has the same number of parts in each layer: K and V, or one for a latent cache. Outside a
-// layout, its bytes are layer 0's parts, then layer 1's, and so on. A layout keeps its views alive,
-// and never changes.
+// Outside a layout, a block's bytes are layer 0's, then layer 1's, and so on. Unless the layout is
+// strided, each layer has the same parts: K and V, or one for a latent cache. A layout keeps its
+// views alive, never changes, and is cheap to copy.
 #pragma once
 
 #include <cstddef>
 #include <iosfwd>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -32,8 +33,19 @@ enum class LayerOrder {
   blocks_first,  // [block][part]
 };
 
-// The factories throw `invalid_argument` unless the memory holds a whole number of blocks, the
-// layers are apart, and a part holds a whole number of bytes for each of its elements.
+// One layer of an engine's cache, as a tensor whose first dimension counts the blocks.
+struct StridedLayer {
+  View memory;  // from its first element to its last
+  std::vector<std::size_t> shape;
+  std::vector<std::size_t> strides;  // in bytes
+  std::size_t element_size = 1;
+  std::string dtype{};
+};
+
+class BlockMap;
+
+// The factories throw `invalid_argument` unless the memory holds a whole number of blocks in one
+// place, no two blocks or layers share a byte, and a part has whole bytes for each of its elements.
 class TENURE_API Layout {
  public:
   // [block][layer][part]
@@ -43,18 +55,25 @@ class TENURE_API Layout {
   static Layout per_layer(std::vector<View> layers, BlockShape shape,
                           LayerOrder order = LayerOrder::parts_first);
 
-  const BlockShape& shape() const noexcept { return shape_; }
+  // The dimensions may be in any order. Layers may interleave in one allocation, be padded, and
+  // differ in size and type. A layer's bytes are in the order of memory, so a block loads only into
+  // a layout with the same types, shapes and order. It is for saves and loads, and cannot be a
+  // tier.
+  static Layout strided(const std::vector<StridedLayer>& layers);
+
+  // That of a strided layout has its layers, and no parts.
+  const BlockShape& shape() const noexcept;
+  bool is_strided() const noexcept { return shape().parts == 0; }
+
   std::size_t blocks() const noexcept { return blocks_; }
-  std::size_t block_size() const noexcept {
-    return shape_.layers * shape_.parts * shape_.part_size;
-  }
-  Place place() const noexcept { return views_.front().place(); }
+  std::size_t block_size() const noexcept { return block_size_; }
+  Place place() const noexcept { return place_; }
 
   // All of its memory.
-  const std::vector<View>& views() const noexcept { return views_; }
+  const std::vector<View>& views() const noexcept;
 
   // Whether each block is in one piece.
-  bool is_contiguous() const noexcept { return piece_size_ == block_size(); }
+  bool is_contiguous() const noexcept;
 
   // These throw `out_of_bounds`, and `block` throws `invalid_argument` unless it is in one piece.
   View part(std::size_t block, std::size_t layer, std::size_t part) const;
@@ -63,13 +82,19 @@ class TENURE_API Layout {
   // The longest run of the block's bytes that starts at `offset` in it.
   Region piece(std::size_t block, std::size_t offset) const;
 
- private:
-  Layout(std::vector<View> views, BlockShape shape, std::size_t piece_size);
+  // For the library, which alone knows the type.
+  const BlockMap& map() const noexcept;
 
-  std::vector<View> views_;  // each is [piece][block]
-  BlockShape shape_;
-  std::size_t piece_size_;
+ private:
+  struct State;
+
+  Layout(State state, std::size_t blocks);
+  static Layout of_pieces(std::vector<View> views, BlockShape shape, std::size_t piece_size);
+
+  std::shared_ptr<const State> state_;
   std::size_t blocks_;
+  std::size_t block_size_;
+  Place place_;
 };
 
 TENURE_API std::ostream& operator<<(std::ostream& out, const Layout& layout);

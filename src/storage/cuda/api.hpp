@@ -15,6 +15,8 @@ using Handle = unsigned long long;
 using Context = struct DriverContext*;
 using RawStream = struct DriverStream*;
 using RawEvent = struct DriverEvent*;
+using Module = struct DriverModule*;
+using Kernel = struct DriverKernel*;
 
 inline constexpr Result success = 0;
 inline constexpr Result error_invalid_value = 1;
@@ -61,6 +63,7 @@ inline constexpr std::uint64_t stream_legacy = 1;
 inline constexpr std::uint64_t stream_per_thread = 2;
 inline constexpr int capture_status_none = 0;
 inline constexpr int capture_mode_relaxed = 2;
+inline constexpr unsigned event_blocking_sync = 1;
 inline constexpr unsigned event_disable_timing = 2;
 inline constexpr unsigned attach_global = 1;
 
@@ -88,6 +91,13 @@ struct AllocationProperties {
 struct Access {
   MemoryLocation location;
   int flags = 3;  // read and write
+};
+
+struct CopyAttributes {
+  int source_order = 1;  // the stream's
+  MemoryLocation source_hint{0, 0};
+  MemoryLocation target_hint{0, 0};
+  unsigned flags = 0;
 };
 
 struct IpcMemoryHandle {
@@ -146,7 +156,8 @@ struct IpcMemoryHandle {
   X(cuEventSynchronize, (RawEvent))                                                               \
   X(cuEventDestroy_v2, (RawEvent))
 
-// Only sharing memory needs these. Where the driver lacks one, it returns `error_not_supported`.
+// Only sharing memory and copying many pieces need these. Where the driver lacks one, it returns
+// `error_not_supported`.
 #define TENURE_CUDA_OPTIONAL_FUNCTIONS(X)                                                         \
   X(cuPointerGetAttribute, (void*, int, Pointer))                                                 \
   X(cuMemGetAddressRange_v2, (Pointer*, std::size_t*, Pointer))                                   \
@@ -154,7 +165,18 @@ struct IpcMemoryHandle {
   X(cuMemRetainAllocationHandle, (Handle*, void*))                                                \
   X(cuMemExportToShareableHandle, (void*, Handle, int, unsigned long long))                       \
   X(cuMemImportFromShareableHandle, (Handle*, void*, int))                                        \
-  X(cuIpcGetMemHandle, (IpcMemoryHandle*, Pointer))
+  X(cuIpcGetMemHandle, (IpcMemoryHandle*, Pointer))                                               \
+  X(cuModuleLoadData, (Module*, const void*))                                                     \
+  X(cuModuleGetFunction, (Kernel*, Module, const char*))                                          \
+  X(cuLaunchKernel, (Kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,          \
+                     unsigned, RawStream, void**, void**))
+
+// Likewise optional: the batched copy of CUDA 12.8, and that of CUDA 13.
+#define TENURE_CUDA_BATCH_FUNCTIONS(X)                                                            \
+  X(cuMemcpyBatchAsync, (Pointer*, Pointer*, std::size_t*, std::size_t, CopyAttributes*,          \
+                         std::size_t*, std::size_t, std::size_t*, RawStream))                     \
+  X(cuMemcpyBatchAsync_v2, (Pointer*, Pointer*, std::size_t*, std::size_t, CopyAttributes*,       \
+                            std::size_t*, std::size_t, RawStream))
 // clang-format on
 
 template <typename Signature>
@@ -168,6 +190,7 @@ struct Api {
 #define TENURE_CUDA_MEMBER(name, parameters) Function<Result parameters> name{#name};
   TENURE_CUDA_FUNCTIONS(TENURE_CUDA_MEMBER)
   TENURE_CUDA_OPTIONAL_FUNCTIONS(TENURE_CUDA_MEMBER)
+  TENURE_CUDA_BATCH_FUNCTIONS(TENURE_CUDA_MEMBER)
 #undef TENURE_CUDA_MEMBER
 };
 

@@ -73,6 +73,7 @@ Driver::Driver() : fork_depth_(fork_depth()) {
 #undef TENURE_CUDA_RESOLVE
 #define TENURE_CUDA_RESOLVE(name, parameters) resolve_optional(*library, name);
   TENURE_CUDA_OPTIONAL_FUNCTIONS(TENURE_CUDA_RESOLVE)
+  TENURE_CUDA_BATCH_FUNCTIONS(TENURE_CUDA_RESOLVE)
 #undef TENURE_CUDA_RESOLVE
   // Some other library may have started CUDA in the parent.
   if (!call_unless(fork_depth_ != 0 ? error_not_initialized : success, cuInit, 0U)) {

@@ -15,15 +15,11 @@
 namespace tenure::cuda {
 namespace {
 
-RawStream raw(Stream stream) noexcept {
-  return reinterpret_cast<RawStream>(stream.handle);
-}
-
 class CudaEvent final : public Event {
  public:
   // Its context is current.
-  CudaEvent(const Gpu& gpu, Context context) : gpu_(gpu), context_(context) {
-    driver().call(driver().cuEventCreate, &event_, event_disable_timing);
+  CudaEvent(const Gpu& gpu, Context context, unsigned flags) : gpu_(gpu), context_(context) {
+    driver().call(driver().cuEventCreate, &event_, event_disable_timing | flags);
   }
 
   ~CudaEvent() override { gpu_.undo(driver().cuEventDestroy_v2, event_); }
@@ -79,6 +75,7 @@ Gpu& Gpu::open(int index) {
   Gpu& gpu = at(index);
   if (gpu.context_.load(std::memory_order_acquire) != nullptr && !gpu.has_context()) {
     gpu.context_.store(nullptr, std::memory_order_release);
+    gpu.gather_kernel_.forget();
   }
   return gpu;
 }
@@ -213,12 +210,12 @@ void Gpu::destroy_stream(Stream stream) noexcept {
   undo(driver_->cuStreamDestroy_v2, raw(stream));
 }
 
-Fence Gpu::record(Stream stream) {
+Fence Gpu::record(Stream stream, unsigned event_flags) {
   const Scope scope = enter();
   refuse_capture(stream, "record a fence on");
   Context owner = context_of(stream);
   const Scope owners(*driver_, owner);
-  auto event = std::make_shared<CudaEvent>(*this, owner);
+  auto event = std::make_shared<CudaEvent>(*this, owner, event_flags);
   driver_->call(driver_->cuEventRecord, event->get(), raw(stream));
   return Fence(std::move(event));
 }
@@ -274,24 +271,6 @@ void Gpu::begin_capture() {
     interruptibly::sleep_for(std::chrono::microseconds(100));
   }
   undo.dismiss();
-}
-
-void Gpu::copy(const Region& to, const Region& from, Stream stream) {
-  const Scope scope = enter();
-  if (to.place.kind == Kind::cuda && from.place.kind == Kind::cuda && to.place != from.place) {
-    // This works whether or not either device was granted the other's memory, but a graph
-    // cannot hold it.
-    refuse_capture(stream, "copy between devices on");
-    driver_->call(driver_->cuMemcpyPeerAsync, to.address, at(to.place.index).context(),
-                  from.address, at(from.place.index).context(), to.size, raw(stream));
-  } else {
-    driver_->call(driver_->cuMemcpyAsync, to.address, from.address, to.size, raw(stream));
-  }
-}
-
-void Gpu::fill(const Region& target, std::uint8_t value, Stream stream) {
-  const Scope scope = enter();
-  driver_->call(driver_->cuMemsetD8Async, target.address, value, target.size, raw(stream));
 }
 
 }  // namespace tenure::cuda

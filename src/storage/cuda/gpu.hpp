@@ -10,12 +10,17 @@
 #include "base/undo.hpp"
 #include "core/device.hpp"
 #include "storage/cuda/driver.hpp"
+#include "storage/cuda/gather_kernel.hpp"
 
 namespace tenure::cuda {
 
 // The null stream and cudaStreamLegacy, which always exist and never capture.
 constexpr bool is_default_stream(Stream stream) noexcept {
   return stream.handle <= stream_legacy;
+}
+
+inline RawStream raw(Stream stream) noexcept {
+  return reinterpret_cast<RawStream>(stream.handle);
 }
 
 class Gpu final : public Device {
@@ -67,7 +72,8 @@ class Gpu final : public Device {
   std::optional<bool> is_idle(Stream stream) override;
   Stream create_stream() override;
   void destroy_stream(Stream stream) noexcept override;
-  Fence record(Stream stream) override;
+  Fence record(Stream stream) override { return record(stream, 0); }
+  Fence record_blocking(Stream stream) override { return record(stream, event_blocking_sync); }
   void synchronize(Stream stream) override;
   void synchronize() override;
   void synchronize_all() override;
@@ -76,6 +82,8 @@ class Gpu final : public Device {
   void end_capture() noexcept override { --captures_; }
   void copy(const Region& to, const Region& from, Stream stream) override;
   void fill(const Region& target, std::uint8_t value, Stream stream) override;
+  void copy(const CopyBatch& batch, Stream stream) override;
+  std::unique_ptr<Pinning> pin_on_demand(const Region& memory, std::size_t chunk_size) override;
 
   void wait(Stream stream, RawEvent event);
 
@@ -84,11 +92,13 @@ class Gpu final : public Device {
   bool in_capture(Stream stream) const;
   void refuse_capture(Stream stream, const char* action) const;
   Context context_of(Stream stream) const;
+  Fence record(Stream stream, unsigned event_flags);
 
   const Driver* driver_ = nullptr;
   int index_ = 0;
   mutable std::atomic<Context> context_{nullptr};
   std::atomic<bool> has_peers_{false};
+  GatherKernel gather_kernel_;
 
   // Each side counts itself before it reads the other's count, so one of them always gives way.
   std::atomic<int> captures_{0};

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "os/lock.hpp"
+#include "tiers/transfer/engine.hpp"
 
 namespace tenure::store {
 namespace {
@@ -185,6 +186,7 @@ void Lifecycle::stop(Monitor::Lock& lock, bool interrupted) noexcept {
 }  // namespace tenure::store
 
 void tenure::flush_open_stores() noexcept {
+  transfer::Engine::finish_all_saves();
   std::vector<std::weak_ptr<store::Lifecycle>> all;
   succeeds([&] {
     const std::lock_guard guard(store::open_stores.lock);

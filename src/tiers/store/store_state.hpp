@@ -67,6 +67,7 @@ class StoreState : public std::enable_shared_from_this<StoreState> {
     Lender(StoreState& owner, store::TierState& lent) noexcept : state(owner), tier(lent) {}
 
     const Layout& layout() const noexcept override { return *tier.layout; }
+    bool lends_borrowed_memory() const noexcept override { return tier.is_borrowed; }
     void release(std::span<const Slot> slots, std::optional<Stream> stream) noexcept override;
 
     StoreState& state;

@@ -5,6 +5,7 @@
 
 #ifdef TENURE_HAS_CUDA_H
 #include <cuda.h>
+#include <cudaTypedefs.h>
 
 #include <type_traits>
 
@@ -27,6 +28,10 @@ struct Ours<CUstream_st> : std::type_identity<DriverStream> {};
 template <>
 struct Ours<CUevent_st> : std::type_identity<DriverEvent> {};
 template <>
+struct Ours<CUmod_st> : std::type_identity<DriverModule> {};
+template <>
+struct Ours<CUfunc_st> : std::type_identity<DriverKernel> {};
+template <>
 struct Ours<CUmemAllocationProp> : std::type_identity<AllocationProperties> {};
 template <>
 struct Ours<CUmemAccessDesc> : std::type_identity<Access> {};
@@ -34,6 +39,23 @@ template <>
 struct Ours<CUmemLocation> : std::type_identity<MemoryLocation> {};
 template <>
 struct Ours<CUipcMemHandle> : std::type_identity<IpcMemoryHandle> {};
+
+#if CUDA_VERSION >= 13000
+template <>
+struct Ours<CUmemcpyAttributes> : std::type_identity<CopyAttributes> {};
+
+TEST(CudaDeclarations, HaveBothOfTheToolkitsBatchedCopies) {
+#undef cuMemcpyBatchAsync  // cuda.h turns it into the later one
+  const Api api;
+  EXPECT_TRUE((std::is_same_v<Ours<PFN_cuMemcpyBatchAsync_v12080>::type,
+                              decltype(api.cuMemcpyBatchAsync.address)>));
+  EXPECT_TRUE((std::is_same_v<Ours<PFN_cuMemcpyBatchAsync_v13000>::type,
+                              decltype(api.cuMemcpyBatchAsync_v2.address)>));
+  EXPECT_EQ(sizeof(CopyAttributes), sizeof(CUmemcpyAttributes));
+  EXPECT_EQ(offsetof(CopyAttributes, flags), offsetof(CUmemcpyAttributes, flags));
+  EXPECT_EQ(CopyAttributes().source_order, CU_MEMCPY_SRC_ACCESS_ORDER_STREAM);
+}
+#endif
 
 #define TENURE_TEXT(name) #name
 
@@ -77,6 +99,7 @@ TEST(CudaDeclarations, HaveTheToolkitsValuesAndLayouts) {
         {stream_per_thread, reinterpret_cast<long>(CU_STREAM_PER_THREAD)},
         {capture_status_none, CU_STREAM_CAPTURE_STATUS_NONE},
         {capture_mode_relaxed, CU_STREAM_CAPTURE_MODE_RELAXED},
+        {event_blocking_sync, CU_EVENT_BLOCKING_SYNC},
         {event_disable_timing, CU_EVENT_DISABLE_TIMING}, {attach_global, CU_MEM_ATTACH_GLOBAL},
         {host_portable, CU_MEMHOSTREGISTER_PORTABLE}, {host_portable, CU_MEMHOSTALLOC_PORTABLE},
         {host_device_map, CU_MEMHOSTREGISTER_DEVICEMAP},
