@@ -37,6 +37,20 @@ std::uint64_t to_whole_number(nb::handle number, const char* role) {
   return value;
 }
 
+nb::tuple to_items(nb::handle list, const char* kind) {
+  PyObject* const given = list.ptr();
+  if (PyUnicode_Check(given) || PyBytes_Check(given) || PyByteArray_Check(given) ||
+      PyLong_Check(given)) {
+    throw nb::type_error(
+        (std::string("this takes a list of ") + kind + ", not one " + type_name_of(list)).c_str());
+  }
+  // A tensor would give its items one by one, each as a tensor.
+  const bool is_array =
+      !PyList_Check(given) && !PyTuple_Check(given) && has_attribute(list, "tolist");
+  const nb::object items = is_array ? call_back(attribute_of(list, "tolist")) : nb::borrow(list);
+  return nb::borrow<nb::tuple>(result_of([&] { return PySequence_Tuple(items.ptr()); }));
+}
+
 std::size_t to_size(nb::handle size) {
   return nb::isinstance<nb::str>(size) ? parse_size(nb::cast<std::string>(size))
                                        : to_whole_number(size, "a size");

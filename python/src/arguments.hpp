@@ -34,6 +34,8 @@ TENURE_ARGUMENT(ShapeArgument, "tenure._types.Shape");
 TENURE_ARGUMENT(PathArgument, "tenure._types.Path");
 TENURE_ARGUMENT(KeyArgument, "tenure._types.Key");
 TENURE_ARGUMENT(KeysArgument, "tenure._types.Keys");
+TENURE_ARGUMENT(IndicesArgument, "collections.abc.Iterable[typing.SupportsIndex]");
+TENURE_ARGUMENT(TensorsArgument, "collections.abc.Iterable[object]");
 TENURE_ARGUMENT(SourceArgument, "str | tenure._core.Source");
 TENURE_ARGUMENT(AllocatorArgument, "str | tenure._core.Allocator");
 
@@ -54,6 +56,9 @@ std::string to_path(nb::handle path);
 
 // Throws `invalid_argument` unless it is from 0 to 2^64 - 1.
 std::uint64_t to_whole_number(nb::handle number, const char* role);
+
+// The items of an iterable, an array or a tensor. Text and bytes are refused, though they iterate.
+nb::tuple to_items(nb::handle list, const char* kind);
 
 std::string type_name_of(nb::handle object);
 

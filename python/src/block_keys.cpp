@@ -1,6 +1,4 @@
 // Keys as Python has them, and `tenure.Namespace`.
-#include <array>
-#include <cstring>
 #include <limits>
 
 #include "bindings.hpp"
@@ -8,16 +6,6 @@
 
 namespace tenure::python {
 namespace {
-
-Key key_from_bytes(const nb::bytes& bytes) {
-  std::array<std::uint64_t, 2> words{};
-  if (bytes.size() > sizeof words) {
-    refuse_argument("a key has at most 16 bytes, not " + std::to_string(bytes.size()) +
-                    "; take the first 16 of a longer digest");
-  }
-  std::memcpy(words.data(), bytes.c_str(), bytes.size());
-  return {words[0], words[1]};
-}
 
 void construct_namespace(Namespace* self, std::string_view model, nb::handle dtype,
                          std::string_view adapter, const IndexArgument& rank,
@@ -35,10 +23,20 @@ void construct_namespace(Namespace* self, std::string_view model, nb::handle dty
 
 Key to_key(nb::handle key) {
   if (nb::isinstance<nb::bytes>(key)) {
-    return key_from_bytes(nb::borrow<nb::bytes>(key));
+    const auto bytes = nb::borrow<nb::bytes>(key);
+    return Key::from_bytes({static_cast<const std::byte*>(bytes.data()), bytes.size()});
+  }
+  if (nb::isinstance<nb::str>(key)) {
+    Py_ssize_t size = 0;
+    const char* const digits = PyUnicode_AsUTF8AndSize(key.ptr(), &size);
+    if (digits == nullptr) {
+      throw nb::python_error();
+    }
+    return Key::from_hex({digits, static_cast<std::size_t>(size)});
   }
   if (PyIndex_Check(key.ptr()) == 0) {
-    throw nb::type_error(("a key is an integer or bytes, not a " + type_name_of(key)).c_str());
+    throw nb::type_error(
+        ("a key is an integer, bytes or a hexadecimal str, not a " + type_name_of(key)).c_str());
   }
   const nb::object number = result_of([&] { return PyNumber_Index(key.ptr()); });
   const std::uint64_t low = PyLong_AsUnsignedLongLongMask(number.ptr());
@@ -59,20 +57,23 @@ std::optional<Key> to_parent(nb::handle key) {
 }
 
 std::vector<Key> to_keys(nb::handle keys) {
-  if (nb::isinstance<nb::bytes>(keys) || PyLong_Check(keys.ptr())) {
-    throw nb::type_error("this takes a list of keys, not one key");
-  }
-  // A tensor would give its items one by one, each as a tensor.
-  const nb::object items =
-      has_attribute(keys, "tolist") ? call_back(attribute_of(keys, "tolist")) : nb::borrow(keys);
+  const nb::tuple items = to_items(keys, "keys");
   std::vector<Key> converted;
-  for (const nb::handle key : result_of([&] { return PySequence_Tuple(items.ptr()); })) {
+  converted.reserve(items.size());
+  for (const nb::handle key : items) {
     converted.push_back(to_key(key));
   }
   return converted;
 }
 
-void bind_namespace(nb::module_& module) {
+nb::int_ to_integer(Key key) {
+  return nb::int_((nb::int_(key.high) << nb::int_(64)) | nb::int_(key.low));
+}
+
+void bind_keys(nb::module_& module) {
+  module.def(
+      "block_key", [](const KeyArgument& key) { return to_integer(to_key(key)); }, "key"_a,
+      "The 128 bits under which the key is stored, as events show it. They are the same key.");
   using Self = const Namespace&;
   nb::class_<Namespace>(module, "Namespace", "Whatever besides the key decides a block's bytes.")
       .def("__init__", construct_namespace, "model"_a = "", nb::kw_only(), "dtype"_a = "",
@@ -84,6 +85,12 @@ void bind_namespace(nb::module_& module) {
           },
           "other"_a.none())
       .def("__hash__", [](Self self) { return self.digest().low; })
+      .def("__getstate__",
+           [](Self self) { return std::pair(self.digest().low, self.digest().high); })
+      .def("__setstate__",
+           [](Namespace* self, const std::pair<std::uint64_t, std::uint64_t>& digest) {
+             new (self) Namespace(Namespace::from_digest({digest.first, digest.second}));
+           })
       .def("__repr__",
            [](Self self) { return "<tenure.Namespace " + to_string(self.digest()) + ">"; });
 }

@@ -23,6 +23,15 @@ std::string shape_text(std::span<const std::size_t> dimensions) {
 
 }  // namespace
 
+std::string own_dtype_of(nb::handle tensor) {
+  if (!has_attribute(tensor, "dtype")) {
+    return {};
+  }
+  const nb::object type = attribute_of(tensor, "dtype");
+  const auto name = nb::cast<std::string>(result_of([&] { return PyObject_Str(type.ptr()); }));
+  return name.substr(name.starts_with("torch.") ? 6 : 0);
+}
+
 // A type that Tenure has no name for is borrowed as plain bytes, so then the tensor itself is
 // asked.
 TensorShape shape_of(nb::handle tensor, const ViewObject& borrowed) {
@@ -32,9 +41,7 @@ TensorShape shape_of(nb::handle tensor, const ViewObject& borrowed) {
   if (shape.dtype == "uint8" && shape.dimensions.size() == 1 && has_attribute(tensor, "dtype") &&
       has_attribute(tensor, "shape") && nb::try_cast(attribute_of(tensor, "shape"), dimensions) &&
       product_of(dimensions) != 0 && shape.size % product_of(dimensions) == 0) {
-    const nb::object type = attribute_of(tensor, "dtype");
-    shape.dtype = nb::cast<std::string>(result_of([&] { return PyObject_Str(type.ptr()); }));
-    shape.dtype.erase(0, shape.dtype.starts_with("torch.") ? 6 : 0);
+    shape.dtype = own_dtype_of(tensor);
     shape.dimensions = std::move(dimensions);
   }
   return shape;

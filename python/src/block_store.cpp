@@ -1,78 +1,24 @@
 // `tenure.BlockStore`. Any call may wait for a tier, so each gives up the interpreter's lock.
-#include <algorithm>
 #include <chrono>
 
 #include "bindings.hpp"
-#include "blocks.hpp"
 #include "exchange.hpp"
+#include "store_object.hpp"
 #include "tenure/spec.hpp"
 
 namespace tenure::python {
 namespace {
 
-// A tier on borrowed memory.
-struct LentTier {
-  std::size_t number = 0;
-  Region first_piece;
-  Lenders lenders;
-};
-
-struct StoreObject : Closable<BlockStore> {
-  explicit StoreObject(std::shared_ptr<BlockStore> store, std::vector<LentTier> lent = {})
-      : Closable(slow_to_drop(std::move(store)), "the block store is closed"),
-        lent_tiers(std::move(lent)) {}
-
-  // An error must not take the place of an exception that is on its way out of a `with` block.
-  void close_and_raise(bool raises) {
-    const std::shared_ptr<BlockStore> store = closed() ? closing.lock() : state();
-    if (!store) {
-      return;
-    }
-    const std::vector<LentTier> dropped = std::exchange(lent_tiers, {});
-    closing = store;
-    Closable::close();
-    unlocked([&] { raises ? store->close() : store->close(std::nothrow); });
-  }
-
-  template <typename Match>
-  Lenders lenders_where(Match match) const {
-    const auto found = std::find_if(lent_tiers.begin(), lent_tiers.end(), match);
-    return found != lent_tiers.end() ? found->lenders : Lenders();
-  }
-
-  // The one that was given, or else that of the tier's tensors.
-  OwnedStream stream_for(nb::handle given, std::optional<std::size_t> tier) const {
-    const auto is_wanted = [&](const LentTier& lent) { return lent.number == tier.value_or(0); };
-    return given.is_none() ? lenders_where(is_wanted).first_stream() : to_stream(given);
-  }
-
-  // Makes the slot that it has just got ready for the owners of the tier's tensors too.
-  template <typename Hold>
-  void begin_loan(Held<Hold>& held, bool stream_chosen) const {
-    const Region first = held.hold.layout().piece(0, 0);
-    held.loan.emplace(
-        lenders_where([&](const LentTier& lent) { return lent.first_piece == first; }), first.place,
-        held.stream.stream, stream_chosen);
-    held.loan->hand_to_lenders();
-  }
-
-  template <typename Use>
-  auto with_store(Use use) const {
-    const std::shared_ptr<BlockStore> held = state();
-    return unlocked([&] { return use(*held); });
-  }
-
-  std::vector<LentTier> lent_tiers;
-  std::weak_ptr<BlockStore> closing;  // a second `close` waits for the first
-};
-
 LayoutObject to_block_layout(nb::handle tier, std::size_t block_size) {
   if (nb::isinstance<LayoutObject>(tier)) {
     return nb::cast<const LayoutObject&>(tier);
   }
-  Lenders lenders;
-  const View all = to_tier_memory(tier, lenders).bytes;
-  return {Layout::contiguous(all, {.parts = 1, .part_size = block_size}), lenders};
+  if (block_size == 0) {
+    refuse_argument("a store needs a block_size if one of its tiers is a tensor");
+  }
+  LayoutTensors tensors;
+  const View all = to_tier_memory(tier, tensors).bytes;
+  return {Layout::contiguous(all, {.parts = 1, .part_size = block_size}), std::move(tensors)};
 }
 
 Tier to_tier(nb::handle tier, std::size_t number, std::size_t block_size,
@@ -82,9 +28,9 @@ Tier to_tier(nb::handle tier, std::size_t number, std::size_t block_size,
     return unlocked([&] { return open_tier(spec); });
   }
   const LayoutObject layout = to_block_layout(tier, block_size);
-  if (!layout.lenders.empty()) {
-    layout.lenders.synchronize(layout.place());  // they may have gone on since it was made
-    lent.push_back({number, layout.piece(0, 0), layout.lenders});
+  if (!layout.lenders().empty()) {
+    layout.lenders().synchronize(layout.place());  // they may have gone on since it was made
+    lent.push_back({number, layout.piece(0, 0), layout.lenders()});
   }
   return memory_tier(layout);
 }
@@ -98,7 +44,7 @@ std::size_t to_block_size(nb::handle block_size, nb::handle tiers) {
       return nb::cast<const LayoutObject&>(tier).block_size();
     }
   }
-  refuse_argument("a block store needs a block_size, unless one of its tiers is a tenure.Layout");
+  return 0;
 }
 
 void construct_store(StoreObject* self, nb::handle tiers, const SizeArgument& block_size,
@@ -135,18 +81,19 @@ std::optional<std::size_t> to_tier_number(nb::handle tier) {
   return tier.is_none() ? std::nullopt : std::optional(to_whole_number(tier, "a tier"));
 }
 
-bool put_block(const StoreObject& self, const Namespace& space, const KeyArgument& key,
-               nb::handle block, const KeyArgument& parent, const StreamArgument& stream) {
+nb::object put_block(const StoreObject& self, const Namespace& space, const KeyArgument& key,
+                     nb::handle block, const KeyArgument& parent, const StreamArgument& stream,
+                     bool with_status) {
   const OwnedStream given = stream.is_none() ? OwnedStream{} : to_stream(stream);
   const Key name = to_key(key);
   const Access source = reach(block, given);
   const PutOptions options{to_parent(parent), stream.is_none() ? source.stream : given.stream};
-  return self.with_store([&](BlockStore& store) {
-    bool stored = false;
+  PutResult result;
+  self.with_store([&](BlockStore& store) {
     run_on(options.stream, {&source},
-           [&] { stored = store.put(space, name, source.bytes, options); });
-    return stored;
+           [&] { result = store.put(space, name, source.bytes, options); });
   });
+  return with_status ? nb::cast(result.status) : nb::bool_(static_cast<bool>(result));
 }
 
 DraftObject draft_block(const StoreObject& self, const IndexArgument& tier,
@@ -206,10 +153,11 @@ LeaseObject lease_block(const StoreObject& self, const Namespace& space, const K
   throw Error(ErrorCode::not_found, "no tier has an intact block " + to_string(to_key(key)));
 }
 
-std::size_t lookup_blocks(const StoreObject& self, const Namespace& space,
-                          const KeysArgument& keys) {
+// For the calls that take a namespace and keys.
+template <auto call>
+auto ask_about_keys(const StoreObject& self, const Namespace& space, const KeysArgument& keys) {
   const std::vector<Key> names = to_keys(keys);
-  return self.with_store([&](BlockStore& store) { return store.lookup(space, names); });
+  return self.with_store([&](BlockStore& store) { return (store.*call)(space, names); });
 }
 
 std::size_t prefetch_blocks(const StoreObject& self, const Namespace& space,
@@ -222,6 +170,10 @@ std::size_t prefetch_blocks(const StoreObject& self, const Namespace& space,
 bool erase_block(const StoreObject& self, const Namespace& space, const KeyArgument& key) {
   const Key name = to_key(key);
   return self.with_store([&](BlockStore& store) { return store.erase(space, name); });
+}
+
+std::size_t clear_namespace(const StoreObject& self, const Namespace& space) {
+  return self.with_store([&](BlockStore& store) { return store.clear(space); });
 }
 
 bool holds_block(const StoreObject& self, const Namespace& space, const KeyArgument& key,
@@ -242,6 +194,8 @@ nb::typed<nb::list, DictOf<nb::any>> stats_of_store(const StoreObject& self) {
     tier["name"] = to_text(stats.name);
     tier["capacity"] = stats.capacity;
     tier["blocks"] = stats.blocks;
+    tier["size_bytes"] = stats.size_bytes;
+    tier["used_bytes"] = stats.used_bytes;
     tier["held"] = stats.held;
     tier["hits"] = stats.hits;
     tier["misses"] = stats.misses;
@@ -262,16 +216,30 @@ nb::str describe_store(const StoreObject& self) {
                        : nb::str("<tenure.BlockStore {}>").format(printed(*self.state()));
 }
 
+// Two signatures for one function, so that a type checker knows which result it gives.
+void bind_put(nb::class_<StoreObject>& type) {
+  const std::string start =
+      "def put(self, space: Namespace, key: tenure._types.Key, block: object, *, "
+      "parent: tenure._types.Key | None = None, stream: tenure._types.Stream | None = None, ";
+  for (const char* end : {"with_status: typing.Literal[False] = False) -> bool",
+                          "with_status: typing.Literal[True]) -> BlockStatus"}) {
+    type.def("put", put_block, "space"_a, "key"_a, "block"_a, nb::kw_only(),
+             "parent"_a = nb::none(), "stream"_a = nb::none(), "with_status"_a = false,
+             nb::sig((start + end).c_str()),
+             "Copies a view or a tensor. False if it stored nothing; the status says why.");
+  }
+}
+
 }  // namespace
 
 void bind_block_store(nb::module_& module) {
-  bind_namespace(module);
+  bind_keys(module);
   bind_block_layout(module);
   bind_holds(module);
   using Self = const StoreObject&;
   const StoreOptions usual;
   nb::class_<StoreObject> type(module, "BlockStore",
-                               "A cache of immutable blocks of one size, over a list of tiers.");
+                               "A cache of immutable blocks, over a list of tiers.");
   type.def(
           "close", [](StoreObject& self) { self.close_and_raise(true); },
           "Flushes and closes the tiers. Raises TransferError for what could not be written.")
@@ -288,13 +256,20 @@ void bind_block_store(nb::module_& module) {
            "timeout"_a = std::chrono::duration<double>(usual.timeout).count(),
            "stall"_a = std::chrono::duration<double>(usual.stall).count(),
            "From 'tiers(...)', or a list of specs, layouts and tensors. Times are in seconds.")
-      .def("put", put_block, "space"_a, "key"_a, "block"_a, nb::kw_only(), "parent"_a = nb::none(),
-           "stream"_a = nb::none(), "Copies a view or a tensor. False if it stored nothing.")
+      .def(
+          "with_block_size",
+          [](Self self, const SizeArgument& size) { return self.with_block_size(to_size(size)); },
+          "block_size"_a, "The same tiers, for blocks of this size. Closing either closes both.")
       .def("draft", draft_block, nb::kw_only(), "tier"_a = nb::none(), "stream"_a = nb::none(),
            "A free slot in a tier in memory, by default the first.")
       .def("publish", publish_draft, "draft"_a, "space"_a, "key"_a, nb::kw_only(),
            "parent"_a = nb::none(), "Turns the draft into a block, and closes it and its views.")
-      .def("lookup", lookup_blocks, "space"_a, "keys"_a, "How many of the leading keys are stored.")
+      .def("lookup", ask_about_keys<&BlockStore::lookup>, "space"_a, "keys"_a,
+           "How many of the leading keys are stored.")
+      .def("peek", ask_about_keys<&BlockStore::peek>, "space"_a, "keys"_a,
+           "As `lookup`, but it does not count as a use.")
+      .def("contains", ask_about_keys<&BlockStore::contains>, "space"_a, "keys"_a,
+           "Whether each key is stored. It is not a use, and asks no shared tier.")
       .def("lease", lease_block, "space"_a, "key"_a, nb::kw_only(), "tier"_a = nb::none(),
            "stream"_a = nb::none(),
            "Brings the block to a tier in memory. Raises NotFoundError for a miss.")
@@ -304,13 +279,20 @@ void bind_block_store(nb::module_& module) {
            "Starts to load the leading keys. Returns how many are there or on their way.")
       .def("erase", erase_block, "space"_a, "key"_a,
            "From every tier, for good; leases keep their bytes.")
+      .def("clear", clear_namespace, "space"_a,
+           "Erases the namespace's blocks of every size, and returns how many there were.")
       .def("holds", holds_block, "space"_a, "key"_a, "tier"_a, "It does not count as a use.")
       .def(
           "flush", [](Self self) { self.with_store([](BlockStore& store) { store.flush(); }); },
           "Makes the tiers outside memory durable, or raises TransferError.")
       .def("stats", stats_of_store, "One dict for each tier.")
-      .def_prop_ro("block_size", [](Self self) { return self.state()->options().block_size; })
+      .def_prop_ro(
+          "block_size", [](Self self) { return self.state()->options().block_size; },
+          "0 for a store that has none.")
       .def("__repr__", describe_store);
+  bind_block_transfers(module, type);
+  bind_block_events(module, type);
+  bind_put(type);
 }
 
 }  // namespace tenure::python

@@ -12,16 +12,20 @@
 
 namespace tenure::python {
 
-// From an integer of up to 128 bits, a negative one of 64, or up to 16 bytes.
+// From an integer of up to 128 bits, a negative one of 64, up to 64 bytes, or their digits.
 Key to_key(nb::handle key);
 std::optional<Key> to_parent(nb::handle key);  // None is no parent
 std::vector<Key> to_keys(nb::handle keys);
+nb::int_ to_integer(Key key);
 
 struct TensorShape {
   std::string dtype;
   std::vector<std::size_t> dimensions;
   std::size_t size = 0;  // in bytes
 };
+
+// What the tensor itself calls its type, for one that Tenure has no name for. It may be empty.
+std::string own_dtype_of(nb::handle tensor);
 
 TensorShape shape_of(nb::handle tensor, const ViewObject& borrowed);
 
@@ -35,18 +39,35 @@ struct Axis {
 // `invalid_argument` if its shape contradicts that order, or what `block` says of a part already.
 void describe_part(BlockShape& block, const TensorShape& tensor, const std::vector<Axis>& order);
 
+// The tensors under a layout.
+class LayoutTensors {
+ public:
+  // All of the borrowed tensor's bytes, idle, which keep it alive. Throws `read_only`.
+  View add(const ViewObject& borrowed);
+
+  // Whoever goes on working on them.
+  const Lenders& lenders() const noexcept { return lenders_; }
+
+  void require_unmoved() const;
+
+ private:
+  Lenders lenders_;
+  std::vector<std::shared_ptr<const Memory>> memories_;
+};
+
 struct TierMemory {
   View bytes;
   TensorShape shape;
 };
 
-// All of a view or a contiguous tensor, idle, which it keeps alive with its registrations. Throws
-// `read_only`. Adds whoever goes on working on it.
-TierMemory to_tier_memory(nb::handle tensor, Lenders& lenders);
+// All of a view or a contiguous tensor, which it keeps alive with its registrations.
+TierMemory to_tier_memory(nb::handle tensor, LayoutTensors& tensors);
 
 // Behind `tenure.Layout`.
 struct LayoutObject : Layout {
-  Lenders lenders;
+  const Lenders& lenders() const noexcept { return tensors.lenders(); }
+
+  LayoutTensors tensors;
 };
 
 // A hold on a slot, which lasts until its object is closed and its views and exports are gone.
@@ -95,7 +116,7 @@ std::shared_ptr<BlockStore> slow_to_drop(std::shared_ptr<BlockStore> store);
 
 void flush_stores_when_python_ends();
 
-void bind_namespace(nb::module_& module);
+void bind_keys(nb::module_& module);
 void bind_block_layout(nb::module_& module);
 void bind_holds(nb::module_& module);
 

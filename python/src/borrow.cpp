@@ -83,6 +83,41 @@ Foreign import_any(nb::handle tensor, std::optional<Place> place, Borrowing& bor
   }
 }
 
+StorageObject to_storage(Foreign foreign, std::optional<Place> place, Borrowing borrowing) {
+  ArrayLayout layout{foreign.type, foreign.tensor.shape};
+  const Place expected = place.value_or(foreign.tensor.place);
+  Storage storage = borrow(std::move(foreign.tensor), expected);
+  if (layout.type == nullptr) {
+    layout = ArrayLayout::of_bytes(storage.size());
+  }
+  StorageObject borrowed(std::move(storage), std::move(layout), borrowing.stream,
+                         foreign.read_only);
+  borrowed.memory()->lenders = std::move(borrowing.lenders);
+  borrowed.memory()->has_moved = std::move(borrowing.has_moved);
+  borrowed.memory()->stream_chosen = borrowing.chosen;
+  return borrowed;
+}
+
+// The number of elements from the tensor's first to its last.
+std::int64_t span_of(const Tensor& tensor) {
+  std::int64_t span = 1;
+  for (std::size_t i = 0; i < tensor.shape.size(); ++i) {
+    if (tensor.shape[i] <= 0) {
+      refuse_argument("cannot borrow the tensor: it is empty");
+    }
+    std::int64_t reach = 0;
+    if (__builtin_mul_overflow(tensor.shape[i] - 1, tensor.strides[i], &reach) ||
+        __builtin_add_overflow(span, reach, &span)) {
+      refuse_argument("cannot borrow the tensor: its size overflows");
+    }
+    if (reach < 0) {
+      refuse_argument("cannot borrow the tensor: dimension " + std::to_string(i) +
+                      " has a negative stride");
+    }
+  }
+  return span;
+}
+
 }  // namespace
 
 void Foreign::set_byte_strides(const std::vector<std::int64_t>& strides) {
@@ -96,18 +131,28 @@ StorageObject borrow_object(nb::handle tensor, std::optional<Place> place,
                             const std::optional<OwnedStream>& stream) {
   Borrowing borrowing{stream.value_or(OwnedStream{}), stream.has_value()};
   Foreign foreign = import_any(tensor, place, borrowing);
-  ArrayLayout layout{foreign.type, foreign.tensor.shape};
-  const Place expected = place.value_or(foreign.tensor.place);
-  Storage storage = borrow(std::move(foreign.tensor), expected);
-  if (layout.type == nullptr) {
-    layout = ArrayLayout::of_bytes(storage.size());
+  return to_storage(std::move(foreign), place, std::move(borrowing));
+}
+
+StridedTensor borrow_strided(nb::handle tensor) {
+  Borrowing borrowing;
+  Foreign foreign = import_any(tensor, std::nullopt, borrowing);
+  Tensor& given = foreign.tensor;
+  if (given.strides.empty()) {
+    given.strides = ArrayLayout{nullptr, given.shape}.strides(1);
   }
-  StorageObject borrowed(std::move(storage), std::move(layout), borrowing.stream,
-                         foreign.read_only);
-  borrowed.memory()->lenders = std::move(borrowing.lenders);
-  borrowed.memory()->has_moved = std::move(borrowing.has_moved);
-  borrowed.memory()->stream_chosen = borrowing.chosen;
-  return borrowed;
+  const std::int64_t span = span_of(given);
+  const std::vector<std::int64_t> shape = std::exchange(given.shape, {span});
+  const std::vector<std::int64_t> steps = std::exchange(given.strides, {});
+  std::vector<std::size_t> strides(steps.size());
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    strides[i] = shape[i] != 1 ? steps[i] * given.element_size : 0;  // or it may be anything
+  }
+  return {.type = foreign.type,
+          .element_size = given.element_size,
+          .shape = {shape.begin(), shape.end()},
+          .strides = std::move(strides),
+          .memory = to_storage(std::move(foreign), std::nullopt, std::move(borrowing))};
 }
 
 Access reach(nb::handle object, const OwnedStream& stream) {

@@ -25,6 +25,17 @@ struct Foreign {
 StorageObject borrow_object(nb::handle tensor, std::optional<Place> place,
                             const std::optional<OwnedStream>& stream);
 
+struct StridedTensor {
+  const DataType* type = nullptr;  // null if Tenure has no name for it
+  std::size_t element_size = 1;
+  std::vector<std::size_t> shape;
+  std::vector<std::size_t> strides;  // in bytes
+  StorageObject memory;              // from its first element to its last
+};
+
+// A tensor with any strides that are not negative, for the stream that it names.
+StridedTensor borrow_strided(nb::handle tensor);
+
 // The bytes of a view, or of a tensor that is borrowed for that stream. Here 0 counts as none.
 Access reach(nb::handle object, const OwnedStream& stream);
 

@@ -61,6 +61,13 @@ void Memory::inherit(const Lenders& of_whole) {
   }
 }
 
+void Memory::require_unmoved() const {
+  if (has_moved && static_cast<bool>(nb::bool_(call_back(has_moved.get())))) {
+    throw Error(ErrorCode::not_accessible,
+                "the tensor was resized after it was borrowed; borrow it again");
+  }
+}
+
 void Memory::set_stream(const OwnedStream& stream) {
   if (term) {
     refuse_argument("this memory cannot leave the stream that it was made for");
@@ -114,10 +121,7 @@ const std::shared_ptr<Memory>& ViewObject::memory() const {
 Access ViewObject::access() const {
   const MemoryLease lease(memory());
   Access access{lease, lease->bytes().subview(offset_, size_)};
-  if (lease->has_moved && static_cast<bool>(nb::bool_(call_back(lease->has_moved.get())))) {
-    throw Error(ErrorCode::not_accessible,
-                "the tensor was resized after it was borrowed; borrow it again");
-  }
+  lease->require_unmoved();
   if (!lease->lenders.empty()) {
     join_lenders(access);
   }

@@ -73,6 +73,9 @@ class Memory {
   // For a part of borrowed memory. On the default stream, the caller has chosen none.
   void inherit(const Lenders& of_whole);
 
+  // Throws `not_accessible` if a resize has moved the tensor that it was borrowed from.
+  void require_unmoved() const;
+
   bool read_only;
   std::shared_ptr<Term> term;      // null if it is never taken back
   std::shared_ptr<Term> tag_term;  // its leases keep its tag from being paused

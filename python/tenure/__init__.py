@@ -10,17 +10,18 @@ import importlib
 
 _NAMES = {
     "_core": """
-        Allocator Arena Block BlockStore Bucket Buffer Cache Capture Descriptor Draft DryRun
-        Failure FailureMarks GraphCapture GraphMemory GrowingBuffer LateHandle Layout Lease
-        Lifetime MemoryType Namespace Offloader PersistentPool Plan PlanFile PlanRecorder Pool
-        Source Storage StreamArenas Transfer TransferAgent View __version__ borrow cache_for copy
-        cuda_devices current_tag format_size make_plan map_file open_allocator open_disk parse_size
-        planned_allocator record_sites synchronize verify_plan
+        Allocator Arena Block BlockEvents BlockStatus BlockStore BlockTransfer Bucket Buffer Cache
+        Capture Descriptor Draft DryRun Failure FailureMarks GraphCapture GraphMemory GrowingBuffer
+        LateHandle Layout Lease Lifetime MemoryType Namespace Offloader PersistentPool Plan PlanFile
+        PlanRecorder Pool Source Storage StreamArenas Transfer TransferAgent View __version__
+        block_key borrow cache_for copy cuda_devices current_tag format_size make_plan map_file
+        open_allocator open_disk parse_size planned_allocator record_sites synchronize verify_plan
     """,
     "_errors": """
         AccessError DriverError Error ErrorCode InUseError InvalidArgumentError NotFoundError
         OutOfBoundsError OutOfMemoryError TransferError
     """,
+    "_events": "BlockEvent",
     "_paths": "get_cmake_dir get_include get_library",
     "_replay": "replay",
     "_tags": "tag",

@@ -4,7 +4,10 @@ from tenure._core import (
     Allocator,
     Arena,
     Block,
+    BlockEvents,
+    BlockStatus,
     BlockStore,
+    BlockTransfer,
     Bucket,
     Buffer,
     Cache,
@@ -35,6 +38,7 @@ from tenure._core import (
     Transfer,
     TransferAgent,
     View,
+    block_key,
     borrow,
     cache_for,
     copy,
@@ -63,6 +67,7 @@ from tenure._errors import (
     OutOfMemoryError,
     TransferError,
 )
+from tenure._events import BlockEvent
 from tenure._paths import get_cmake_dir, get_include, get_library
 from tenure._replay import replay
 from tenure._tags import tag
@@ -73,7 +78,11 @@ __all__ = [
     "Allocator",
     "Arena",
     "Block",
+    "BlockEvent",
+    "BlockEvents",
+    "BlockStatus",
     "BlockStore",
+    "BlockTransfer",
     "Bucket",
     "Buffer",
     "Cache",
@@ -113,6 +122,7 @@ __all__ = [
     "TransferAgent",
     "TransferError",
     "View",
+    "block_key",
     "borrow",
     "cache_for",
     "copy",

@@ -1,10 +1,11 @@
 # Written by tests/python/stubs.py.
 import enum
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, SupportsIndex, overload
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any, Literal, SupportsIndex, overload
 
 from typing_extensions import Self
 
+import tenure._events
 from tenure import _types
 
 def parse_size(text: str) -> int:
@@ -752,6 +753,9 @@ class Offloader(Allocator):
     ) -> Block:
         """The same, with a shape and a dtype."""
 
+def block_key(key: _types.Key) -> int:
+    """The 128 bits under which the key is stored, as events show it. They are the same key."""
+
 class Namespace:
     """Whatever besides the key decides a block's bytes."""
 
@@ -766,6 +770,8 @@ class Namespace:
     ) -> None: ...
     def __eq__(self, other: object | None) -> bool: ...
     def __hash__(self) -> int: ...
+    def __getstate__(self) -> tuple[int, int]: ...
+    def __setstate__(self, arg: tuple[int, int], /) -> None: ...
 
 class Layout:
     """Where the parts of each block lie in tensors, which it keeps alive."""
@@ -787,6 +793,10 @@ class Layout:
     ) -> Layout:
         """A list with a tensor for each layer, or one tensor with all in a row."""
 
+    @staticmethod
+    def strided(tensors: Iterable[object], *, block_dim: SupportsIndex = 0) -> Layout:
+        """A tensor with any strides for each layer. One dimension counts the blocks."""
+
     def part(self, block: SupportsIndex, layer: SupportsIndex, part: SupportsIndex) -> View:
         """K is part 0 and V is part 1."""
 
@@ -795,6 +805,8 @@ class Layout:
 
     @property
     def blocks(self) -> int: ...
+    @property
+    def layers(self) -> int: ...
     @property
     def block_size(self) -> int: ...
     @property
@@ -849,7 +861,7 @@ class Draft:
         """Scatters a view or a tensor into the slot."""
 
 class BlockStore:
-    """A cache of immutable blocks of one size, over a list of tiers."""
+    """A cache of immutable blocks, over a list of tiers."""
 
     def __init__(
         self,
@@ -870,16 +882,8 @@ class BlockStore:
     def closed(self) -> bool: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
-    def put(
-        self,
-        space: Namespace,
-        key: _types.Key,
-        block: object,
-        *,
-        parent: _types.Key | None = None,
-        stream: _types.Stream | None = None,
-    ) -> bool:
-        """Copies a view or a tensor. False if it stored nothing."""
+    def with_block_size(self, block_size: _types.Size) -> BlockStore:
+        """The same tiers, for blocks of this size. Closing either closes both."""
 
     def draft(
         self, *, tier: SupportsIndex | None = None, stream: _types.Stream | None = None
@@ -893,6 +897,12 @@ class BlockStore:
 
     def lookup(self, space: Namespace, keys: _types.Keys) -> int:
         """How many of the leading keys are stored."""
+
+    def peek(self, space: Namespace, keys: _types.Keys) -> int:
+        """As `lookup`, but it does not count as a use."""
+
+    def contains(self, space: Namespace, keys: _types.Keys) -> list[bool]:
+        """Whether each key is stored. It is not a use, and asks no shared tier."""
 
     def lease(
         self,
@@ -922,6 +932,9 @@ class BlockStore:
     def erase(self, space: Namespace, key: _types.Key) -> bool:
         """From every tier, for good; leases keep their bytes."""
 
+    def clear(self, space: Namespace) -> int:
+        """Erases the namespace's blocks of every size, and returns how many there were."""
+
     def holds(self, space: Namespace, key: _types.Key, tier: SupportsIndex) -> bool:
         """It does not count as a use."""
 
@@ -932,7 +945,135 @@ class BlockStore:
         """One dict for each tier."""
 
     @property
-    def block_size(self) -> int: ...
+    def block_size(self) -> int:
+        """0 for a store that has none."""
+
+    def save(
+        self,
+        space: Namespace,
+        keys: _types.Keys,
+        layout: Layout,
+        blocks: Iterable[SupportsIndex],
+        *,
+        parent: _types.Key | None = None,
+        chained: bool = True,
+        stream: _types.Stream | None = None,
+    ) -> BlockTransfer:
+        """Starts to store block `blocks[i]` of the layout under `keys[i]`."""
+
+    def load(
+        self,
+        space: Namespace,
+        keys: _types.Keys,
+        layout: Layout,
+        blocks: Iterable[SupportsIndex],
+        *,
+        stream: _types.Stream | None = None,
+    ) -> BlockTransfer:
+        """Starts to copy `keys[i]` to block `blocks[i]` of the layout."""
+
+    def subscribe(self) -> BlockEvents:
+        """The events of all block sizes, from now on."""
+
+    @overload
+    def put(
+        self,
+        space: Namespace,
+        key: _types.Key,
+        block: object,
+        *,
+        parent: _types.Key | None = None,
+        stream: _types.Stream | None = None,
+        with_status: Literal[False] = False,
+    ) -> bool: ...
+    @overload
+    def put(
+        self,
+        space: Namespace,
+        key: _types.Key,
+        block: object,
+        *,
+        parent: _types.Key | None = None,
+        stream: _types.Stream | None = None,
+        with_status: Literal[True],
+    ) -> BlockStatus:
+        """Copies a view or a tensor. False if it stored nothing; the status says why."""
+
+class BlockStatus(enum.Enum):
+    """What became of a block of a put, save or load."""
+
+    PENDING = 0
+
+    DONE = 1
+
+    ALREADY_STORED = 2
+
+    NO_ROOM = 3
+
+    MISSING = 4
+
+    FAILED = 5
+
+    CANCELLED = 6
+
+class BlockTransfer:
+    """A save or a load. Dropping it waits until it is done."""
+
+    def done(self) -> bool:
+        """Whether it has ended, well or badly."""
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether it is done, after waiting up to so many seconds."""
+
+    def __await__(self) -> Generator[object, None, BlockTransfer]:
+        """For asyncio. Cancelling the task cancels the transfer."""
+
+    def wait_for_layer(self, layer: SupportsIndex, stream: _types.Stream | None = None) -> None:
+        """Makes this layer of a load ready for work on the stream."""
+
+    def cancel(self) -> None:
+        """Once it returns, the transfer is done and touches the tensors no more."""
+
+    @property
+    def statuses(self) -> list[BlockStatus]:
+        """One for each key."""
+
+    @property
+    def failed(self) -> list[int]:
+        """The block ids that are neither pending, done nor already stored."""
+
+    @property
+    def bytes(self) -> int:
+        """Of the blocks that are done."""
+
+    @property
+    def seconds(self) -> float:
+        """From the call until it was done, or until now."""
+
+    @property
+    def error(self) -> str:
+        """The cause of the first block whose status is FAILED; otherwise empty."""
+
+class Wakeup:
+    """An eventfd by which transfers wake an event loop."""
+
+    def __init__(self) -> None: ...
+    def fileno(self) -> int: ...
+    def watch(self, transfer: BlockTransfer) -> None: ...
+
+class BlockEvents:
+    """A bounded queue of the blocks that a store gains and loses."""
+
+    def take(self) -> list[tenure._events.BlockEvent]:
+        """The events since the last call, in order. It does not wait for any."""
+
+    def close(self) -> None:
+        """Ends the subscription, as dropping it does."""
+
+    @property
+    def closed(self) -> bool: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
 
 class Transfer:
     """Dropping one waits for its end."""

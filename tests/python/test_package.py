@@ -25,7 +25,7 @@ def test_the_package_s_stub_has_just_the_names_that_it_loads():
         assert getattr(tenure, name) is getattr(sys.modules[module], name)
     assert sorted(ast.literal_eval(tree.body[-1].value)) == tenure.__all__
     unlisted = {name for name in dir(tenure._core) if not name.startswith("_")} - declared.keys()
-    assert unlisted == {"set_tag"}
+    assert unlisted == {"Wakeup", "set_tag"}
     assert {name for name in dir(tenure) if name[0] != "_"} - {"adapters"} == {*tenure.__all__}
 
 

@@ -122,6 +122,32 @@ def test_a_kv_tensor_is_a_tier_of_a_block_store():
         assert torch.equal(torch.from_dlpack(lease.part(1, 0).cast(cache.dtype)), values[1, 0])
 
 
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, torch.float8_e4m3fn, torch.float8_e4m3fnuz], ids=str
+)
+def test_a_request_moves_between_views_of_one_allocation(dtype):
+    with torch.inference_mode():
+        source = torch.randint(1, 256, (6, 3, 2, 8), dtype=torch.uint8)  # [block][layer][K or V]
+        target = torch.zeros_like(source)
+        layouts = [
+            tenure.Layout.strided(memory.view(dtype).permute(1, 2, 0, 3).unbind(), block_dim=1)
+            for memory in (source, target)
+        ]
+    store, space = tenure.BlockStore("tiers(host(size=1MiB))"), tenure.Namespace()
+    store.save(space, torch.tensor([-7, 8]), layouts[0], torch.tensor([5, 2])).wait()
+    store.load(space, [-7, 8], layouts[1], torch.tensor([0, 1], dtype=torch.int32)).wait()
+    assert torch.equal(target[:2], source[[5, 2]])
+    assert not target[2:].any()
+
+
+def test_a_layout_is_of_no_use_once_a_tensor_has_been_resized():
+    tensor = torch.ones(4, 4)
+    layout = tenure.Layout.strided([tensor])
+    tensor.resize_(2**20)
+    with pytest.raises(tenure.AccessError, match="resized"):
+        tenure.BlockStore("tiers(host(size=1MiB))").load(tenure.Namespace(), [1], layout, [0])
+
+
 def test_a_real_model_gives_the_same_tokens_from_the_disk_after_a_restart(root, build, tmp_path):
     package = shutil.copytree(root / "python/tenure", tmp_path / "tenure")
     shutil.copy(importlib.util.find_spec("tenure._core").origin, package)
