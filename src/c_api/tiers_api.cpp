@@ -1,26 +1,15 @@
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <optional>
 #include <variant>
 #include <vector>
 
 #include "base/json_string.hpp"
-#include "c_api/handle.hpp"
+#include "c_api/tiers_handles.hpp"
 #include "tenure/spec.hpp"
-#include "tenure/tiers.h"
-#include "tenure/tiers.hpp"
 
 using namespace tenure;
 using namespace tenure::c_api;
-
-struct tenure_layout {
-  Layout layout;
-};
-
-struct tenure_store {
-  std::shared_ptr<BlockStore> store;
-};
 
 struct tenure_hold {
   std::variant<Lease, Draft> hold;
@@ -28,72 +17,11 @@ struct tenure_hold {
 
 namespace {
 
-BlockStore& store_of(tenure_store* handle) {
-  return *required(handle, "the store")->store;
-}
-
-Key key_of(tenure_key key) {
-  return {key.low, key.high};
-}
-
-Namespace space_of(tenure_namespace space) {
-  return Namespace::from_digest(key_of(space.digest));
-}
-
-std::optional<Key> parent_of(const tenure_key* parent) {
-  return parent != nullptr ? std::optional(key_of(*parent)) : std::nullopt;
-}
-
-std::vector<Key> keys_of(const tenure_key* keys, std::size_t count) {
-  std::vector<Key> all(count);
-  std::transform(count != 0 ? required(keys, "the list of keys") : keys, keys + count, all.begin(),
-                 key_of);
-  return all;
-}
-
 std::optional<std::size_t> chosen_tier(int tier) {
   if (tier < TENURE_DEFAULT_TIER) {
     throw Error(ErrorCode::out_of_bounds, "there is no tier " + std::to_string(tier));
   }
   return tier >= 0 ? std::optional<std::size_t>(tier) : std::nullopt;
-}
-
-Region callers_region(const void* bytes, std::size_t size, const char* name) {
-  const Place place = name != nullptr ? Place::parse(name) : Place{};
-  if (!place.host_accessible() && !place.device_accessible()) {
-    throw Error(ErrorCode::invalid_argument, "no pointer leads to " + to_string(place));
-  }
-  return {place, reinterpret_cast<Address>(required(bytes, "the memory")), size};
-}
-
-Layout layout_from(const tenure_layout_options& options) {
-  BlockShape shape{options.layers, options.parts, options.part_size};
-  if (options.part_dimensions != 0) {
-    shape.part_shape.assign(required(options.part_shape, "the shape of a part"),
-                            options.part_shape + options.part_dimensions);
-  }
-  shape.dtype = options.dtype != nullptr ? options.dtype : "";
-  std::vector<View> views;
-  views.reserve(options.tensor_count);
-  for (void* tensor :
-       std::span(required(options.tensors, "the list of tensors"), options.tensor_count)) {
-    views.emplace_back(callers_region(tensor, options.tensor_size, options.place));
-  }
-  switch (options.arrangement) {
-    case TENURE_CONTIGUOUS:
-      if (views.size() != 1) {
-        throw Error(ErrorCode::invalid_argument,
-                    "a contiguous layout has one tensor, not " + std::to_string(views.size()));
-      }
-      return Layout::contiguous(views.front(), shape);
-    case TENURE_PARTS_FIRST:
-      return Layout::per_layer(std::move(views), shape, LayerOrder::parts_first);
-    case TENURE_BLOCKS_FIRST:
-      return Layout::per_layer(std::move(views), shape, LayerOrder::blocks_first);
-    default:
-      throw Error(ErrorCode::invalid_argument,
-                  "there is no arrangement " + std::to_string(options.arrangement));
-  }
 }
 
 const SlotHold& any_hold(const tenure_hold* handle) {
@@ -115,6 +43,8 @@ auto& held_as(Handle* handle) {
 std::vector<NamedStat> counts_of(const TierStats& tier) {
   return {{"capacity", tier.capacity.value_or(0)},
           {"blocks", tier.blocks},
+          {"size_bytes", tier.size_bytes.value_or(0)},
+          {"used_bytes", tier.used_bytes},
           {"held", tier.held},
           {"hits", tier.hits},
           {"misses", tier.misses},
@@ -128,7 +58,8 @@ std::vector<NamedStat> counts_of(const TierStats& tier) {
 std::string tier_json(const TierStats& tier) {
   std::string json = "{\"name\": " + json_string(tier.name);
   for (const NamedStat& stat : counts_of(tier)) {
-    const bool unbounded = stat.name == "capacity" && !tier.capacity;
+    const bool unbounded = (stat.name == "capacity" && !tier.capacity) ||
+                           (stat.name == "size_bytes" && !tier.size_bytes);
     json += ", " + json_string(stat.name) + ": ";
     json += unbounded ? "null" : std::to_string(stat.value);
   }
@@ -141,6 +72,18 @@ std::string tier_json(const TierStats& tier) {
 
 }  // namespace
 
+int tenure_key_from_bytes(const void* bytes, size_t size, tenure_key* key) {
+  return guarded([&] {
+    const auto all = list_of(static_cast<const std::byte*>(bytes), size, "the memory");
+    *required(key, "the key") = c_key(Key::from_bytes(all));
+  });
+}
+
+int tenure_key_from_hex(const char* digits, tenure_key* key) {
+  return guarded(
+      [&] { *required(key, "the key") = c_key(Key::from_hex(required(digits, "the text"))); });
+}
+
 tenure_namespace tenure_namespace_of(const char* model, const char* dtype, const char* adapter,
                                      uint32_t rank) {
   return tenure_namespace_of_engine(model, dtype, adapter, rank, nullptr);
@@ -150,35 +93,7 @@ tenure_namespace tenure_namespace_of_engine(const char* model, const char* dtype
                                             const char* adapter, uint32_t rank,
                                             const char* engine) {
   const auto text = [](const char* field) { return field != nullptr ? field : ""; };
-  const Key digest =
-      Namespace({text(model), text(dtype), text(adapter), rank, text(engine)}).digest();
-  return {{digest.low, digest.high}};
-}
-
-tenure_layout* tenure_layout_open(const tenure_layout_options* options, size_t options_size) {
-  return pointer_from([&] {
-    require_size("tenure_layout_options", options_size,
-                 offsetof(tenure_layout_options, part_shape));
-    const std::string_view bytes(reinterpret_cast<const char*>(required(options, "the options")),
-                                 options_size);
-    if (bytes.find_first_not_of('\0', sizeof *options) != std::string_view::npos) {
-      throw Error(
-          ErrorCode::invalid_argument,
-          std::string("the layout has an option that is newer than Tenure ") + tenure_version());
-    }
-    tenure_layout_options known{};  // an older program's struct ends sooner
-    std::memcpy(&known, options, std::min(options_size, sizeof known));
-    return new tenure_layout{layout_from(known)};
-  });
-}
-
-void* tenure_layout_part(const tenure_layout* layout, size_t block, size_t layer, size_t part) {
-  return pointer_from(
-      [&] { return required(layout, "the layout")->layout.part(block, layer, part).pointer(); });
-}
-
-void tenure_layout_close(tenure_layout* layout) {
-  delete layout;
+  return {c_key(Namespace({text(model), text(dtype), text(adapter), rank, text(engine)}).digest())};
 }
 
 tenure_store* tenure_store_open(const char* spec, size_t block_size) {
@@ -189,33 +104,68 @@ tenure_store* tenure_store_open(const char* spec, size_t block_size) {
 
 tenure_store* tenure_store_open_on(const tenure_layout* layout, const char* spec) {
   return pointer_from([&] {
-    const Layout& first = required(layout, "the layout")->layout;
+    const Layout& first = layout_of(layout);
     return new tenure_store{open_store(required(spec, "the spec"),
                                        {.block_size = first.block_size()}, {memory_tier(first)})};
   });
 }
 
+tenure_store* tenure_store_with_block_size(tenure_store* store, size_t block_size) {
+  return pointer_from([&] {
+    auto* const sized =
+        new tenure_store{store_of(store).with_block_size(block_size), store->handles};
+    ++*sized->handles;
+    return sized;
+  });
+}
+
+// A handle flushes before it counts itself out, since another thread may be closing the last one.
 int tenure_store_close(tenure_store* store) {
   const std::unique_ptr<tenure_store> owned(store);
-  return guarded([&] {
-    if (owned) {
-      owned->store->close();
-    }
-  });
+  if (!owned) {
+    return TENURE_OK;
+  }
+  const int flushed = *owned->handles > 1 ? tenure_store_flush(store) : TENURE_OK;
+  const int closed = --*owned->handles == 0 ? guarded([&] { owned->store->close(); }) : TENURE_OK;
+  return closed != TENURE_OK ? closed : flushed;
 }
 
 int64_t tenure_store_put(tenure_store* store, tenure_namespace space, tenure_key key,
                          const tenure_key* parent, const void* bytes, size_t size,
                          const char* place, void* stream) {
+  const int64_t status =
+      tenure_store_put_with_status(store, space, key, parent, bytes, size, place, stream);
+  return status < 0 ? status : static_cast<int64_t>(status == TENURE_BLOCK_DONE);
+}
+
+int64_t tenure_store_put_with_status(tenure_store* store, tenure_namespace space, tenure_key key,
+                                     const tenure_key* parent, const void* bytes, size_t size,
+                                     const char* place, void* stream) {
   return count_from([&] {
-    return store_of(store).put(space_of(space), key_of(key), callers_region(bytes, size, place),
-                               {parent_of(parent), Stream::from_pointer(stream)});
+    const PutOptions options{parent_of(parent), Stream::from_pointer(stream)};
+    const Region block = callers_region(bytes, size, place);
+    return store_of(store).put(space_of(space), key_of(key), block, options).status;
   });
 }
 
 int64_t tenure_store_lookup(tenure_store* store, tenure_namespace space, const tenure_key* keys,
                             size_t count) {
   return count_from([&] { return store_of(store).lookup(space_of(space), keys_of(keys, count)); });
+}
+
+int64_t tenure_store_peek(tenure_store* store, tenure_namespace space, const tenure_key* keys,
+                          size_t count) {
+  return count_from([&] { return store_of(store).peek(space_of(space), keys_of(keys, count)); });
+}
+
+int64_t tenure_store_contains(tenure_store* store, tenure_namespace space, const tenure_key* keys,
+                              size_t count, uint8_t* stored) {
+  return count_from([&] {
+    const std::span answers = list_of(stored, count, "the list of answers");
+    const std::vector<bool> found = store_of(store).contains(space_of(space), keys_of(keys, count));
+    std::copy(found.begin(), found.end(), answers.begin());
+    return std::count(found.begin(), found.end(), true);
+  });
 }
 
 int64_t tenure_store_prefetch(tenure_store* store, tenure_namespace space, const tenure_key* keys,
@@ -227,6 +177,10 @@ int64_t tenure_store_prefetch(tenure_store* store, tenure_namespace space, const
 
 int64_t tenure_store_erase(tenure_store* store, tenure_namespace space, tenure_key key) {
   return count_from([&] { return store_of(store).erase(space_of(space), key_of(key)); });
+}
+
+int64_t tenure_store_clear(tenure_store* store, tenure_namespace space) {
+  return count_from([&] { return store_of(store).clear(space_of(space)); });
 }
 
 int tenure_store_flush(tenure_store* store) {

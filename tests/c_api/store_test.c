@@ -1,23 +1,9 @@
 /* The block store through its C interface, from C. */
-#include <stdio.h>
 #include <string.h>
 
 #include <tenure/tiers.h>
 
-static int failures = 0;
-
-static void expect(int holds, const char* claim, int line) {
-  if (!holds) {
-    fprintf(stderr, "line %d: %s (last error: %s)\n", line, claim, tenure_last_error());
-    ++failures;
-  }
-}
-
-static int said(int status, const char* words) {
-  return tenure_last_status() == status && strstr(tenure_last_error(), words) != NULL;
-}
-
-#define EXPECT(claim) expect(claim, #claim, __LINE__)
+#include "expect.h"
 
 static const tenure_key keys[] = {{1, 0}, {2, 0}, {2, 1}, {4, 0}};
 static const char blocks[][8] = {"first..", "second.", "third.."};
