@@ -16,20 +16,26 @@ function(tenure_add_dependency name)
   FetchContent_MakeAvailable(${name})
 endfunction()
 
+# Sets `result` to where the release's archive is, if it could be had.
+function(tenure_download name url sha256 result)
+  set(archive ${PROJECT_BINARY_DIR}/downloads/${name}-${sha256}.tar)
+  if(TENURE_DOWNLOAD AND NOT EXISTS ${archive})
+    message(STATUS "${name} is not installed; downloading ${url}")
+    file(DOWNLOAD ${url} ${archive}.part STATUS status TLS_VERIFY ON INACTIVITY_TIMEOUT 30)
+    if(status MATCHES "^0;")
+      file(RENAME ${archive}.part ${archive})
+    endif()
+  endif()
+  set(${result} ${archive} PARENT_SCOPE)
+endfunction()
+
 macro(tenure_require name version debian_package url sha256)
   find_package(${name} ${version} QUIET)
   string(TOUPPER FETCHCONTENT_SOURCE_DIR_${name} unpacked)
   if(NOT ${name}_FOUND AND ${unpacked})
     tenure_add_dependency(${name} SOURCE_DIR ${${unpacked}})
   elseif(NOT ${name}_FOUND)
-    set(archive ${PROJECT_BINARY_DIR}/downloads/${name}-${sha256}.tar)
-    if(TENURE_DOWNLOAD AND NOT EXISTS ${archive})
-      message(STATUS "${name} is not installed; downloading ${url}")
-      file(DOWNLOAD ${url} ${archive}.part STATUS status TLS_VERIFY ON INACTIVITY_TIMEOUT 30)
-      if(status MATCHES "^0;")
-        file(RENAME ${archive}.part ${archive})
-      endif()
-    endif()
+    tenure_download(${name} ${url} ${sha256} archive)
     set(headers "")
     if(TENURE_DOWNLOAD AND NOT EXISTS ${archive}
        AND "${name}" MATCHES "CLI11|fmt|nlohmann_json|xxHash")
@@ -74,6 +80,15 @@ elseif(NOT TARGET xxHash::xxHash) # its release has the header at the top, and n
   endif()
   add_library(xxHash::xxHash INTERFACE IMPORTED)
   target_include_directories(xxHash::xxHash INTERFACE ${xxHash_INCLUDE_DIR})
+endif()
+
+include(${CMAKE_CURRENT_LIST_DIR}/flatbuffers.cmake)
+if(NOT TENURE_FLATC AND (TENURE_TOOLS OR TENURE_TESTS))
+  list(APPEND missing_names "FlatBuffers 2.0 or later")
+  string(APPEND missing_packages " libflatbuffers-dev flatbuffers-compiler")
+elseif(NOT TENURE_FLATC) # the library alone can do without
+  message(STATUS "FlatBuffers is not installed, so the block store will have no server. "
+                 "On Debian or Ubuntu: apt-get install libflatbuffers-dev flatbuffers-compiler")
 endif()
 
 # Optional, and only for a module that libtenure loads at run time.

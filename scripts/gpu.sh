@@ -9,7 +9,8 @@ pack_for_gpu() {
   rm -rf "$offline"
   mkdir -p "$offline"
   (cd "$offline" && apt-get -qq download libcli11-dev libfmt-dev libfmt9 nlohmann-json3-dev \
-    zlib1g-dev libxxhash-dev liburing-dev liburing2 libgtest-dev libgmock-dev 2>/dev/null)
+    zlib1g-dev libxxhash-dev liburing-dev liburing2 libgtest-dev libgmock-dev \
+    libflatbuffers-dev flatbuffers-compiler 2>/dev/null)
   for package in "$offline"/*.deb; do
     dpkg-deb --extract "$package" "$offline"
     rm "$package"

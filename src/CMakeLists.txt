@@ -1,8 +1,14 @@
 # The library's code, as objects, so that tests can reach what the shared library hides.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
      base/*.cpp ranges/*.cpp os/*.cpp core/*.cpp storage/*.cpp allocators/*.cpp record/*.cpp
-     tiers/*.cpp plan/*.cpp offload/*.cpp spec/*.cpp c_api/*.cpp adapters/*.cpp)
+     tiers/*.cpp plan/*.cpp offload/*.cpp server/*.cpp spec/*.cpp c_api/*.cpp adapters/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/src/(storage/remote/module|adapters/shims)/")
+if(TENURE_FLATC)
+  list(FILTER library_sources EXCLUDE REGEX "/src/server/absent.cpp$")
+else()
+  list(FILTER library_sources EXCLUDE REGEX "/src/server/[^/]*$")
+  list(APPEND library_sources ${CMAKE_CURRENT_SOURCE_DIR}/server/absent.cpp)
+endif()
 add_library(tenure_objects OBJECT ${library_sources})
 target_include_directories(tenure_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(tenure_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -15,6 +21,9 @@ if(TARGET xxHash::xxHash)
     set_source_files_properties(tiers/checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2
                                 SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
   endif()
+endif()
+if(TENURE_FLATC)
+  tenure_add_schema(tenure_objects ${CMAKE_CURRENT_SOURCE_DIR}/server/messages.fbs)
 endif()
 set_source_files_properties(c_api/version.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                             COMPILE_DEFINITIONS TENURE_VERSION="${PROJECT_VERSION}")

@@ -16,6 +16,7 @@
 
 #include "tenure/allocator.hpp"
 #include "tenure/source.hpp"
+#include "tenure/store_server.hpp"
 #include "tenure/tiers.hpp"
 
 namespace tenure {
@@ -59,10 +60,15 @@ TENURE_API Spec source_of(const Spec& allocator);
 TENURE_API std::shared_ptr<Allocator> open_allocator(const Spec& spec,
                                                      std::shared_ptr<Source> source);
 
-// A block store such as "tiers(host(size=8GiB), disk(dir=D, size=1TiB))". The spec's own keys
-// override the options. Tiers that no spec can name, on the caller's memory, come `first`.
+// A block store such as "tiers(host(size=8GiB), disk(dir=D, size=1TiB))" or
+// "server(socket=PATH)". The spec's own keys override the options. Tiers that no spec can name, on
+// the caller's memory, come `first`.
 TENURE_API std::shared_ptr<BlockStore> open_store(std::string_view spec, StoreOptions options,
                                                   std::vector<Tier> first = {});
+
+// Serves a "tiers(...)" to other processes. Its tiers in memory must be the host's, and a first one
+// that is `pinned` sets `pin_for`.
+TENURE_API std::unique_ptr<StoreServer> serve_store(std::string_view spec, ServerOptions options);
 
 // One tier of such a spec, such as "host(size=8GiB)".
 TENURE_API Tier open_tier(std::string_view spec);

@@ -33,6 +33,7 @@
 #include "tenure/source.hpp"
 #include "tenure/spec.hpp"
 #include "tenure/storage.hpp"
+#include "tenure/store_server.hpp"
 #include "tenure/stream.hpp"
 #include "tenure/stream_arenas.hpp"
 #include "tenure/tag.hpp"

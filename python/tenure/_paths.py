@@ -1,4 +1,4 @@
-"""Where the package's native files are."""
+"""Where the package's native files are, and the user's cache."""
 
 from __future__ import annotations
 
@@ -40,6 +40,11 @@ def get_cmake_dir() -> str:
 
 def get_command() -> str:
     return _find("bin/tenure")
+
+
+def cache_dir() -> Path:
+    shared = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("TENURE_CACHE_DIR") or Path(shared, "tenure")).absolute()
 
 
 def find_nixl() -> str:

@@ -12,6 +12,18 @@ trace::Requests load_requests(const std::string& file) {
   return trace::read_requests(file, progress.callback());
 }
 
+// An engine may start before its server, but a replay without one would measure nothing.
+void require_servers(const Spec& spec) {
+  if (spec.name == "server") {
+    Spec probe = spec;
+    probe.set("required", "true");
+    open_store(to_string(probe), {});
+  }
+  for (const Spec& argument : spec.arguments) {
+    require_servers(argument);
+  }
+}
+
 }  // namespace
 
 Outcome run_kv(const KvArguments& arguments) {
@@ -19,7 +31,7 @@ Outcome run_kv(const KvArguments& arguments) {
   if (block == 0) {
     throw Error(ErrorCode::invalid_argument, "--block: a block must have at least one byte");
   }
-  read_option("--store", [&] { return Spec::parse(arguments.store); });
+  read_option("--store", [&] { require_servers(Spec::parse(arguments.store)); });
 
   // Opening a disk tier may change it, so a bad file is refused before that.
   const trace::Requests requests = load_requests(arguments.file);

@@ -11,6 +11,7 @@
 #include "cli/plan_command.hpp"
 #include "cli/replay_command.hpp"
 #include "cli/run_command.hpp"
+#include "cli/serve_command.hpp"
 #include "report/doctor_report.hpp"
 #include "trace/limits.hpp"
 #include "trace/trace.hpp"
@@ -115,14 +116,39 @@ void add_kv(CLI::App& app, KvArguments& arguments) {
       ->required();
   command
       .add_option("--store", arguments.store,
-                  "A spec such as 'tiers(host(size=8GiB), disk(dir=D, size=1TiB))'; add "
-                  "eviction=lru to compare with LRU")
+                  "A spec such as 'tiers(host(size=8GiB), disk(dir=D, size=1TiB))' or "
+                  "'server(socket=PATH)'; add eviction=lru to tiers to compare with LRU")
       ->type_name("SPEC")
       ->required();
   command.add_option("--block", arguments.block, "The bytes of one block, such as 1MiB")
       ->type_name("SIZE")
       ->required();
   command.add_flag("--json", arguments.json, "Print one JSON object instead of the table");
+}
+
+void add_serve(CLI::App& app, ServeArguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("serve", "Hold a block store for all processes of this machine");
+  command
+      .add_option("--store", arguments.store,
+                  "A spec such as 'tiers(host(size=8GiB), disk(dir=D, size=1TiB))', or default or "
+                  "'default(dir=D)' for sizes that suit this machine")
+      ->type_name("SPEC")
+      ->required();
+  command.add_option("--socket", arguments.socket, "Where clients find it: server(socket=PATH)")
+      ->type_name("PATH")
+      ->transform(expand_home)
+      ->required();
+  command
+      .add_option("--group", arguments.group,
+                  "Also admit this group, whose members can then read and change every block "
+                  "(default: only this user)")
+      ->type_name("NAME");
+  command
+      .add_option("--idle-exit", arguments.idle_exit,
+                  "Exit after this long without a client (default: never)")
+      ->type_name("SECONDS")
+      ->transform(whole_number(1, 1'000'000'000));
 }
 
 void add_export(CLI::App& app, ExportArguments& arguments) {
@@ -244,6 +270,8 @@ Outcome run(int argc, char** argv) {
   add_plan(app, plan);
   KvArguments kv;
   add_kv(app, kv);
+  ServeArguments serve;
+  add_serve(app, serve);
   ExportArguments conversion;
   add_export(app, conversion);
   RunArguments program;
@@ -269,6 +297,9 @@ Outcome run(int argc, char** argv) {
   }
   if (app.got_subcommand("kv")) {
     return run_kv(kv);
+  }
+  if (app.got_subcommand("serve")) {
+    return run_serve(serve);
   }
   if (app.got_subcommand("export")) {
     return run_export(conversion);

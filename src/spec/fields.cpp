@@ -21,7 +21,8 @@ std::optional<bool> parse_flag(std::string_view text) {
 }
 
 std::string text_of(const Spec::Option& option) {
-  constexpr std::array<std::string_view, 5> paths{"dir", "path", "plan", "record", "ca_file"};
+  constexpr std::array<std::string_view, 6> paths{"dir",    "path",    "plan",
+                                                  "record", "ca_file", "socket"};
   const bool is_path = std::find(paths.begin(), paths.end(), option.key) != paths.end();
   return is_path ? expand_home(option.value) : option.value;
 }

@@ -130,6 +130,15 @@ struct StoreAccess {
   // Empties it, and releases nothing.
   static void disown(SlotHold& hold) noexcept { hold.lender_.reset(); }
 
+  // Empties it too, and gives the hold that it had.
+  static HeldSlots take(SlotHold& hold) {
+    HeldSlots held;
+    held.slots = {hold.slot_};
+    held.statuses = {BlockStatus::done};
+    held.lender = std::move(hold.lender_);
+    return held;
+  }
+
   static SlotLender* lender_of(const SlotHold& hold) noexcept { return hold.lender_.get(); }
   static Stream stream_of(const SlotHold& hold) noexcept { return hold.stream_; }
 };

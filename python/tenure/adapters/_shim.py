@@ -18,16 +18,13 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from tenure._paths import cache_dir
+
 from . import _report
 from ._errors import AdapterError
 from ._library import PACKAGE, include_dir, library, library_path
 
 SHIMS = PACKAGE / "adapters/shims"  # installed from src/adapters/shims
-
-
-def cache_dir() -> Path:
-    shared = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("TENURE_CACHE_DIR") or Path(shared, "tenure")).absolute()
 
 
 def _compiler() -> list[str]:

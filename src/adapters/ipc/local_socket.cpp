@@ -2,15 +2,12 @@
 
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
-#include <cstring>
 #include <ctime>
 #include <filesystem>
 #include <random>
-#include <span>
 
 #include "base/text.hpp"
 #include "base/undo.hpp"
@@ -20,81 +17,13 @@ namespace {
 
 constexpr std::string_view socket_prefix = "/dev/shm/tenure-ipc-";
 
-// The header of one message, with room for its descriptors.
-struct Envelope {
-  Envelope(void* bytes, std::size_t size) : data{bytes, size} {
-    header.msg_iov = &data;
-    header.msg_iovlen = 1;
-    header.msg_control = control.data();
-    header.msg_controllen = control.size();
-  }
-  Envelope(const Envelope&) = delete;
-
-  iovec data;
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(LocalMessage::max_files * sizeof(int))> control{};
-  msghdr header{};
-};
-
-// This and the next return 0 or the error's number.
-int send_message(const UninheritedFile& socket, std::string_view bytes,
-                 std::span<const UninheritedFile> files, int flags) {
-  Envelope envelope(const_cast<char*>(bytes.data()), bytes.size());
-  cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.header);
-  rights->cmsg_level = SOL_SOCKET;
-  rights->cmsg_type = SCM_RIGHTS;
-  rights->cmsg_len = CMSG_LEN(files.size() * sizeof(int));
-  envelope.header.msg_controllen = files.empty() ? 0 : CMSG_SPACE(files.size() * sizeof(int));
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    const int descriptor = files[i].descriptor();
-    std::memcpy(CMSG_DATA(rights) + i * sizeof(int), &descriptor, sizeof(int));
-  }
-  return error_of(
-      [&] { return ::sendmsg(socket.descriptor(), &envelope.header, flags | MSG_NOSIGNAL) < 0; });
-}
-
+// Returns 0 or the error's number.
 int receive_message(const UninheritedFile& socket, LocalMessage& message) {
-  message.bytes.resize(LocalMessage::max_bytes);
-  Envelope envelope(message.bytes.data(), message.bytes.size());
-  ssize_t size = 0;
-  if (const int error = error_of([&] {
-        return (size = ::recvmsg(socket.descriptor(), &envelope.header, MSG_CMSG_CLOEXEC)) < 0;
-      })) {
-    return error;
-  }
-  message.bytes.resize(size);
-  // Every descriptor gets an owner before anything can throw.
-  std::array<File, LocalMessage::max_files> received;
-  const cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.header);
-  const std::size_t count = rights != nullptr ? (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int) : 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    int descriptor = -1;
-    std::memcpy(&descriptor, CMSG_DATA(rights) + i * sizeof(int), sizeof(int));
-    received[i] = File(descriptor);
-  }
-  message.files.reserve(count);
-  for (std::size_t i = 0; i < count; ++i) {
-    message.files.emplace_back(received[i].release());
-  }
-  return (envelope.header.msg_flags & MSG_CTRUNC) != 0 ? EMFILE : 0;
-}
-
-UninheritedFile open_datagram_socket() {
-  const int descriptor = ::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-  if (descriptor < 0) {
-    throw system_error(ErrorCode::io, "cannot open a socket", errno);
-  }
-  return UninheritedFile(descriptor);
-}
-
-// Calls `bind` or `connect`, and returns 0 or the error's number.
-int attach_socket(decltype(::connect) call, const UninheritedFile& socket,
-                  const std::string& path) {
-  sockaddr_un address{};
-  address.sun_family = AF_UNIX;
-  path.copy(address.sun_path, sizeof address.sun_path - 1);
-  return error_of([&] {
-    return call(socket.descriptor(), reinterpret_cast<const sockaddr*>(&address), sizeof address);
-  });
+  std::array<char, LocalMessage::max_bytes> room{};
+  Packet packet;
+  const int error = receive_packet(socket, room, LocalMessage::max_files, 0, packet);
+  message = {std::string(packet.bytes), std::move(packet.files)};
+  return error;
 }
 
 void set_socket_timeout(const UninheritedFile& socket, int option,
@@ -108,10 +37,8 @@ bool may_share(uid_t server, uid_t client) {
 }
 
 bool is_from_this_user(const UninheritedFile& client) {
-  ucred maker{};
-  socklen_t size = sizeof maker;
-  return ::getsockopt(client.descriptor(), SOL_SOCKET, SO_PEERCRED, &maker, &size) == 0 &&
-         may_share(::geteuid(), maker.uid);
+  const std::optional<ucred> maker = peer_of(client);
+  return maker && may_share(::geteuid(), maker->uid);
 }
 
 void remove_dead_sockets() {
@@ -123,7 +50,7 @@ void remove_dead_sockets() {
     if (path.starts_with(socket_prefix) && ::lstat(path.c_str(), &status) == 0 &&
         S_ISSOCK(status.st_mode) && status.st_uid == ::geteuid() &&
         status.st_mtime < std::time(nullptr) - grace_seconds &&
-        attach_socket(::connect, open_datagram_socket(), path) == ECONNREFUSED) {
+        attach_socket(::connect, open_unix_socket(SOCK_DGRAM), path) == ECONNREFUSED) {
       ::unlink(path.c_str());
     }
   }
@@ -158,11 +85,13 @@ std::uint64_t random_server_id() {
 }  // namespace
 
 void LocalRequest::reply(const LocalMessage& message) const {
-  send_message(client, message.bytes, message.files, MSG_DONTWAIT);
+  send_packet(client, message.bytes, message.files, MSG_DONTWAIT);
 }
 
 LocalServer::LocalServer()
-    : id_(random_server_id()), path_(local_server_path(id_)), socket_(open_datagram_socket()) {
+    : id_(random_server_id()),
+      path_(local_server_path(id_)),
+      socket_(open_unix_socket(SOCK_DGRAM)) {
   succeeds(remove_dead_sockets);
   ::fchmod(socket_.descriptor(), S_IRUSR | S_IWUSR);  // `bind` gives the file this mode
   if (const int error = attach_socket(::bind, socket_, path_)) {
@@ -207,7 +136,7 @@ LocalMessage ask_local_server(std::uint64_t server, std::string_view request,
   check(error_of([&] { return ::lstat(path.c_str(), &status); }));
   check(may_share(status.st_uid, ::geteuid()) ? 0 : EACCES);
 
-  const UninheritedFile socket = open_datagram_socket();
+  const UninheritedFile socket = open_unix_socket(SOCK_DGRAM);
   check(attach_socket(::connect, socket, path));
   std::array<int, 2> ends{};
   check(error_of(
@@ -216,7 +145,7 @@ LocalMessage ask_local_server(std::uint64_t server, std::string_view request,
   const UninheritedFile own_end(ends[0]);
   set_socket_timeout(socket, SO_SNDTIMEO, timeout);
   set_socket_timeout(own_end, SO_RCVTIMEO, timeout);
-  check(send_message(socket, request, std::array{UninheritedFile(servers_end.release())}, 0));
+  check(send_packet(socket, request, std::array{UninheritedFile(servers_end.release())}, 0));
 
   LocalMessage reply;
   check(receive_message(own_end, reply));

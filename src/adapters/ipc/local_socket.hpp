@@ -17,13 +17,13 @@
 #include <string_view>
 #include <vector>
 
-#include "os/uninherited_file.hpp"
+#include "os/packets.hpp"
 
 namespace tenure::adapters {
 
 struct LocalMessage {
   static constexpr std::size_t max_bytes = 2048;
-  static constexpr std::size_t max_files = 32;
+  static constexpr std::size_t max_files = max_packet_files;
 
   std::string bytes;  // never empty
   std::vector<UninheritedFile> files{};
