@@ -55,7 +55,7 @@ class SharedRound {
   static constexpr std::size_t task_size = 256 * KiB;
 
   // A round of this size would only push other things out of a core's cache.
-  static constexpr std::size_t uncached_size = 2 * MiB;
+  static constexpr std::size_t uncached_size = MiB;
 
   struct Task {
     const Round::Step* step = nullptr;
