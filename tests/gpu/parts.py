@@ -50,6 +50,11 @@ class Parts:
             elif not plain:
                 return
 
+    def kv_cache(self) -> None:
+        """checks and times a block store's saves and loads, in the process and through a server"""
+        self._check("kv_cache", ["default"], share=0.5)
+        self.runner.run("timings", self._script("kv_timings.py"))
+
     def gpt2(self) -> None:
         """trains GPT-2 under Tenure, expandable segments and PyTorch's default"""
         self._compare(["gpt2"])
@@ -239,6 +244,7 @@ class Parts:
 COMMAND = ["tenure", "tenure_cli"]
 TARGETS = {
     "offload": COMMAND,
+    "kv_cache": [*COMMAND, "tenure_python"],
     "gpt2": COMMAND,
     "speed": COMMAND,
     "graphs": COMMAND,

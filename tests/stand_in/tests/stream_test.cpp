@@ -37,6 +37,25 @@ TEST_F(Streams, ReadPageableMemoryAtOnceAndPinnedMemoryLate) {
   EXPECT_EQ(host[1], 2);
 }
 
+TEST_F(Streams, RunABatchInTheirOrderAndItsCopiesInNone) {
+  const CUdeviceptr block = allocate();
+  CUmemcpyAttributes attributes{CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, {}, {}, 0};
+  const auto batch = [&](CUdeviceptr second_source, CUstream stream) {
+    CUdeviceptr to[] = {block + 8, block + 16};
+    CUdeviceptr from[] = {block, second_source};
+    size_t sizes[] = {4, 4};
+    size_t first = 0;
+    return cuMemcpyBatchAsync_v2(to, from, sizes, 2, &attributes, &first, 1, stream);
+  };
+  ok(cuMemsetD8Async(block, 7, 4, a));
+  ok(batch(block, a));
+  EXPECT_EQ(byte_at(block + 19, a), 7);
+  breaks("race", batch(block + 10, a), CUDA_SUCCESS);
+  breaks("argument", batch(block, nullptr));
+  attributes.srcAccessOrder = 0;
+  breaks("argument", batch(block, a));
+}
+
 TEST_F(Streams, UnorderedAccessesRaceIfOneWrites) {
   const CUdeviceptr block = allocate();
   ok(cuMemcpyAsync(block + 100, block, 8, a));
