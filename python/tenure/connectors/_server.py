@@ -45,8 +45,8 @@ def connect(spec: str | None) -> BlockStore:
     """
     if spec is not None and re.match(r"\s*server\b", spec, re.IGNORECASE):
         store = BlockStore(spec)
-        if (first := store.stats()[0]).name == "server":
-            _log.warning("the cache misses until its server answers: %s", first.last_error)
+        if (first := store.stats()[0])["name"] == "server":
+            _log.warning("the cache misses until its server answers: %s", first["last_error"])
         return store
     server = _OwnServer(_canonical(spec) if spec else f"default(dir={_quote(cache_dir() / 'kv')})")
     store = server.connect()
