@@ -11,11 +11,10 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
+import tenure
 import torch
 from driver import stand_in
 from served import served
-
-import tenure
 
 LAYERS = 30
 PAGES = (2176, 8704, 17408, 34816, 139776)  # of one layer, for blocks of 64 KiB to 4 MiB
@@ -53,7 +52,8 @@ class Request:
         if stand_in():
             return "no kernels"
         index = torch.tensor(self.blocks).cuda()
-        pairs = list(zip(self.layers, pinned[: self.size].view(LAYERS, len(self.blocks), -1)))
+        hosts = pinned[: self.size].view(LAYERS, len(self.blocks), -1)
+        pairs = list(zip(self.layers, hosts, strict=True))
         out = self.rate(
             lambda: [host.copy_(one.index_select(0, index), True) for one, host in pairs]
         )
@@ -89,9 +89,9 @@ class Request:
 @contextlib.contextmanager
 def opened(where: str, size: int) -> Iterator[tenure.BlockStore]:
     tiers = f"tiers({'pinned' if where == 'pinned' else 'host'}(size={size}))"
-    with served(tiers) if where == "server" else contextlib.nullcontext(tiers) as spec:
-        with tenure.BlockStore(spec) as store:
-            yield store
+    owner = served(tiers) if where == "server" else contextlib.nullcontext(tiers)
+    with owner as spec, tenure.BlockStore(spec) as store:
+        yield store
 
 
 def main() -> None:
@@ -106,7 +106,7 @@ def main() -> None:
 
     def table(title: str, cell: Callable[[Request], str]) -> None:
         print(title)
-        for page, request in zip(PAGES, requests):
+        for page, request in zip(PAGES, requests, strict=True):
             print(f"  {LAYERS * page / 1024:6.0f} KiB: {cell(request)}", flush=True)
 
     print("GiB/s of saves / loads" + (", simulated" if stand_in() else ""))

@@ -2,11 +2,10 @@
 
 import itertools
 
+import tenure
 import torch
 from common import need_kernels
 from served import served
-
-import tenure
 
 SPACE = tenure.Namespace(model="checks")
 KEYS = itertools.count(1)
@@ -52,7 +51,8 @@ def layouts(store):
         expected[:, loaded[:20]] = source.contents()[:, saved[:20]]
         finish(store.save(SPACE, keys, source.layout, saved[:20]))
         load = store.load(SPACE, keys + new_keys(1), target.layout, loaded)
-        assert load.wait(30) and load.failed == loaded[20:], (order, load.error, load.statuses)
+        assert load.wait(30)
+        assert load.failed == loaded[20:], (order, load.error, load.statuses)
         assert torch.equal(target.contents(), expected), order
 
 
@@ -139,5 +139,6 @@ def check_that_the_host_does_not_wait():
         save.cancel()
         load = store.load(SPACE, keys[::2], cache.layout, blocks)
         load.wait_for_layer(SIZES["L"] - 1)
-        assert not load.done() and not torch.cuda.current_stream().query()
+        assert not load.done()
+        assert not torch.cuda.current_stream().query()
         finish(load)
