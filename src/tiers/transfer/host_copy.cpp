@@ -1,6 +1,7 @@
 #include "tiers/transfer/host_copy.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -23,7 +24,7 @@ void copy_cached(const CopyPiece& piece) noexcept {
 #if defined(__x86_64__)
 
 // The processor cannot guess where the next piece lies, and a small one is over before its own
-// prefetching has begun. So each piece is copied two pieces late, while the newest is prefetched.
+// prefetching has begun. So each piece is copied a few pieces late, while the newest is prefetched.
 class StreamingCopy {
  public:
   void add(CopyPiece rest) noexcept {
@@ -35,14 +36,15 @@ class StreamingCopy {
   }
 
   void finish() noexcept {
-    advance({});
-    advance({});
+    for (std::size_t i = 0; i < waiting_.size(); ++i) {
+      advance({});
+    }
     _mm_sfence();
   }
 
  private:
   static constexpr std::size_t line = 64;
-  static constexpr std::size_t longest_piece = 4 * KiB;  // so that three fit in the first cache
+  static constexpr std::size_t longest_piece = KiB;  // so that the waiting ones fit in the L1 cache
 
   static void prefetch(Address address) noexcept {
     __builtin_prefetch(reinterpret_cast<const void*>(address));
@@ -50,7 +52,7 @@ class StreamingCopy {
 
   // Only whole lines can be streamed. The target's other lines have to be read.
   [[gnu::target("avx2")]] void advance(const CopyPiece& newest) noexcept {
-    const CopyPiece piece = std::exchange(oldest_, std::exchange(middle_, newest));
+    const CopyPiece piece = std::exchange(waiting_[count_++ % waiting_.size()], newest);
     if (newest.size != 0) {
       for (const Address edge : {newest.to, newest.to + newest.size}) {
         if (edge % line != 0) {
@@ -77,8 +79,8 @@ class StreamingCopy {
     copy_cached({piece.to + done, piece.from + done, piece.size - done});
   }
 
-  CopyPiece oldest_;
-  CopyPiece middle_;
+  std::array<CopyPiece, 8> waiting_{};
+  std::size_t count_ = 0;
 };
 
 #endif
