@@ -30,6 +30,22 @@ TEST(Tiers, PutsLooksUpAndLeases) {
   EXPECT_EQ(store->stats().back().blocks, 2U);
 }
 
+TEST(EngineCalls, SaveAndLoadARequest) {
+  const TestStream stream;
+  const std::vector<tenure::Key> keys{1, 2, 3};
+  constexpr std::size_t page = 65536;
+  std::string bytes(64 * page, '-');
+  bytes.replace(12 * page, page, page, 'a');
+  const std::vector<tenure::View> kv_tensors{holding("cuda:0", bytes), holding("cuda:0", bytes)};
+  std::string attended;
+  const auto attend = [&](std::size_t layer, tenure::Stream on) {
+    attended += last_byte(kv_tensors[layer].subview(40 * page, page).region(), on);
+  };
+  const auto recompute = [](const std::vector<std::size_t>& lost) { EXPECT_TRUE(lost.empty()); };
+#include "engine-calls/saving-and-loading-an-engines-blocks.cpp"
+  EXPECT_EQ(attended, "aa");
+}
+
 TEST(WithS3, PutsGetsAndCopies) {
   const char* const given = std::getenv("TENURE_TEST_ENDPOINT");
   ASSERT_NE(given, nullptr) << "with_s3.py starts the server";
