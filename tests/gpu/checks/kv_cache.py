@@ -40,7 +40,7 @@ def new_keys(count):
 
 def finish(transfer):
     assert transfer.wait(30)
-    assert not transfer.failed, (transfer.error, transfer.statuses)
+    assert not transfer.failed, (transfer.error, set(transfer.statuses))
 
 
 def layouts(store):
@@ -52,7 +52,7 @@ def layouts(store):
         finish(store.save(SPACE, keys, source.layout, saved[:20]))
         load = store.load(SPACE, keys + new_keys(1), target.layout, loaded)
         assert load.wait(30)
-        assert load.failed == loaded[20:], (order, load.error, load.statuses)
+        assert load.failed == loaded[20:], (order, load.error, set(load.statuses))
         assert torch.equal(target.contents(), expected), order
 
 
