@@ -7,8 +7,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <type_traits>
+#include <vector>
 
 #include "base/arithmetic.hpp"
 #include "tenure/size.hpp"
@@ -18,6 +20,7 @@ namespace tenure {
 
 inline constexpr const char* disk_index_name = "index.tenure";
 inline constexpr const char* disk_data_name = "blocks.tenure";
+inline constexpr const char* disk_subfolder_prefix = "blocks-";  // the block size follows
 
 // Both files start with it, so that one can mend the other. Every version keeps this layout.
 struct DiskHeader {
@@ -99,6 +102,26 @@ class DiskGeometry {
 
  private:
   std::size_t block_size_;
+};
+
+// The bytes of the index for some neighbouring slots. They start empty.
+struct EntryRange {
+  EntryRange(std::uint64_t first, std::size_t count)
+      : offset(DiskGeometry::entry_offset(first)),
+        bytes(DiskGeometry::entry_offset(first + count - 1) + sizeof(DiskEntry) - offset) {}
+
+  DiskEntry get(std::uint64_t slot) const noexcept {
+    DiskEntry entry;
+    std::memcpy(&entry, &bytes[DiskGeometry::entry_offset(slot) - offset], sizeof entry);
+    return entry;
+  }
+
+  void set(std::uint64_t slot, const DiskEntry& entry) noexcept {
+    std::memcpy(&bytes[DiskGeometry::entry_offset(slot) - offset], &entry, sizeof entry);
+  }
+
+  std::uint64_t offset;
+  std::vector<std::byte> bytes;
 };
 
 }  // namespace tenure

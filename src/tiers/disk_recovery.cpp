@@ -137,7 +137,7 @@ std::uint64_t recover(DiskSlots& slots, std::size_t capacity, std::vector<std::s
   std::uint64_t damaged = 0;
   std::uint64_t cut_off = 0;
   std::uint64_t next_sequence = 1;
-  bool overflows = false;
+  std::uint64_t end = 0;  // of the slots in use
   slots.scan([&](std::uint32_t slot, const DiskEntry& entry) {
     const bool sound = entry.is_sound(slot, slots.geometry().block_size());
     if (!sound || slot >= blocks) {
@@ -146,15 +146,19 @@ std::uint64_t recover(DiskSlots& slots, std::size_t capacity, std::vector<std::s
       return;
     }
     next_sequence = std::max(next_sequence, entry.order / 2 + 1);
-    overflows = overflows || slot >= capacity;
+    end = slot + std::uint64_t{1};
   });
   note_loss(notes, damaged, "the index was damaged");
   note_loss(notes, cut_off, "the file of blocks was cut short");
   note_loss(notes, saturating_subtract(blocks, entries), "the index was cut short");
-  if (overflows) {
+  if (end > capacity) {
     move_below(slots, capacity, notes);
+    end = 0;
+    slots.scan([&](std::uint32_t slot, const DiskEntry& /*entry*/) {
+      end = slot < capacity ? slot + std::uint64_t{1} : end;
+    });
   }
-  slots.cut_to(std::min<std::uint64_t>(entries, capacity));
+  slots.cut_to(end);
   return next_sequence;
 }
 

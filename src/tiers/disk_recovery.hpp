@@ -14,8 +14,8 @@ namespace tenure {
 // How many sound entries there are. It changes nothing.
 std::size_t count_blocks(const DiskSlots& slots);
 
-// Afterwards every entry is sound, has its block's bytes, and lies below `capacity`. Each loss gets
-// a note. Returns a sequence above all that are stored.
+// Afterwards every entry is sound, has its block's bytes, and lies below `capacity`. The files end
+// with the last. Each loss gets a note. Returns a sequence above all that are stored.
 std::uint64_t recover(DiskSlots& slots, std::size_t capacity, std::vector<std::string>& notes);
 
 }  // namespace tenure

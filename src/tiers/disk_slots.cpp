@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "base/undo.hpp"
 #include "storage/file/regular_file.hpp"
 #include "tenure/interrupt.hpp"
 #include "tiers/checksum.hpp"
@@ -43,14 +44,30 @@ void require_match(const DiskHeader& header, std::size_t block_size, const TierF
   }
 }
 
+std::vector<std::span<std::byte>> bytes_of(std::span<BlockIo* const> run) {
+  std::vector<std::span<std::byte>> pieces(run.size());
+  std::ranges::transform(run, pieces.begin(), &BlockIo::bytes);
+  return pieces;
+}
+
 }  // namespace
 
-DiskSlots::DiskSlots(const std::string& dir, std::size_t block_size)
+DiskSlots::DiskSlots(std::shared_ptr<const TierFolder> folder, std::size_t block_size)
     : geometry_(block_size),
-      folder_(dir),
-      index_(folder_.file(), dir, disk_index_name),
-      data_(folder_.file(), dir, disk_data_name) {
+      folder_(std::move(folder)),
+      index_(folder_->file(), folder_->path(), disk_index_name),
+      data_(folder_->file(), folder_->path(), disk_data_name) {
   check_headers();
+}
+
+std::size_t DiskSlots::block_size_in(const TierFolder& folder) {
+  for (const char* name : {disk_index_name, disk_data_name}) {
+    TierFile file(folder.file(), folder.path(), name);
+    if (const FoundHeader found(file); found.header.is_sound()) {
+      return found.header.block_size;
+    }
+  }
+  return 0;
 }
 
 void DiskSlots::check_headers() {
@@ -58,16 +75,16 @@ void DiskSlots::check_headers() {
   bool ours = found[0].is_blank() && found[1].is_blank();
   for (const FoundHeader& one : found) {
     if (one.header.is_sound()) {
-      require_match(one.header, geometry_.block_size(), folder_);
+      require_match(one.header, geometry_.block_size(), *folder_);
       ours = true;
     }
   }
   has_layouts_ =
       found[0].header.is_sound() && found[0].header.version == DiskHeader::layout_version;
   if (!ours && !has_sound_entry()) {
-    throw folder_.refusal("is damaged beyond repair, or its files hold something else; remove " +
-                          quote_path(index_.path()) + " and " + quote_path(data_.path()) +
-                          " to start again");
+    throw folder_->refusal("is damaged beyond repair, or its files hold something else; remove " +
+                           quote_path(index_.path()) + " and " + quote_path(data_.path()) +
+                           " to start again");
   }
 }
 
@@ -75,7 +92,7 @@ void DiskSlots::prepare(bool io_uring, std::vector<std::string>& notes) {
   for (const FoundHeader& one : {FoundHeader(index_), FoundHeader(data_)}) {
     if (!one.header.is_sound()) {
       DiskHeader header = DiskHeader::of(geometry_.block_size());
-      folder_.sync();  // first, since no later open does it for a sound header
+      folder_->sync();  // first, since no later open does it for a sound header
       one.file.write(0, stored_bytes(header));
       one.file.sync();
       if (!one.is_blank()) {
@@ -100,18 +117,15 @@ bool DiskSlots::has_sound_entry() const {
 void DiskSlots::scan(const std::function<void(std::uint32_t, const DiskEntry&)>& visit) const {
   constexpr std::uint64_t step = 8192;
   const auto count = std::min<std::uint64_t>(entries(), std::numeric_limits<std::uint32_t>::max());
-  std::vector<std::byte> bytes;
   for (std::uint64_t first = 0; first < count; first += step) {
     check_interrupt();
     const std::uint64_t end = std::min(first + step, count);
-    const std::uint64_t start = DiskGeometry::entry_offset(first);
-    bytes.resize(DiskGeometry::entry_offset(end - 1) + sizeof(DiskEntry) - start);
-    if (!index_.read(start, bytes)) {
+    EntryRange range(first, end - first);
+    if (!index_.read(range.offset, range.bytes)) {
       throw Error(ErrorCode::io, quote_path(index_.path()) + " shrank while it was being read");
     }
     for (std::uint64_t slot = first; slot < end; ++slot) {
-      DiskEntry entry;
-      std::memcpy(&entry, &bytes[DiskGeometry::entry_offset(slot) - start], sizeof entry);
+      const DiskEntry entry = range.get(slot);
       if (entry != DiskEntry()) {
         visit(static_cast<std::uint32_t>(slot), entry);
       }
@@ -139,22 +153,102 @@ std::string DiskSlots::read(std::uint32_t slot, const BlockId& id, std::span<std
                                                                 : flaw(data_, "fails its checksum");
 }
 
-DiskEntry DiskSlots::write_block(const RecoveredBlock& block, std::span<std::byte> bytes) {
-  if (block.layout != any_layout && !has_layouts_) {  // version 1 would take the entry for damage
+void DiskSlots::prepare_for(LayoutDigest layout) {
+  if (layout != any_layout && !has_layouts_) {  // version 1 would take the entry for damage
     DiskHeader header = DiskHeader::of(geometry_.block_size(), DiskHeader::layout_version);
     index_.write(0, stored_bytes(header));
     has_layouts_ = true;
   }
+}
+
+DiskEntry DiskSlots::write_block(const RecoveredBlock& block, std::span<std::byte> bytes) {
+  prepare_for(block.layout);
   const DiskEntry entry = DiskEntry::of(block, bytes);
+  note_occupied(block.slot, 1);
   clear(block.slot);
   data_.write(geometry_.block_offset(block.slot), bytes, geometry_.stride());
   return entry;
 }
 
-bool DiskSlots::is_clear(std::uint32_t slot) const {
-  DiskEntry entry;
-  return !index_.read(DiskGeometry::entry_offset(slot), stored_bytes(entry)) ||
-         entry == DiskEntry();
+bool DiskSlots::try_write_run(std::span<BlockIo* const> run,
+                              const std::function<RecoveredBlock(const BlockIo&)>& describe) {
+  if (geometry_.stride() != geometry_.block_size()) {
+    return false;
+  }
+  const std::uint32_t first = run.front()->slot;
+  EntryRange empty(first, run.size());
+  EntryRange entries = empty;
+  for (const BlockIo* io : run) {
+    prepare_for(io->layout);
+    entries.set(io->slot, DiskEntry::of(describe(*io), io->bytes));
+  }
+  note_occupied(first, run.size());
+  index_.write(empty.offset, empty.bytes);
+  if (!data_.try_write(geometry_.block_offset(first), bytes_of(run))) {
+    return false;
+  }
+  index_.write(entries.offset, entries.bytes);
+  return true;
+}
+
+bool DiskSlots::try_read_run(std::span<BlockIo* const> run) const {
+  const std::uint32_t first = run.front()->slot;
+  EntryRange entries(first, run.size());
+  const auto is_intact = [&](BlockIo* io) {
+    const DiskEntry entry = entries.get(io->slot);
+    io->layout = entry.layout(io->slot, geometry_.block_size());
+    return entry.id == io->id && block_checksum(io->id, io->bytes, io->layout) == entry.block_check;
+  };
+  return geometry_.stride() == geometry_.block_size() &&
+         index_.read(entries.offset, entries.bytes) &&
+         data_.try_read(geometry_.block_offset(first), bytes_of(run)) &&
+         std::ranges::all_of(run, is_intact);
+}
+
+// A full disk would refuse to write an entry that it never had.
+void DiskSlots::erase(std::uint32_t slot) const {
+  bool is_clear = false;
+  succeeds([&] {
+    DiskEntry entry;
+    is_clear =
+        !index_.read(DiskGeometry::entry_offset(slot), stored_bytes(entry)) || entry == DiskEntry();
+  });
+  if (!is_clear) {
+    clear(slot);
+  }
+}
+
+void DiskSlots::vacate(std::vector<std::uint32_t> slots, const std::function<void()>& on_progress) {
+  constexpr std::size_t longest_hole = GiB;  // so that no one call takes long
+  std::ranges::sort(slots);
+  for (std::size_t i = 0, first = 0; i < slots.size(); ++i) {
+    erase(slots[i]);
+    if (i + 1 == slots.size() || slots[i + 1] != slots[i] + 1 ||
+        (i - first) * geometry_.stride() >= longest_hole) {
+      punch_holes(slots[std::exchange(first, i + 1)], slots[i] + 1);
+    }
+    on_progress();
+  }
+}
+
+void DiskSlots::note_occupied(std::uint32_t first, std::size_t count) {
+  const std::lock_guard lock(vacant_mutex_);
+  for (std::size_t slot = first; slot < std::min(first + count, vacant_.size()); ++slot) {
+    vacant_[slot] = false;
+  }
+}
+
+// The hole takes in the vacant neighbours that share its first and its last page.
+void DiskSlots::punch_holes(std::uint32_t first, std::uint32_t end) {
+  const std::size_t margin = divide_up(4 * KiB, geometry_.stride());
+  const std::lock_guard lock(vacant_mutex_);
+  vacant_.resize(std::max<std::size_t>(vacant_.size(), end));
+  std::fill(vacant_.begin() + first, vacant_.begin() + end, true);
+  for (std::size_t i = 0; i < margin && !geometry_.is_padded(); ++i) {
+    first -= first != 0 && vacant_[first - 1] ? 1 : 0;
+    end += end != vacant_.size() && vacant_[end] ? 1 : 0;
+  }
+  data_.punch_hole(geometry_.block_offset(first), (end - first) * geometry_.stride());
 }
 
 void DiskSlots::write_entry(std::uint32_t slot, DiskEntry entry) const {

@@ -2,12 +2,15 @@
 //
 // An entry is cleared before its block is touched and written after, so a process that dies leaves
 // each slot whole or empty. After a loss of power an entry may describe other bytes, which its
-// checksum then shows. Nothing is kept in memory for a slot. Threads may work on different slots.
+// checksum then shows. Threads may work on different slots.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -22,13 +25,16 @@ class DiskSlots {
  public:
   // Throws `invalid_configuration`, with the files unchanged, unless they are new or have blocks of
   // this size in this format.
-  DiskSlots(const std::string& dir, std::size_t block_size);
+  DiskSlots(std::shared_ptr<const TierFolder> folder, std::size_t block_size);
+
+  // What a sound header in the folder says, or 0.
+  static std::size_t block_size_in(const TierFolder& folder);
 
   // Before any block is read or written. Mends a header, and adds to `notes`.
   void prepare(bool io_uring, std::vector<std::string>& notes);
 
   const DiskGeometry& geometry() const noexcept { return geometry_; }
-  const TierFolder& folder() const noexcept { return folder_; }
+  const TierFolder& folder() const noexcept { return *folder_; }
 
   // How many slots each file reaches. The index always reaches as far as the blocks do.
   std::uint64_t entries() const { return DiskGeometry::entries_in(index_.length()); }
@@ -46,7 +52,15 @@ class DiskSlots {
   void write_entry(std::uint32_t slot, DiskEntry entry) const;
 
   void clear(std::uint32_t slot) const { write_entry(slot, {}); }
-  bool is_clear(std::uint32_t slot) const;
+  void erase(std::uint32_t slot) const;  // the same, but it writes only if it has to
+
+  // Both steps for a run of neighbouring slots, and `read` for one. False unless all went well.
+  bool try_write_run(std::span<BlockIo* const> run,
+                     const std::function<RecoveredBlock(const BlockIo&)>& describe);
+  bool try_read_run(std::span<BlockIo* const> run) const;
+
+  // Erases the slots, and punches holes where their blocks were.
+  void vacate(std::vector<std::uint32_t> slots, const std::function<void()>& on_progress);
 
   // Removes the slots from `count` on.
   void cut_to(std::uint64_t count) const;
@@ -60,12 +74,19 @@ class DiskSlots {
  private:
   void check_headers();
   bool has_sound_entry() const;
+  void prepare_for(LayoutDigest layout);
+  void note_occupied(std::uint32_t first, std::size_t count);
+  void punch_holes(std::uint32_t first, std::uint32_t end);
 
   const DiskGeometry geometry_;
-  TierFolder folder_;
+  std::shared_ptr<const TierFolder> folder_;
   TierFile index_;
   TierFile data_;
-  bool has_layouts_ = false;  // the index's header says so
+  std::atomic<bool> has_layouts_{false};  // the index's header says so
+
+  // Small blocks share pages, and a page is free only once all of its slots have been vacated.
+  std::mutex vacant_mutex_;
+  std::vector<bool> vacant_;
 };
 
 }  // namespace tenure

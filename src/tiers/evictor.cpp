@@ -25,8 +25,9 @@ std::uint8_t one_more(std::uint8_t count) noexcept {
 
 }  // namespace
 
-Evictor::Evictor(Eviction eviction, std::size_t capacity)
-    : capacity_(capacity),
+Evictor::Evictor(Eviction eviction, std::size_t capacity, const TierClock& clock)
+    : clock_(clock),
+      capacity_(capacity),
       filled_(capacity),
       epoch_shift_(epoch_shift_for(capacity)),
       model_(eviction == Eviction::adaptive && capacity != 0 ? std::make_unique<ReuseModel>()
@@ -34,9 +35,10 @@ Evictor::Evictor(Eviction eviction, std::size_t capacity)
 
 void Evictor::fill_at(std::size_t count) {
   filled_ = std::max<std::size_t>(count, 1);
-  if (model_ && ghosts_.empty()) {
-    // Small tiers need to remember many times their size, and can afford to.
-    ghosts_.resize(std::max(count, std::min<std::size_t>(32 * count, 1 << 19)));
+  // Small tiers need to remember many times their size, and can afford to.
+  const std::size_t ghosts = std::max(count, std::min<std::size_t>(32 * count, 1 << 19));
+  if (model_ && (ghosts_.size() == 0 || ghosts > 2 * ghosts_.size())) {
+    ghosts_.resize(ghosts);
   }
 }
 
@@ -75,6 +77,7 @@ void Evictor::tick(std::uint64_t ticks) noexcept {
 void Evictor::stamp(Slot slot) noexcept {
   Node& node = nodes_[slot];
   node.stamp = now_;
+  node.used_at = clock_.now();
   node.orphaned = false;
   if (model_) {
     model_->enter(node.kind);

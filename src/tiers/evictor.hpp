@@ -16,6 +16,7 @@
 #include "tiers/ghosts.hpp"
 #include "tiers/reuse_model.hpp"
 #include "tiers/slot_heap.hpp"
+#include "tiers/tier_clock.hpp"
 
 namespace tenure {
 
@@ -25,7 +26,7 @@ using Novelty = std::uint8_t;
 
 class Evictor {
  public:
-  Evictor(Eviction eviction, std::size_t capacity);
+  Evictor(Eviction eviction, std::size_t capacity, const TierClock& clock);
 
   // For the slots below `count`.
   void reserve(std::size_t count);
@@ -39,6 +40,13 @@ class Evictor {
   void remove(Slot slot, std::uint64_t hash) noexcept;
 
   Slot parent(Slot slot) const noexcept { return nodes_[slot].parent; }
+
+  bool is_followed(Slot slot) const noexcept { return nodes_[slot].child != no_slot; }
+
+  // The time since its last use, which compares with that of other block sizes.
+  Age age(Slot slot) const noexcept {
+    return nodes_[slot].orphaned ? useless : clock_.since(nodes_[slot].used_at);
+  }
 
   // For a slot with no parent. Does nothing if that would close a loop.
   void link(Slot slot, Slot parent) noexcept;
@@ -96,13 +104,14 @@ class Evictor {
     Slot child = no_slot;
     Slot next = no_slot;  // among its siblings
     Slot previous = no_slot;
+    TierClock::Time used_at = 0;
     std::uint8_t uses = 0;
     Novelty novelty = 0;  // of its last request
     std::uint8_t kind = 0;
-    bool continues = false;  // it began as an addition to a prefix that few requests share
-    bool came_late = false;  // its last use was long after the one before; if new, its parent's
-    bool followed = false;   // it has had a child
-    bool orphaned = false;
+    bool continues : 1 = false;  // it began as an addition to a prefix that few share
+    bool came_late : 1 = false;  // its last use came late; if it is new, its parent's did
+    bool followed : 1 = false;   // it has had a child
+    bool orphaned : 1 = false;
   };
 
   struct Expected {
@@ -118,6 +127,7 @@ class Evictor {
   void detach(Slot slot) noexcept;
   void orphan_below(Slot top) noexcept;
 
+  const TierClock& clock_;
   std::size_t capacity_;
   std::size_t filled_;  // the blocks that it holds when it is full
   int epoch_shift_;

@@ -21,10 +21,10 @@ class Ghosts {
     std::uint8_t uses = 0;  // 0 in an empty entry
   };
 
-  bool empty() const noexcept { return buckets_.empty(); }
+  std::size_t size() const noexcept { return buckets_.size() * Bucket{}.size(); }
 
-  // It remembers nothing before this.
-  void resize(std::size_t count) { buckets_.resize(count / Bucket{}.size() + 1); }
+  // It remembers nothing from before this.
+  void resize(std::size_t count) { buckets_ = TableVector<Bucket>(count / Bucket{}.size() + 1); }
 
   void add(std::uint64_t hash, Ghost ghost) noexcept {
     if (buckets_.empty()) {

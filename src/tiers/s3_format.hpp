@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "tiers/checksum.hpp"
 #include "tiers/tier_backend.hpp"
@@ -37,10 +38,16 @@ struct S3Header {
 
 static_assert(sizeof(S3Header) == 64 && std::has_unique_object_representations_v<S3Header>);
 
+inline constexpr std::string_view s3_root = "v1/";
+
+inline std::string s3_namespace_prefix(Key space, std::size_t block_size) {
+  return std::string(s3_root) + std::to_string(block_size) + "/" + to_string(space) + "/";
+}
+
 // Other block sizes have other names, so they can share a prefix. A key's first block has this name
 // whatever its layout, so that one request finds it for a store with none.
 inline std::string s3_block_name(const BlockId& id, std::size_t block_size) {
-  return "v1/" + std::to_string(block_size) + "/" + to_string(id.space) + "/" + to_string(id.key);
+  return s3_namespace_prefix(id.space, block_size) + to_string(id.key);
 }
 
 // For a block whose name one of another layout has taken.

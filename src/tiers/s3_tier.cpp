@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <charconv>
 
 #include "base/undo.hpp"
 #include "storage/object/parallel.hpp"
@@ -191,12 +192,13 @@ void S3Tier::check(std::span<BlockIo> batch) {
 void S3Tier::load(std::span<BlockIo> batch) {
   for_each(batch, Activity::loading, outage_, [this](BlockIo& block) {
     const std::string name = s3_block_name(block.id, block_size_);
+    const LayoutDigest wanted = block.layout != any_layout ? block.layout : layout_;
     IoResult result = load_named(block, name);
-    if (result == IoResult::done && !layouts_match(block.layout, layout_)) {
-      result = load_named(block, s3_second_name(name, layout_));
+    if (result == IoResult::done && !layouts_match(block.layout, wanted)) {
+      result = load_named(block, s3_second_name(name, wanted));
     }
-    return result != IoResult::done || layouts_match(block.layout, layout_) ? result
-                                                                            : IoResult::missing;
+    return result != IoResult::done || layouts_match(block.layout, wanted) ? result
+                                                                           : IoResult::missing;
   });
 }
 
@@ -250,6 +252,27 @@ void S3Tier::erase(std::span<BlockIo> batch) {
     remove(block.id);
     return IoResult::done;
   });
+}
+
+void S3Tier::clear(Key space) {
+  unconfirmed_.note_clearing(space);
+  outage_.require_none();
+  const std::vector<ObjectInfo> objects = writer_.list(s3_namespace_prefix(space, block_size_));
+  s3::in_parallel(objects.size(), connections_,
+                  [&](std::size_t index) { writer_.remove(objects[index].key); });
+}
+
+// One request for each: the rest of a size's names sort before its folder with a tilde.
+std::set<std::size_t> S3Tier::block_sizes() {
+  std::set<std::size_t> sizes;
+  for (std::string after(s3_root); const auto name = writer_.next_key(s3_root, after);) {
+    std::size_t size = 0;
+    std::from_chars(name->data() + s3_root.size(), name->data() + name->size(), size);
+    sizes.insert(size);
+    after = std::max(*name, name->substr(0, name->find('/', s3_root.size())) + "/~");
+  }
+  sizes.erase(0);
+  return sizes;
 }
 
 // The first is asked about alone: most lookups that get here miss, and cost one request.

@@ -23,6 +23,8 @@ class S3Tier final : public TierBackend {
   void load(std::span<BlockIo> batch) override;
   void erase(std::span<BlockIo> batch) override;
   void check(std::span<BlockIo> batch) override;
+  void clear(Key space) override;
+  std::set<std::size_t> block_sizes() override;
   void flush() override;
   std::size_t count_leading(std::span<const BlockId> ids) override;
   std::uint64_t progress(Activity activity) const noexcept override;

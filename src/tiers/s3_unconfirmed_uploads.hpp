@@ -34,6 +34,15 @@ class UnconfirmedUploads {
     visit(id, [](Upload& upload) { upload.erased = true; });
   }
 
+  void note_clearing(Key space) {
+    const std::lock_guard guard(mutex_);
+    for (auto& [id, uploads] : uploads_) {
+      for (Upload& upload : uploads) {
+        upload.erased = upload.erased || id.space == space;
+      }
+    }
+  }
+
   // Bytes that are put again are welcome, whichever upload brings them.
   void note_write(const S3Header& header) {
     visit(header.id,

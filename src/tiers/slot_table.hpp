@@ -2,8 +2,11 @@
 //
 // A block is listed while lookups can find it. A slot is free once it is not listed, not held and
 // in no transfer. Holds change what is evicted, and transfers only delay it, so the choice never
-// depends on timing; only a slot that is marked as slow is passed over. It grows with the slots in
-// use. Not thread-safe.
+// depends on timing; only a slot that is marked as slow is passed over.
+//
+// The table has the blocks of one size. It owns the slots that the tier's budget has admitted to
+// it, and the others are vacant. A block whose parent is its own key is unchained, and is never
+// linked to another. Not thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -18,6 +21,7 @@
 namespace tenure {
 
 enum class SlotState : std::uint8_t {
+  vacant,
   free,
   draft,
   arriving,
@@ -32,10 +36,11 @@ class SlotTable {
     BlockId id;
     std::uint32_t holds = 0;
     std::uint16_t transfers = 0;
-    SlotState state = SlotState::free;
+    SlotState state = SlotState::vacant;
     bool listed : 1 = false;
     bool slow : 1 = false;     // its transfer waits for a remote or stalled tier
     bool retired : 1 = false;  // the tier has no room for it
+    bool unchained : 1 = false;
   };
 
   enum class Room {
@@ -51,8 +56,22 @@ class SlotTable {
     bool evicted = false;  // the block whose id the slot's record still has
   };
 
-  SlotTable(Eviction eviction, std::size_t capacity)
-      : capacity_(capacity), limit_(capacity), evictor_(eviction, capacity) {}
+  class Observer {
+   public:
+    virtual void before_listing(const BlockId& id, const std::optional<Key>& parent) noexcept = 0;
+    virtual void after_unlisting(const BlockId& id) noexcept = 0;
+
+   protected:
+    ~Observer() = default;
+  };
+
+  SlotTable(Eviction eviction, std::size_t capacity, std::size_t block_size, TierClock& clock)
+      : capacity_(capacity),
+        block_size_(block_size),
+        clock_(clock),
+        evictor_(eviction, capacity, clock) {}
+
+  void set_observer(Observer* observer) noexcept { observer_ = observer; }
 
   // Lists the blocks that a tier found as it opened. Returns the slots of older copies, which are
   // now free.
@@ -60,6 +79,8 @@ class SlotTable {
 
   const Record& operator[](Slot slot) const noexcept { return records_[slot]; }
   std::size_t capacity() const noexcept { return capacity_; }
+  std::size_t size() const noexcept { return records_.size(); }  // all slots from here are vacant
+  std::size_t owned() const noexcept { return owned_; }
   std::size_t listed() const noexcept { return listed_; }
   std::size_t held() const noexcept { return held_; }
   std::size_t drafts() const noexcept;  // takes linear time
@@ -74,12 +95,32 @@ class SlotTable {
 
   std::optional<Key> parent_of(Slot slot) const noexcept;
 
+  // The layout that a listed or held block was written in.
+  LayoutDigest layout(Slot slot) const noexcept { return layouts_[slot]; }
+  void set_layout(Slot slot, LayoutDigest layout) noexcept { layouts_[slot] = layout; }
+
+  // As `Occupant` describes them.
+  Slot victim() noexcept;
+  std::optional<Age> age(Slot slot) const noexcept;
+  bool is_followed(Slot slot) const noexcept;
+  Slot vacant_slot() const noexcept;
+  std::size_t reach() const noexcept;
+  bool may_grow() const noexcept { return !limited_at_; }
+  void admit(Slot slot);
+  void surrender(Slot slot) noexcept;
+
+  bool has_free_slot() const noexcept { return free_ != no_slot; }
+
+  // Whether the budget should be asked for a slot before a claim, and that it has refused one.
+  bool wants_a_slot() noexcept;
+  void note_full() noexcept;
+
   // Gives a draft for that block, evicting if it must. The caller lists it, holds it or collects
   // it.
   Claim claim(const BlockId& id, const std::optional<Key>& parent, bool may_decline);
 
-  void list(Slot slot, const BlockId& id, const std::optional<Key>& parent,
-            SlotState state) noexcept;
+  void list(Slot slot, const BlockId& id, const std::optional<Key>& parent, SlotState state,
+            LayoutDigest layout) noexcept;
   void unlist(Slot slot) noexcept;
   void arrive(Slot slot, bool intact) noexcept;
 
@@ -124,19 +165,30 @@ class SlotTable {
 
   Novelty novelty_of(Key space, std::span<const Key> keys) noexcept;
   void grow(std::size_t count);
-  void push_onto(Slot& chain, Slot slot) noexcept;
-  Slot pop_from(Slot& chain) noexcept;
+  void push_onto(Slot& chain, Slot slot, SlotState state) noexcept;
+  Slot take_from(Slot& chain, Slot slot) noexcept;
+  bool is_kept(Slot slot) const noexcept {
+    return records_[slot].holds != 0 || records_[slot].slow;
+  }
   void unmark_slow(Slot slot) noexcept;
   Claim evict(Slot parent, bool may_decline) noexcept;
   Slot first_unheld() const noexcept;
 
   std::size_t capacity_;
-  std::size_t limit_;             // on growth
-  std::uint64_t limited_at_ = 0;  // the evictions by then
+  std::size_t block_size_;
+  TierClock& clock_;
+  Observer* observer_ = nullptr;
+  std::optional<std::uint64_t> limited_at_;  // the evictions when it stopped growing
   TableVector<Record> records_;
-  std::size_t reserved_ = 0;  // the slots that the index and the evictor have room for
-  Slot free_ = no_slot;       // a free record's key is the next free slot
-  Slot retired_ = no_slot;    // likewise
+  TableVector<LayoutDigest> layouts_;
+  std::size_t reserved_ = 0;  // the slots that the evictor has room for
+  std::size_t owned_ = 0;
+
+  // Chains of slots. The two halves of a record's key are the next slot and the previous one.
+  Slot free_ = no_slot;
+  Slot retired_ = no_slot;
+  Slot vacant_ = no_slot;
+
   BlockIndex index_;
   Evictor evictor_;
   std::optional<BlockId> declined_;  // the latest; what follows it is declined too

@@ -18,6 +18,11 @@ namespace tenure {
 struct Blocks {
   BlockId id(std::size_t index) const noexcept { return {space, keys[index]}; }
 
+  // An unchained block is its own parent, which is how the tiers record that.
+  std::optional<Key> parent_of(std::size_t index) const noexcept {
+    return !chained ? keys[index] : index != 0 ? keys[index - 1] : parent;
+  }
+
   std::size_t block_size = 0;
   Key space{};
   std::span<const Key> keys{};

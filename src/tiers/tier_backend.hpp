@@ -14,7 +14,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -53,7 +55,8 @@ enum class IoResult : std::uint8_t {
 // One block of a batch.
 struct BlockIo {
   BlockId id;
-  std::optional<Key> parent{};  // for `store`: in the same namespace
+  std::optional<Key>
+      parent{};  // for `store`: in the same namespace; its own key if it is unchained
   std::uint32_t slot = 0;
 
   // One block of host memory; empty for `erase`. It is aligned to 4,096 bytes if its size is a
@@ -63,8 +66,9 @@ struct BlockIo {
   IoResult result = IoResult::failed;  // the tier sets these two
   std::string error{};                 // the cause, unless done or missing
 
-  LayoutDigest layout = any_layout;  // given to `store`, and set by `load`
-  bool replaces = false;             // a shared tier must not keep what it has under this id
+  // Given to `store`, and set by `load`, to which it tells what a shared tier is to look for.
+  LayoutDigest layout = any_layout;
+  bool replaces = false;  // a shared tier must not keep what it has under this id
 };
 
 // A block that a local tier held when it was opened.
@@ -83,6 +87,7 @@ class TierBackend {
     std::optional<std::size_t> capacity{};  // in blocks, below 2^32 - 1; none if it is shared
     std::size_t batch = 32;                 // the most blocks in one call
     std::size_t readers = 2;                // the threads that call `load`
+    std::size_t write_batch = 0;            // if `store` and `erase` can take more than `batch`
     std::string location{};                 // for errors: " in '/mnt/kv'"
   };
 
@@ -98,6 +103,10 @@ class TierBackend {
   virtual void store(std::span<BlockIo> batch) = 0;
   virtual void load(std::span<BlockIo> batch) = 0;
   virtual void erase(std::span<BlockIo> batch) = 0;  // `done` also if it was not there
+
+  // The store has given the slot up. It is erased, and its space is freed, before the next write or
+  // flush of any block size. This is called under the mutex.
+  virtual void vacate(std::uint32_t /*slot*/) {}
 
   // What was stored and erased so far will survive a crash. Throws if it cannot promise that.
   virtual void flush() = 0;
@@ -120,12 +129,39 @@ class TierBackend {
   // Of a shared tier: how many of the leading ids it has. Throws if it cannot tell.
   virtual std::size_t count_leading(std::span<const BlockId> /*ids*/) { return 0; }
 
+  // Of a shared tier: erases all blocks of the namespace; and which block sizes it has.
+  virtual void clear(Key /*space*/) {}
+  virtual std::set<std::size_t> block_sizes() { return {}; }
+
   // Of a shared tier: `done` for each block that it has, and else `missing`.
   virtual void check(std::span<BlockIo> batch) {
     for (BlockIo& block : batch) {
       block.result = count_leading({&block.id, 1}) != 0 ? IoResult::done : IoResult::missing;
     }
   }
+};
+
+// A local tier with a backend for each block size. One thread at a time may use it.
+class BackendSet {
+ public:
+  virtual ~BackendSet() = default;
+
+  virtual std::string name() const = 0;
+  virtual std::size_t size() const noexcept = 0;  // in bytes, for all block sizes together
+
+  // Those that it has files for, and can hold.
+  virtual std::set<std::size_t> block_sizes() const = 0;
+
+  // Both throw `invalid_configuration` if it cannot hold such blocks.
+  virtual void require_fit(std::size_t block_size) const = 0;
+  virtual std::shared_ptr<TierBackend> open(std::size_t block_size) = 0;
+
+  // Called once, when the backends of those sizes have started. Frees the space that they have
+  // given up, and that of all other sizes.
+  virtual void start(std::vector<std::string>& notes) = 0;
+
+  // For a size that has no block, and whose backend is closed.
+  virtual void remove(std::size_t block_size) noexcept = 0;
 };
 
 }  // namespace tenure

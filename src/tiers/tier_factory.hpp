@@ -1,13 +1,13 @@
-// What a `Tier` holds: a function that opens it once the block size is known.
+// What a `Tier` holds: how to open it.
 #pragma once
 
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "tenure/tiers/tier.hpp"
-#include "tiers/memory_claim.hpp"
 #include "tiers/tier_backend.hpp"
 
 namespace tenure {
@@ -15,13 +15,20 @@ namespace tenure {
 class Store;
 struct StoreOptions;
 
-// Exactly one of the functions is set.
+// Exactly one of these is set, and `size` goes with `source`.
 struct Tier::Factory {
-  std::function<Layout(std::size_t block_size, MemoryClaim& claim)> memory{};
-  std::function<std::shared_ptr<TierBackend>(std::size_t block_size)> backend{};
-  std::function<std::shared_ptr<Store>(const StoreOptions&)> store{};  // a server's, with all tiers
+  std::shared_ptr<Source> source{};
   std::size_t size = 0;
-  bool is_borrowed = false;  // whether the memory belongs to the caller
+  std::optional<Layout> layout{};  // on the caller's memory
+
+  // A shared tier, or a local one that serves a single block size.
+  std::function<std::shared_ptr<TierBackend>(std::size_t block_size)> backend{};
+
+  // A local tier for several sizes. It is given the store's own, which may be 0.
+  std::function<std::unique_ptr<BackendSet>(std::size_t block_size)> backends{};
+
+  // A server's whole store.
+  std::function<std::shared_ptr<Store>(const StoreOptions&)> store{};
 };
 
 inline Tier make_tier(Tier::Factory factory) {

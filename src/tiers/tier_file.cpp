@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -69,6 +70,34 @@ void TierFile::write(std::uint64_t offset, std::span<std::byte> from,
     }
     throw path_error("write", path_, error);
   }
+}
+
+bool TierFile::try_vectored(bool write, std::uint64_t offset,
+                            std::span<const std::span<std::byte>> pieces) const {
+  std::vector<iovec> vectors;
+  std::size_t size = 0;
+  for (const std::span<std::byte> piece : pieces) {
+    if (needs_bounce(piece)) {
+      return false;
+    }
+    vectors.push_back({piece.data(), piece.size()});
+    size += piece.size();
+  }
+  if (write && offset + size > file_size_limit()) {
+    return false;
+  }
+  const ssize_t moved =
+      (write ? ::pwritev : ::preadv)(file_.descriptor(), vectors.data(),
+                                     static_cast<int>(vectors.size()), static_cast<off_t>(offset));
+  (write ? writes_ : reads_).fetch_add(1, std::memory_order_relaxed);
+  return moved == static_cast<ssize_t>(size);
+}
+
+void TierFile::punch_hole(std::uint64_t offset, std::uint64_t length) const noexcept {
+  error_of([&] {
+    return ::fallocate(file_.descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                       static_cast<off_t>(offset), static_cast<off_t>(length));
+  });
 }
 
 void TierFile::cut_to(std::uint64_t length) const {

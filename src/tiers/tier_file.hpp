@@ -42,6 +42,18 @@ class TierFile {
   // Zeros follow, up to `padded_size`.
   void write(std::uint64_t offset, std::span<std::byte> from, std::size_t padded_size = 0) const;
 
+  // One vectored call, for pieces that follow each other in the file. False unless it moved all of
+  // them, and then the calls above can tell why.
+  bool try_read(std::uint64_t offset, std::span<const std::span<std::byte>> to) const {
+    return try_vectored(false, offset, to);
+  }
+  bool try_write(std::uint64_t offset, std::span<const std::span<std::byte>> from) const {
+    return try_vectored(true, offset, from);
+  }
+
+  // Gives the range back to the file system, if that can take it.
+  void punch_hole(std::uint64_t offset, std::uint64_t length) const noexcept;
+
   // Does nothing to a file that is no longer than that.
   void cut_to(std::uint64_t length) const;
 
@@ -51,6 +63,8 @@ class TierFile {
 
  private:
   int run(const FileTransfer& transfer) const;
+  bool try_vectored(bool write, std::uint64_t offset,
+                    std::span<const std::span<std::byte>> pieces) const;
   bool needs_bounce(std::span<const std::byte> bytes) const noexcept;
 
   const File& folder_;

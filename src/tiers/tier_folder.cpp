@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <charconv>
 #include <filesystem>
 #include <mutex>
 #include <set>
@@ -38,6 +39,13 @@ void sync_names(const File& folder, const std::string& path) {
   if (error != 0 && error != EINVAL && error != EROFS) {  // some file systems cannot, and need not
     throw path_error("flush", path, error);
   }
+}
+
+// 0 if it is not the name of a subfolder.
+std::size_t subfolder_size(const std::string& name) {
+  std::size_t size = 0;
+  std::from_chars(name.data() + (name.find('-') + 1), name.data() + name.size(), size);
+  return name == disk_subfolder_prefix + std::to_string(size) ? size : 0;
 }
 
 }  // namespace
@@ -84,21 +92,37 @@ Error TierFolder::refusal(const std::string& reason) const {
   return {ErrorCode::invalid_configuration, "the disk tier in " + quote_path(path_) + " " + reason};
 }
 
-void TierFolder::refuse_other_contents() const {
-  std::string other;
+std::vector<std::string> TierFolder::names() const {
+  std::vector<std::string> found;
   std::error_code problem;
   for (std::filesystem::directory_iterator at(path_, problem), end; at != end;
        at.increment(problem)) {
-    const std::string name = at->path().filename();
-    if (name == disk_index_name || name == disk_data_name) {
-      return;
-    }
-    if (name != "lost+found" && !name.starts_with('.')) {
-      other = name;
-    }
+    found.push_back(at->path().filename());
   }
   if (problem) {
     throw path_error("list", path_, problem.value());
+  }
+  return found;
+}
+
+std::set<std::size_t> TierFolder::subfolder_sizes() const {
+  std::set<std::size_t> sizes;
+  for (const std::string& name : names()) {
+    sizes.insert(subfolder_size(name));
+  }
+  sizes.erase(0);
+  return sizes;
+}
+
+void TierFolder::refuse_other_contents() const {
+  std::string other;
+  for (const std::string& name : names()) {
+    if (name == disk_index_name || name == disk_data_name) {
+      return;
+    }
+    if (name != "lost+found" && !name.starts_with('.') && subfolder_size(name) == 0) {
+      other = name;
+    }
   }
   if (!other.empty()) {
     throw Error(ErrorCode::invalid_configuration,

@@ -4,7 +4,9 @@
 // that it forked live on.
 #pragma once
 
+#include <set>
 #include <string>
+#include <vector>
 
 #include "os/file.hpp"
 
@@ -17,6 +19,9 @@ class TierFolder {
 
   const std::string& path() const noexcept { return path_; }
   const File& file() const noexcept { return file_; }
+
+  // The block sizes that have a subfolder.
+  std::set<std::size_t> subfolder_sizes() const;
 
   // Makes its own name durable, and those of its files.
   void sync() const;
@@ -36,6 +41,7 @@ class TierFolder {
     File file;
   };
 
+  std::vector<std::string> names() const;
   void refuse_other_contents() const;
   void lock();
 

@@ -6,10 +6,16 @@
 #include <optional>
 #include <string>
 
+#include "tiers/disk_backends.hpp"
 #include "tiers/disk_folder.hpp"
-#include "tiers/disk_tier.hpp"
 
 namespace tenure::test {
+
+// It has yet to be started.
+inline std::shared_ptr<TierBackend> open_disk_folder(const DiskTierOptions& options,
+                                                     std::size_t block_size) {
+  return DiskBackends(options, block_size).open(block_size);
+}
 
 class BareDisk : public DiskFolder {
  protected:

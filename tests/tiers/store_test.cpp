@@ -160,8 +160,6 @@ TEST(StoreSpec, MistakesSayWhatWasMeant) {
                 fails_with(ErrorCode::invalid_configuration, words))
         << spec;
   }
-  EXPECT_THAT([] { open_store("tiers(host(size=1m))", {}); },
-              fails_with(ErrorCode::invalid_configuration, "a block size"));
   EXPECT_THAT([] { open_allocator("tiers(host(size=1m))"); },
               fails_with(ErrorCode::invalid_configuration, "block store"));
 }

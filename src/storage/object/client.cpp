@@ -204,6 +204,24 @@ std::vector<ObjectInfo> Client::list(std::string_view prefix) {
   return objects;
 }
 
+std::optional<std::string> Client::next_key(std::string_view prefix, std::string_view after) {
+  const std::string& root = service_.settings().endpoint.prefix;
+  const std::string start = root + std::string(after);
+  Request request = listing(prefix);
+  request.query["start-after"] = start;
+  request.query["max-keys"] = "1";
+  const std::optional<ListingPage> page = read_listing(service_.send(request).text);
+  if (page && page->objects.empty() && !page->next) {
+    return std::nullopt;
+  }
+  if (!page || page->objects.empty() || page->objects.front().key <= start ||
+      !page->objects.front().key.starts_with(root + std::string(prefix))) {
+    throw Error(ErrorCode::transport,
+                "the listing of " + service_.url() + " does not start where it was asked to");
+  }
+  return page->objects.front().key.substr(root.size());
+}
+
 void Client::check_access() {
   Request request = listing("");
   request.query["max-keys"] = "1";

@@ -42,6 +42,10 @@ class Client {
   std::optional<std::size_t> size_of(std::string_view key);
   void remove(std::string_view key);
   std::vector<ObjectInfo> list(std::string_view prefix);
+
+  // The first key with the prefix that sorts after `after`.
+  std::optional<std::string> next_key(std::string_view prefix, std::string_view after);
+
   void create_bucket();
 
   // Throws unless the endpoint answers, the bucket is there and the credentials may list it.

@@ -1,4 +1,4 @@
-// Overlaps requests, each of which spends its time waiting for a server.
+// Overlaps requests, each of which spends its time waiting for a server or a disk.
 #pragma once
 
 #include <algorithm>
@@ -21,7 +21,8 @@ namespace tenure::s3 {
 // one call throws, no more start, and that exception is thrown when the rest have returned. An
 // interrupt of this thread interrupts the others too.
 inline void in_parallel(std::size_t count, std::size_t width,
-                        const std::function<void(std::size_t)>& work) {
+                        const std::function<void(std::size_t)>& work,
+                        const char* thread_name = "tenure-s3") {
   std::atomic<std::size_t> next{0};
   std::atomic<bool> failed{false};
   std::atomic<bool> interrupted{false};
@@ -59,7 +60,7 @@ inline void in_parallel(std::size_t count, std::size_t width,
     succeeds([&] {  // with fewer threads it only takes longer
       others.reserve(std::min(count, width));
       while (others.size() + 1 < std::min(count, width)) {
-        others.push_back(start_thread("tenure-s3", help));
+        others.push_back(start_thread(thread_name, help));
       }
     });
     run();

@@ -13,16 +13,13 @@ class Call {
  public:
   Call(const TierStack& tiers, Monitor& monitor, StallDetector& stalls)
       : tiers_(tiers), monitor_(monitor), stalls_(stalls) {
-    if (monitor.is_inherited()) [[unlikely]] {
-      throw Error(ErrorCode::not_accessible,
-                  "this block store belongs to the parent process: open a new one after fork");
-    }
+    monitor.common.require_own_process();
     lock = monitor.lock();
   }
 
   void require_open() const {
     if (monitor_.reached(Monitor::Phase::closing)) [[unlikely]] {
-      throw Error(ErrorCode::invalid_argument, "the block store is closed");
+      throw closed_store_error();
     }
   }
 
@@ -33,7 +30,7 @@ class Call {
     }
     const Clock::time_point now = Clock::now();
     const Clock::time_point tick = now + interrupt_interval;
-    Undo interrupted([&] { monitor_.interrupts.any_wait = true; });
+    Undo interrupted([&] { monitor_.common.interrupts.any_wait = true; });
     monitor_.wait(lock, deadline_ > now ? std::min(*deadline_, tick) : tick);
     interrupted.dismiss();
     if (monitor_.reached(Monitor::Phase::stopping)) {

@@ -91,9 +91,9 @@ void Completions::finish_at_source(Job& job, const JobOutcome& outcome) noexcept
 
 void Completions::finish_at_target(const Job& job, const JobOutcome& outcome) noexcept {
   TierState& to = *job.to;
-  bool done = outcome.result == IoResult::done;
-  if (done && to.in_memory() && tiers_.layout() == any_layout && outcome.layout != any_layout) {
-    done = succeeds([&] { to.layouts[job.to_slot] = outcome.layout; });
+  const bool done = outcome.result == IoResult::done;
+  if (done && !to.shared) {
+    to.table.set_layout(job.to_slot, outcome.layout);
   }
   if (done && (job.replaces || to.is_local())) {
     reclaimer_.finish_erasure(job, true);

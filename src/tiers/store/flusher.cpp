@@ -79,59 +79,15 @@ void Flusher::flush_tier(Call& call, TierState& tier, std::uint64_t ticket, Repo
   }
 }
 
-bool Flusher::erase(Call& call, const BlockId& id) {
-  const std::uint64_t ticket = tiers_.next_ticket();
-  for (TierState* tier : tiers_.shared()) {
-    reclaimer_.erase_from_shared(*tier, id, ticket);
+// This waits for the writes too: a disk may still have a block in a slot that it was evicted from,
+// and whose next write is queued.
+void Flusher::await_erasures(Call& call, TierState& tier, std::uint64_t ticket) {
+  reclaimer_.retry_failed(tier);
+  drain(call, tier, ticket, "an erasure");
+  if (const std::size_t failed = reclaimer_.failed(tier); failed != 0) {
+    throw tier_error(tier, counted(failed, "erasure") + " did not reach ",
+                     ": " + tier.stats.last_error);
   }
-  const bool found = forget(id);
-  // This waits for the writes too: a disk may still have the block in a slot that it was evicted
-  // from, and whose next write is queued.
-  for (TierState* tier : tiers_.local()) {
-    reclaimer_.retry_failed(*tier);
-    drain(call, *tier, ticket, "an erasure");
-    if (const std::size_t failed = reclaimer_.failed(*tier); failed != 0) {
-      throw tier_error(*tier, counted(failed, "erasure") + " did not reach ",
-                       ": " + tier->stats.last_error);
-    }
-    sync(call, *tier, &TierBackend::flush_erasures);
-  }
-  // If a shared tier takes longer, its tombstone hides the copy, and a flush reports a failure.
-  for (TierState* tier : tiers_.shared()) {
-    while (reclaimer_.is_erasing(*tier, id) && !tier->writes.is_stuck_for(tiers_.options().stall)) {
-      call.pause();
-    }
-  }
-  return found;
-}
-
-// Removes the block from every table and list. Returns whether a tier that is not shared had it.
-bool Flusher::forget(const BlockId& id) noexcept {
-  const auto mark_clean = [&](Job& job) { job.dirty = job.dirty && job.id != id; };
-  bool found = false;
-  for (TierState* tier : tiers_.all()) {
-    tier->writes.for_each_running(mark_clean);
-    tier->loads.for_each_running(mark_clean);
-    backlog_.forget(*tier, id);
-    checks_.pending(*tier).erase(id);
-    tier->known_blocks.erase(id);
-    found = found || (!tiers_.is_buffer(*tier) && tier->has(id));
-    if (!tier->in_memory()) {
-      completions_.withdraw(tier->writes, [&](const Job& write) { return write.id == id; });
-    }
-    std::ranges::for_each(tier->loads.waiting, mark_clean);
-    const auto drop = [&](const BlockId& listed) {
-      if (const Slot slot = tier->table.find(listed); slot != no_slot) {
-        reclaimer_.drop_copy(*tier, slot, tiers_.last_ticket());
-      }
-    };
-    drop(id);
-    for (const LayoutDigest other : tier->other_layouts) {
-      drop(hidden_id(id, other));
-    }
-  }
-  monitor_.announce();
-  return found;
 }
 
 bool Flusher::is_pending(const TierState& tier, std::uint64_t ticket, Scope scope) noexcept {
@@ -158,7 +114,8 @@ bool Flusher::is_pending(const TierState& tier, std::uint64_t ticket, Scope scop
 // someone who has pressed Ctrl-C wants to leave.
 Duration Flusher::time_limit(const TierState& tier) const noexcept {
   const StoreOptions& options = tiers_.options();
-  if (monitor_.interrupts.any_wait && (exiting_ || monitor_.reached(Monitor::Phase::closing))) {
+  if (monitor_.common.interrupts.any_wait &&
+      (exiting_ || monitor_.reached(Monitor::Phase::closing))) {
     return options.stall / 4;
   }
   return tier.shared ? Duration::max() : std::max(options.timeout, options.stall);
@@ -187,8 +144,8 @@ void Flusher::drain(Call& call, TierState& tier, std::uint64_t ticket, const std
 }
 
 // The kernel reports no progress within an fdatasync, so all of one must fit the time limit.
-void Flusher::sync(Call& call, TierState& tier, void (TierBackend::*function)()) {
-  const auto started = tier.start_call(function);
+void Flusher::sync(Call& call, TierState& tier, std::function<void(TierBackend&)> function) {
+  const auto started = tier.start_call(std::move(function));
   while (!started->done) {
     if (const Duration limit = time_limit(tier);
         tier.is_local() && tier.calls.is_stuck_for(limit)) {

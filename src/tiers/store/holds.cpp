@@ -82,13 +82,14 @@ bool Holds::bypass(Call& call, const BlockId& id, TierSet stalled) {
 void Holds::throw_no_room(const TierState& tier) const {
   const SlotTable& table = tier.table;
   const std::size_t drafts = table.drafts();
-  throw OutOfMemory(ErrorCode::out_of_memory,
-                    (tiers_.is_buffer(tier) ? "the store's buffer" : tier.title()) +
-                        " had no room for " + std::to_string(tiers_.options().timeout.count()) +
-                        " ms: of its " + std::to_string(table.capacity()) + " blocks, " +
-                        std::to_string(table.held() - drafts) + " are leased, " +
-                        std::to_string(drafts) + " are drafts and " +
-                        std::to_string(table.capacity() - table.held()) + " wait for transfers");
+  throw OutOfMemory(
+      ErrorCode::out_of_memory,
+      (tiers_.is_buffer(tier) ? "the store's buffer" : tier.title()) + " had no room for " +
+          std::to_string(tiers_.options().timeout.count()) + " ms: of its " +
+          std::to_string(table.capacity()) + " blocks, " + std::to_string(table.held() - drafts) +
+          " are leased, " + std::to_string(drafts) + " are drafts and " +
+          std::to_string(table.owned() - table.held()) + " wait for transfers" +
+          (table.owned() != table.capacity() ? "; blocks of other sizes hold the rest" : ""));
 }
 
 }  // namespace tenure::store

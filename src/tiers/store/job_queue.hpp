@@ -182,6 +182,17 @@ class JobList {
     }
   }
 
+  // The ids of its jobs in the namespace.
+  std::vector<BlockId> ids_in(Key space) const {
+    std::vector<BlockId> ids;
+    for (const Job& job : jobs_) {
+      if (job.id.space == space) {
+        ids.push_back(job.id);
+      }
+    }
+    return ids;
+  }
+
  private:
   std::list<Job> jobs_;
   std::unordered_map<BlockId, Iterator, BlockHash> index_;

@@ -51,7 +51,7 @@ bool is_zero_copy(const Job& job) noexcept {
   }
   const TierState& external = job.from->in_memory() ? *job.to : *job.from;
   const Layout& layout = *(job.from->in_memory() ? job.from : job.to)->layout;
-  const std::size_t most = external.batch_limit * (external.traits.readers + 1);
+  const std::size_t most = external.batch_limit * external.traits.readers + external.write_limit;
   return !(external.may_lag && (external.shared || layout.blocks() <= most)) &&
          layout.is_contiguous() && layout.place().host_accessible() &&
          layout.place().kind != Kind::unified &&

@@ -43,13 +43,10 @@ void warn_of_store_error() noexcept {
 
 }  // namespace
 
-// A disk tier may drop blocks as it starts, so whatever else can fail comes before that.
+// A disk tier may drop blocks as it starts, so the threads, which can fail, come before that.
 void Lifecycle::open(const std::shared_ptr<void>& store) {
   flush_at_exit({store, this}, tiers_);
-  Undo undo([&] {
-    Monitor::Lock lock = monitor_.lock();
-    stop(lock, false);
-  });
+  Undo undo([&] { abandon(); });
   {
     const Monitor::Lock lock = monitor_.lock();
     store_ = store;
@@ -70,6 +67,13 @@ void Lifecycle::open(const std::shared_ptr<void>& store) {
   undo.dismiss();
 }
 
+void Lifecycle::abandon() noexcept {
+  Monitor::Lock lock = monitor_.lock();
+  if (!monitor_.reached(Phase::stopping)) {
+    stop(lock, false);
+  }
+}
+
 void Lifecycle::close() {
   if (!monitor_.is_inherited()) {
     Call call(tiers_, monitor_, stalls_);
@@ -83,7 +87,7 @@ void Lifecycle::close_and_warn() noexcept {
     if (!monitor_.is_inherited()) {
       Call call(tiers_, monitor_, stalls_);
       is_unreported = flusher_.has_unreported_jobs();
-      close(call, !monitor_.interrupts.exit_flush);
+      close(call, !monitor_.common.interrupts.exit_flush);
     }
   } catch (...) {
     if (is_unreported) {
@@ -100,13 +104,13 @@ void Lifecycle::flush_and_warn() noexcept {
   try {
     Call call(tiers_, monitor_, stalls_);
     flusher_.note_exit();
-    if (monitor_.interrupts.exit_flush || monitor_.reached(Phase::closed)) {
+    if (monitor_.common.interrupts.exit_flush || monitor_.reached(Phase::closed)) {
       return;
     }
     try {
       flush_unless_closing(call);
     } catch (const Interrupted&) {
-      monitor_.interrupts.exit_flush = true;
+      monitor_.common.interrupts.exit_flush = true;
       throw;
     }
   } catch (...) {

@@ -1,4 +1,4 @@
-// Opens a store, closes it, and flushes it when the process exits.
+// Opens one block size of a store, closes it, and flushes it when the process exits.
 //
 // An open store keeps itself alive until it is closed, which a forked child never does. Of several
 // threads that close it, one flushes and the others wait for that and get the same error. These
@@ -19,6 +19,9 @@ class Lifecycle {
   // `store` owns this object and the other parts.
   void open(const std::shared_ptr<void>& store);
   void close();
+
+  // Closes it without a flush, after a failure to open.
+  void abandon() noexcept;
 
   // These two write to standard error what no flush has reported.
   void close_and_warn() noexcept;

@@ -4,7 +4,7 @@ namespace tenure::store {
 
 // Each round tries the next copy. It is a miss if none is left, or if other calls take the block
 // away in every round. Only a fault of a tier in memory is an error.
-Slot Loader::fetch(Call& call, TierState& to, const BlockId& id) {
+Slot Loader::fetch(Call& call, TierState& to, const BlockId& id, LayoutDigest layout) {
   const auto source = [&]() -> const TierState* {
     const TierState* from = tiers_.source_of(id, to, call.avoided);
     return from != nullptr && is_only_buffered(*from, id) ? nullptr : from;
@@ -18,7 +18,7 @@ Slot Loader::fetch(Call& call, TierState& to, const BlockId& id) {
     if (from == nullptr) {
       return no_slot;
     }
-    const Routed routed = promote(call, {.id = id, .to = &to}, Need::required);
+    const Routed routed = promote(call, {.id = id, .to = &to, .layout = layout}, Need::required);
     if (routed == Routed::held || routed == Routed::busy) {
       holds_.throw_no_room(to);
     }
@@ -45,7 +45,8 @@ Slot Loader::fetch(Call& call, TierState& to, const BlockId& id) {
                                                completions_.faulty_memory()->stats.last_error);
 }
 
-std::size_t Loader::prefetch(Call& call, TierState& to, Key space, std::span<const Key> keys) {
+std::size_t Loader::prefetch(Call& call, TierState& to, const Blocks& blocks, Need need) {
+  const std::span<const Key> keys = blocks.keys;
   std::vector<Slot> held;  // so that the later blocks do not evict the earlier ones
   held.reserve(keys.size());
   const Undo release_all([&] {
@@ -54,14 +55,15 @@ std::size_t Loader::prefetch(Call& call, TierState& to, Key space, std::span<con
     }
   });
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    const BlockId id{space, keys[i]};
-    const std::optional<Key> parent = i != 0 ? std::optional(keys[i - 1]) : std::nullopt;
+    const BlockId id = blocks.id(i);
+    const std::optional<Key> parent = blocks.parent_of(i);
     if (!tiers_.is_stored(id)) {
-      lookup_.query_shared(call, space, keys, i, Need::optional);
+      lookup_.query_shared(call, blocks.space, keys, i, Need::optional);
     }
     const bool moves = !to.has(id);
     if (!tiers_.is_stored(id) ||
-        promote(call, {.id = id, .parent = parent, .to = &to}, Need::optional) != Routed::there) {
+        promote(call, {.id = id, .parent = parent, .to = &to, .layout = blocks.layout}, need) !=
+            Routed::there) {
       break;
     }
     to.table.hold(held.emplace_back(to.table.find(id)));

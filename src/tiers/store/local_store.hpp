@@ -2,14 +2,16 @@
 // size. Thread-safe.
 #pragma once
 
-#include <map>
-#include <mutex>
+#include <atomic>
 
 #include "tiers/store.hpp"
 
 namespace tenure {
 
 class StoreState;
+namespace store {
+class BlockSizes;
+}
 
 class LocalStore final : public Store {
  public:
@@ -44,16 +46,11 @@ class LocalStore final : public Store {
   void check() override;
 
  private:
-  std::shared_ptr<StoreState> sized(std::size_t block_size);
-  std::shared_ptr<StoreState> finding(std::size_t block_size, Key space, std::span<const Key> keys);
-  std::vector<std::shared_ptr<StoreState>> all();
+  std::shared_ptr<StoreState> size_with(const Blocks& blocks);
+  std::vector<std::shared_ptr<StoreState>> sizes_meant_by(std::size_t block_size);
 
-  std::vector<Tier> tiers_;
-  StoreOptions options_;
-  std::optional<View> memory_;
-  std::size_t lending_ = 0;
-  std::mutex mutex_;
-  std::map<std::size_t, std::shared_ptr<StoreState>> sizes_;
+  std::unique_ptr<store::BlockSizes> sizes_;
+  std::atomic<std::uint64_t> early_misses_{0};  // of lookups before any size was open
 };
 
 }  // namespace tenure

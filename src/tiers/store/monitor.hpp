@@ -1,4 +1,5 @@
-// The store's one mutex, the condition on which callers wait, and the store's phase of life.
+// One block size's use of the store's mutex and of the condition on which callers wait, and its
+// phase of life.
 //
 // The mutex protects every part of the store, and bytes move outside it. Whoever changes something
 // that a caller or a worker may be waiting for must announce that before unlocking.
@@ -6,8 +7,8 @@
 
 #include <mutex>
 
-#include "core/fork_guard.hpp"
 #include "os/wait.hpp"
+#include "tiers/store/common_state.hpp"
 #include "tiers/store/write_backlog.hpp"
 
 namespace tenure::store {
@@ -23,11 +24,11 @@ class Monitor {
     closed,
   };
 
-  Monitor(TierStack& tiers, WriteBacklog& backlog) : tiers_(tiers), backlog_(backlog) {}
+  Monitor(CommonState& state, TierStack& tiers, WriteBacklog& backlog)
+      : common(state), tiers_(tiers), backlog_(backlog) {}
 
-  // A forked child must not touch the store, whose threads and files are the parent's.
-  bool is_inherited() const noexcept { return fork_guard_.inherited(); }
-  Lock lock() { return Lock(mutex_); }
+  bool is_inherited() const noexcept { return common.fork_guard.inherited(); }
+  Lock lock() { return Lock(common.mutex); }
 
   bool reached(Phase phase) const noexcept { return phase_ >= phase; }
 
@@ -38,20 +39,24 @@ class Monitor {
 
   // Returns at a change, at the deadline, or early. May throw `Interrupted`.
   void wait(Lock& lock, Clock::time_point deadline = interruptibly::never) {
-    ++waiters_;
-    const Undo leave([&] { --waiters_; });
-    interruptibly::wait_once(changed_, lock, deadline);
+    ++common.waiters;
+    const Undo leave([&] { --common.waiters; });
+    interruptibly::wait_once(common.changed, lock, deadline);
   }
 
   void wake_callers() noexcept {
-    if (waiters_ != 0) {
-      changed_.notify_all();
+    if (common.waiters != 0) {
+      common.changed.notify_all();
     }
   }
 
   // Wakes the waiting callers, and a worker for each queue that has something to do.
   void announce() noexcept {
     wake_callers();
+    wake_workers();
+  }
+
+  void wake_workers() noexcept {
     for (TierState* tier : tiers_.all()) {
       if (!tier->writes.waiting.empty() || !backlog_.deferred(*tier).empty()) {
         tier->writes.wake.notify_one();
@@ -62,19 +67,11 @@ class Monitor {
     }
   }
 
-  // What the user has interrupted since the last put. It decides how long closing waits.
-  struct Interrupts {
-    bool any_wait = false;
-    bool exit_flush = false;
-  } interrupts;
+  CommonState& common;
 
  private:
   TierStack& tiers_;
   WriteBacklog& backlog_;
-  ForkGuard fork_guard_{false};
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::size_t waiters_ = 0;
   Phase phase_ = Phase::open;
 };
 

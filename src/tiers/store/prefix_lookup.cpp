@@ -95,7 +95,8 @@ std::size_t PrefixLookup::query(Call& call, TierState& tier, std::span<const Blo
                     " ms");
     return 0;
   };
-  if (reclaimer_.has_tombstone(tier, ids.front())) {
+  const auto is_being_cleared = [&] { return common_.clearing.contains(ids.front().space); };
+  if (reclaimer_.has_tombstone(tier, ids.front()) || is_being_cleared()) {
     return 0;
   }
   if (may_give_up && tier.calls.is_stalled()) {
@@ -113,7 +114,7 @@ std::size_t PrefixLookup::query(Call& call, TierState& tier, std::span<const Blo
     }
     call.pause();
   }
-  return started->error ? 0 : *count;
+  return started->error || is_being_cleared() ? 0 : *count;
 }
 
 }  // namespace tenure::store

@@ -9,8 +9,9 @@ namespace tenure::store {
 
 class PrefixLookup {
  public:
-  PrefixLookup(TierStack& tiers, Reclaimer& reclaimer, PresenceChecks& checks)
-      : tiers_(tiers), reclaimer_(reclaimer), checks_(checks) {}
+  PrefixLookup(const CommonState& common, TierStack& tiers, Reclaimer& reclaimer,
+               PresenceChecks& checks)
+      : common_(common), tiers_(tiers), reclaimer_(reclaimer), checks_(checks) {}
 
   // This is the use that the statistics count, and that eviction learns from.
   std::size_t count_hits(Call& call, Key space, std::span<const Key> keys);
@@ -27,6 +28,7 @@ class PrefixLookup {
   std::size_t query(Call& call, TierState& tier, std::span<const BlockId> ids, Need need);
 
  private:
+  const CommonState& common_;
   TierStack& tiers_;
   Reclaimer& reclaimer_;
   PresenceChecks& checks_;

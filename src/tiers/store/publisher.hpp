@@ -18,19 +18,20 @@ class Publisher {
         holds_(holds) {}
 
   // Returns the held slot that has the block. That is the draft's own, with the draft's hold,
-  // unless the tier has the block already.
+  // unless the tier has the block already. Copies in another layout are dropped.
   Slot publish(Call& call, TierState& tier, Slot draft, const BlockId& id,
-               const std::optional<Key>& parent) {
+               const std::optional<Key>& parent, LayoutDigest layout = any_layout) {
     Slot slot = no_slot;
-    for (reclaimer_.drop_unreliable_copies(id); slot == no_slot && tier.has(id);) {
+    for (reclaimer_.drop_unfit_copies(id, layout); slot == no_slot && tier.has(id);) {
       slot = holds_.hold_block(call, tier, id);
-      reclaimer_.drop_unreliable_copies(id);
+      reclaimer_.drop_unfit_copies(id, layout);
     }
     const bool is_new = tiers_.holder(id) == nullptr;
     tiers_.refresh(id, parent);
     if (slot == no_slot) {
       slot = draft;
-      tier.table.list(slot, id, parent, SlotState::ready);
+      tier.table.list(slot, id, parent, SlotState::ready,
+                      layout != any_layout ? layout : tiers_.layout());
       tier.stats.written_bytes += tiers_.options().block_size;
     }
     router_.write_back(id, parent, tier, is_new);

@@ -39,10 +39,12 @@ class Reclaimer {
     }
   }
 
-  void drop_unreliable_copies(const BlockId& id) noexcept {
+  // Those that are unreliable, or all if one has another layout.
+  void drop_unfit_copies(const BlockId& id, LayoutDigest layout) noexcept {
+    const bool drops_all = tiers_.has_other_layout(id, layout);
     for (TierState* tier : tiers_.all()) {
       const Slot slot = tier->table.find(id);
-      if (slot != no_slot && !TierStack::is_reliable(*tier, slot)) {
+      if (slot != no_slot && (drops_all || !TierStack::is_reliable(*tier, slot))) {
         drop_copy(*tier, slot, tiers_.next_ticket());
       }
     }

@@ -25,7 +25,14 @@ class Requests {
   void acquire(Call& call, const Blocks& blocks, HeldSlots& held);
 
  private:
+  // The most slots that one call holds, so that several callers cannot fill the tier.
   std::size_t fair_share() const noexcept;
+  std::size_t most_drafts() const noexcept;
+
+  bool is_stored(const BlockId& id, LayoutDigest layout) const noexcept;
+  bool is_missing(const BlockId& id, LayoutDigest layout) const noexcept;
+  void add_ready(const Blocks& blocks, std::size_t count, HeldSlots& held);
+  void add_lease(const Blocks& blocks, Slot slot, HeldSlots& held);
 
   TierStack& tiers_;
   PresenceChecks& checks_;

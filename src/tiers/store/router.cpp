@@ -4,10 +4,10 @@ namespace tenure::store {
 
 SlotTable::Claim Router::claim_slot(TierState& tier, const BlockId& id,
                                     const std::optional<Key>& parent, Need need) {
-  const SlotTable::Claim claim = tier.table.claim(id, parent, need == Need::optional);
-  if (claim.room == SlotTable::Room::found && !tier.layouts.empty()) {
-    tier.layouts.erase(claim.slot);
+  if (!shares_.try_to_grow(tier)) {
+    return {SlotTable::Room::busy};
   }
+  const SlotTable::Claim claim = tier.table.claim(id, parent, need == Need::optional);
   if (claim.evicted && tier.in_memory()) {
     backlog_.note_eviction(tier.table[claim.slot].id);
   }
@@ -25,7 +25,10 @@ Routed Router::submit(Job job, Need need, TierSet avoided) {
   }
   const TierState& from = *job.from;
   job.from_slot = from.table.find(job.id);
-  if (!job.parent) {
+  if (!from.shared) {
+    job.layout = from.table.layout(job.from_slot);
+  }
+  if (!job.parent || (!from.shared && from.table[job.from_slot].unchained)) {
     job.parent = from.shared ? from.known_blocks.at(job.id) : from.table.parent_of(job.from_slot);
   }
   const bool slow = from.shared || from.awaits_slow_load(job.from_slot) || from.loads.is_stalled();
@@ -65,7 +68,7 @@ Routed Router::enqueue(const Job& job, Need need, bool slow) {
     }
     queued.to_slot = slot;
     queued.overwrites = evicted;
-    to.table.list(slot, job.id, job.parent, SlotState::arriving);
+    to.table.list(slot, job.id, job.parent, SlotState::arriving, job.layout);
     to.table.begin_transfer(slot);
     if (slow) {
       to.table.mark_slow(slot);

@@ -6,12 +6,13 @@
 // mutex.
 #pragma once
 
-#include "tiers/store/write_backlog.hpp"
+#include "tiers/store/tier_share.hpp"
 
 namespace tenure::store {
 
 enum class Need {
   optional,  // gives up if every slot is held, or has one of the blocks before this one
+  soon,      // evicts those blocks too, but waits for no hold to end
   required,
 };
 
@@ -26,10 +27,10 @@ enum class Routed {
 
 class Router {
  public:
-  Router(TierStack& tiers, Reclaimer& reclaimer, WriteBacklog& backlog)
-      : tiers_(tiers), reclaimer_(reclaimer), backlog_(backlog) {}
+  Router(TierStack& tiers, Reclaimer& reclaimer, WriteBacklog& backlog, TierShares& shares)
+      : tiers_(tiers), reclaimer_(reclaimer), backlog_(backlog), shares_(shares) {}
 
-  // Takes a slot for the block, and evicts another block if it must.
+  // Takes a slot for the block, and evicts blocks of any size if it must.
   SlotTable::Claim claim_slot(TierState& tier, const BlockId& id, const std::optional<Key>& parent,
                               Need need);
 
@@ -51,6 +52,7 @@ class Router {
   TierStack& tiers_;
   Reclaimer& reclaimer_;
   WriteBacklog& backlog_;
+  TierShares& shares_;
 };
 
 }  // namespace tenure::store

@@ -32,6 +32,26 @@ void SlotFences::note_read(Slot slot, Stream stream) noexcept {
   }
 }
 
+bool SlotFences::have_passed(Slot slot) {
+  if (!streams_.has_device()) {
+    return true;
+  }
+  const std::lock_guard lock(mutex_);
+  const auto found = work_.find(slot);
+  return found == work_.end() || has_finished(found->second);
+}
+
+bool SlotFences::have_all_passed() {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::all_of(work_, [&](const auto& slot) { return has_finished(slot.second); });
+}
+
+bool SlotFences::has_finished(const Work& work) {
+  streams_.begin_attempt();
+  return streams_.query(work.write) &&
+         work.reads.all([&](Mark read) { return streams_.query(read); });
+}
+
 // A writer has the slot to itself, and a reader looks only at the write, so what they wait for does
 // not change while the mutex is unlocked.
 void SlotFences::wait(Slot slot, std::optional<Stream> stream, bool writes) {

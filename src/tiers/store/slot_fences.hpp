@@ -25,12 +25,17 @@ class SlotFences {
   void before_read(Slot slot, std::optional<Stream> stream) { wait(slot, stream, false); }
   void before_write(Slot slot, std::optional<Stream> stream) { wait(slot, stream, true); }
 
+  // Whether all of the slot's work has finished. It does not wait.
+  bool have_passed(Slot slot);
+  bool have_all_passed();
+
  private:
   struct Work {
     Mark write;
     Marks reads;
   };
 
+  bool has_finished(const Work& work);
   void require_no_capture(Stream stream) const;
   void wait(Slot slot, std::optional<Stream> stream, bool writes);
 

@@ -20,7 +20,24 @@ bool has_slow_source(const Job& job) noexcept {
 
 }  // namespace
 
+// A deferred write may wait for another size to let go of its room, and only that size's own
+// workers hear when it does.
 bool StallDetector::detect() noexcept {
+  const std::vector<StallDetector*>& all = monitor_.common.stall_detectors;
+  bool found = false;
+  for (StallDetector* size : all) {
+    found = size->detect_own() || found;
+    if (all.size() > 1) {
+      size->monitor_.wake_workers();
+    }
+  }
+  return found;
+}
+
+bool StallDetector::detect_own() noexcept {
+  if (monitor_.reached(Monitor::Phase::stopping)) {
+    return false;
+  }
   const Duration limit = std::min(tiers_.options().stall, tiers_.options().timeout);
   bool found = false;
   for (TierState* tier : tiers_.local()) {

@@ -20,7 +20,8 @@ class StallDetector {
         completions_(completions),
         monitor_(monitor) {}
 
-  // Returns whether it found a new stall, after which a waiting caller should look again.
+  // Returns whether it found a new stall, after which a waiting caller should look again. It covers
+  // all block sizes, since a caller may be waiting for the room that another size has.
   bool detect() noexcept;
 
   // For a tier whose slots are all held or slow: cancels the latest prefetch into one of them, and
@@ -28,6 +29,7 @@ class StallDetector {
   bool cancel_a_prefetch(TierState& tier) noexcept;
 
  private:
+  bool detect_own() noexcept;
   void shed_writes(TierState& tier) noexcept;
   void propagate_slow_marks() noexcept;
 

@@ -3,17 +3,66 @@
 #include "tiers/store/store_state.hpp"
 
 namespace tenure {
+namespace {
+
+StoreOptions with_size(StoreOptions options, std::size_t block_size) noexcept {
+  options.block_size = block_size;
+  return options;
+}
+
+}  // namespace
 
 using store::Call;
 using store::Need;
 using store::TierState;
 
-StoreState::StoreState(const std::vector<Tier>& configured, StoreOptions options)
-    : tiers(configured, options) {
+StoreState::StoreState(std::shared_ptr<store::CommonState> state,
+                       const store::OpenTiers& configured, std::shared_ptr<store::OpenTier> buffer,
+                       StoreOptions options, std::size_t block_size)
+    : common(std::move(state)),
+      tiers(configured, std::move(buffer), with_size(options, block_size)) {
   lenders_.reserve(tiers.all().size());
   for (TierState* tier : tiers.all()) {
     lenders_.emplace_back(*this, *tier);
   }
+}
+
+StoreState::~StoreState() {
+  if (!monitor.is_inherited()) {
+    const auto lock = monitor.lock();
+    leave();
+  }
+}
+
+void StoreState::open() {
+  {
+    const auto lock = monitor.lock();
+    common->stall_detectors.push_back(&stalls);
+    shares.join();
+  }
+  lifecycle.open(shared_from_this());
+}
+
+void StoreState::leave() noexcept {
+  shares.leave();
+  std::erase(common->stall_detectors, &stalls);
+}
+
+bool StoreState::leave_if_empty() {
+  const Call call = inspect();
+  const auto is_empty = [&](TierState* tier) {
+    return (tier->table.listed() == 0 || tiers.is_buffer(*tier)) && tier->table.held() == 0 &&
+           tier->writes.is_idle() && tier->loads.is_idle() && backlog.deferred(*tier).empty() &&
+           tier->fences.have_all_passed();
+  };
+  if (!std::ranges::all_of(tiers.all(), is_empty)) {
+    return false;
+  }
+  for (TierState* tier : tiers.local()) {
+    shares.vacate_free_slots(*tier);
+  }
+  leave();
+  return true;
 }
 
 void StoreState::Lender::release(std::span<const Slot> slots,
@@ -64,7 +113,7 @@ BlockStatus StoreState::put(const BlockId& id, const View& bytes, const PutOptio
   if (held == slot) {
     StoreAccess::disown(draft);
   }
-  monitor.interrupts = {};
+  monitor.common.interrupts = {};
   publisher.await_write_back(call, id);
   return tiers.holder(id) != nullptr ? BlockStatus::done : BlockStatus::no_room;
 }
@@ -84,7 +133,7 @@ Lease StoreState::publish(Draft& draft, const BlockId& id, const std::optional<K
   const auto lender = std::ranges::find_if(
       lenders_, [&](const Lender& one) { return &one == StoreAccess::lender_of(draft); });
   if (lender == lenders_.end()) {
-    throw Error(ErrorCode::invalid_argument, "the draft is empty, or another store's");
+    throw store::foreign_draft_error();
   }
   TierState& tier = lender->tier;
   const auto slot = static_cast<Slot>(draft.slot());
@@ -100,7 +149,7 @@ Lease StoreState::publish(Draft& draft, const BlockId& id, const std::optional<K
   if (held == slot) {
     StoreAccess::disown(draft);
   }
-  monitor.interrupts = {};
+  monitor.common.interrupts = {};
   publisher.await_write_back(call, id);
   call.lock.unlock();
   if (draft) {
@@ -146,9 +195,10 @@ void StoreState::commit(HeldSlots& drafts, const Blocks& blocks) {
     throw Error(ErrorCode::invalid_argument, "the drafts were reserved for other blocks");
   }
   Call call = enter();
-  monitor.interrupts = {};
+  monitor.common.interrupts = {};
   if (drafts.lender) {
     requests.commit(call, blocks, drafts);
+    drafts.lender.reset();  // it holds nothing now, and its release would take the mutex again
   }
 }
 
@@ -189,12 +239,17 @@ std::vector<bool> StoreState::contains(const Blocks& blocks) {
 std::size_t StoreState::prefetch(const Blocks& blocks, std::optional<std::size_t> tier) {
   TierState& to = tiers.lending_tier(tier);
   Call call = enter();
-  return loader.prefetch(call, to, blocks.space, blocks.keys);
+  return loader.prefetch(call, to, blocks, Need::optional);
 }
 
 bool StoreState::erase(const BlockId& id) {
   Call call = enter();
-  return flusher.erase(call, id);
+  return eraser.erase(call, id);
+}
+
+std::size_t StoreState::clear(Key space) {
+  Call call = enter();
+  return eraser.clear(call, space);
 }
 
 void StoreState::flush() {
@@ -217,6 +272,7 @@ std::vector<TierStats> StoreState::stats() {
     stats.name = tier->traits.name;
     stats.capacity = tier->traits.capacity;
     stats.blocks = tier->table.listed();
+    stats.used_bytes = stats.blocks * block_size();
     stats.held = tier->table.held();
     stats.evictions = tier->table.evictions();
     unserved -= stats.hits;

@@ -1,62 +1,57 @@
 #include "tiers/store/tier_stack.hpp"
 
+#include "base/arithmetic.hpp"
 #include "base/invariant.hpp"
-#include "tenure/host.hpp"
 #include "tiers/layout_digest.hpp"
 
 namespace tenure::store {
 
-TierStack::TierStack(const std::vector<Tier>& tiers, StoreOptions options)
-    : options_(options), configured_(tiers.size()) {
-  const auto require = [](bool holds, std::string_view rule) {
-    if (!holds) {
-      throw Error(ErrorCode::invalid_configuration, std::string(rule));
-    }
-  };
-  require(!tiers.empty(), "a block store needs at least one tier");
-  require(options.block_size != 0, "a block store needs a block size");
-  require(options.queue != 0, "a block store needs a queue of at least 1");
-  require(options.timeout.count() >= 0, "a block store needs a timeout that is not negative");
-  require(options.stall.count() > 0, "a block store needs a stall time above 0");
-  require(tiers.size() <= max_tiers,
-          "a block store has at most " + std::to_string(max_tiers) + " tiers");
-  options_.stall = std::min<Duration>(options.stall, std::chrono::years(100));
+void require_tier(std::size_t number, std::size_t count) {
+  if (number >= count) {
+    throw Error(ErrorCode::out_of_bounds, "there is no tier " + std::to_string(number) +
+                                              ": the store has " + std::to_string(count));
+  }
+}
 
-  for (const Tier& tier : tiers) {
-    add(tier, options_);
-  }
+TierStack::TierStack(const OpenTiers& tiers, std::shared_ptr<OpenTier> buffer, StoreOptions options)
+    : options_(options), configured_(tiers.size()) {
   std::vector<BlockShape> shapes;
-  shapes.reserve(in_memory_.size());
-  for (const TierState* tier : in_memory_) {
-    shapes.push_back(tier->layout->shape());
+  for (const auto& tier : tiers) {
+    if (const TierState& added = add(tier, options); added.in_memory()) {
+      shapes.push_back(added.layout->shape());
+    }
   }
+  layout_ = layout_digest(shapes);
   if (in_memory_.empty()) {
-    const std::size_t blocks = std::clamp<std::size_t>(staging_limit / options.block_size, 2, 1024);
+    if (!buffer) {
+      buffer = std::make_shared<OpenTier>(buffer_for(options.block_size), configured_, 0);
+    }
     options.eviction = Eviction::lru;  // blocks only pass through the buffer
-    add(memory_tier(host_source(), blocks * options.block_size), options);
+    add(std::move(buffer), options);
   }
-  const auto has_bytes = [](const TierState* tier) {
-    return !tier->in_memory() || tier->layout->place().has_bytes();
-  };
-  require(std::ranges::all_of(all_, has_bytes) || std::ranges::none_of(all_, has_bytes),
-          "a tier with no bytes (null, sim) cannot stand beside one that has them");
   for (TierState* tier : configured()) {
     tier->may_lag = !tier->in_memory() && configured_ > 1 && shared_.size() != configured_;
   }
-  layout_ = layout_digest(shapes);
+  // A disk that stalls keeps the slots of its batches, which must not be all of a tier in memory.
+  for (TierState* disk : local_) {
+    std::size_t limit = disk->traits.write_batch;
+    for (const TierState* tier : in_memory_) {
+      const std::size_t reading = disk->batch_limit * disk->traits.readers;
+      limit = std::min(limit, saturating_subtract(tier->table.capacity(), reading) / 2);
+    }
+    disk->write_limit = std::max(limit, disk->batch_limit);
+  }
 }
 
-void TierStack::add(const Tier& tier, const StoreOptions& options) {
-  owned_.push_back(std::make_unique<TierState>(tier.factory(), all_.size(), options));
+TierState& TierStack::add(std::shared_ptr<OpenTier> tier, const StoreOptions& options) {
+  owned_.push_back(std::make_unique<TierState>(std::move(tier), all_.size(), options));
   TierState* const added = all_.emplace_back(owned_.back().get());
   (added->in_memory() ? in_memory_ : added->shared ? shared_ : local_).push_back(added);
+  return *added;
 }
 
 TierState& TierStack::at(std::size_t number) const {
-  if (number >= configured_) {
-    throw Error(ErrorCode::out_of_bounds, "there is no tier " + std::to_string(number) +
-                                              ": the store has " + std::to_string(configured_));
-  }
+  require_tier(number, configured_);
   return *all_[number];
 }
 
@@ -102,6 +97,13 @@ bool TierStack::has_reliable_copy(const BlockId& id) const noexcept {
   });
 }
 
+bool TierStack::has_other_layout(const BlockId& id, LayoutDigest layout) const noexcept {
+  return layout != any_layout && std::ranges::any_of(all_, [&](const TierState* tier) {
+           const Slot slot = tier->table.find(id);
+           return slot != no_slot && !layouts_match(tier->table.layout(slot), layout);
+         });
+}
+
 void TierStack::refresh(const BlockId& id, const std::optional<Key>& parent) noexcept {
   for (TierState* tier : all_) {
     if (const Slot slot = tier->table.find(id); slot != no_slot) {
@@ -116,6 +118,7 @@ void TierStack::refresh(const BlockId& id, const std::optional<Key>& parent) noe
 void TierStack::check() const {
   for (const TierState* tier : all_) {
     tier->table.check();
+    tier->budget().check();
     for (const JobQueue* queue : {&tier->writes, &tier->loads}) {
       const auto counted = std::ranges::count_if(queue->waiting, &Job::counted);
       invariant(static_cast<std::size_t>(counted) == queue->counted, "a queue knows its length");

@@ -1,4 +1,5 @@
-// The ordered tiers of a store, and the search for a block among them. Nothing here moves a block.
+// One block size's ordered tiers, and the search for a block among them. Nothing here moves a
+// block.
 //
 // A store with no tier in memory gets a small host buffer as an extra, last tier, so there is
 // always one to lend from. The list never changes, and may be read without the store's mutex.
@@ -13,11 +14,15 @@ namespace tenure::store {
 inline constexpr std::size_t max_tiers = 63;
 using TierSet = std::bitset<max_tiers + 1>;
 
+// Throws `out_of_bounds` unless a caller's tier number is below the count.
+void require_tier(std::size_t number, std::size_t count);
+
 class TierStack {
  public:
   using Tiers = std::span<TierState* const>;
 
-  TierStack(const std::vector<Tier>& tiers, StoreOptions options);
+  // If it needs a buffer and is given none, it makes its own.
+  TierStack(const OpenTiers& tiers, std::shared_ptr<OpenTier> buffer, StoreOptions options);
 
   const StoreOptions& options() const noexcept { return options_; }
   LayoutDigest layout() const noexcept { return layout_; }
@@ -62,6 +67,8 @@ class TierStack {
   }
   bool has_reliable_copy(const BlockId& id) const noexcept;
 
+  bool has_other_layout(const BlockId& id, LayoutDigest layout) const noexcept;
+
   // Marks every copy as recently used, and tells the tables its parent.
   void refresh(const BlockId& id, const std::optional<Key>& parent) noexcept;
 
@@ -72,7 +79,7 @@ class TierStack {
   void check() const;
 
  private:
-  void add(const Tier& tier, const StoreOptions& options);
+  TierState& add(std::shared_ptr<OpenTier> tier, const StoreOptions& options);
 
   StoreOptions options_;
   std::size_t configured_;

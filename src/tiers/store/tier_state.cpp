@@ -2,13 +2,17 @@
 
 #include "base/undo.hpp"
 #include "tenure/error.hpp"
-#include "tiers/tier_factory.hpp"
 
 namespace tenure::store {
 namespace {
 
 TierBackend::Traits traits_of(const Layout& layout) {
   return {.name = to_string(layout.place()), .capacity = layout.blocks(), .readers = 0};
+}
+
+// The namespace in which a table lists a block of another layout, which lookups must not find.
+Key hidden_space(Key space, LayoutDigest layout) noexcept {
+  return {space.low ^ BlockHash::mix(layout), ~space.high};
 }
 
 using LayoutsById = std::unordered_map<BlockId, LayoutDigest, BlockHash>;
@@ -28,40 +32,20 @@ LayoutsById newest_layouts(std::vector<RecoveredBlock>& blocks) {
 
 }  // namespace
 
-TierState::TierState(const Tier::Factory& factory, std::size_t position,
+TierState::TierState(std::shared_ptr<OpenTier> tier, std::size_t position,
                      const StoreOptions& options)
     : number(static_cast<std::uint32_t>(position)),
-      layout(factory.memory ? std::optional(factory.memory(options.block_size, claim))
-                            : std::nullopt),
-      is_borrowed(factory.is_borrowed),
-      backend(layout ? nullptr : factory.backend(options.block_size)),
+      open(std::move(tier)),
+      layout(open->in_memory() ? std::optional(open->layout_for(options.block_size))
+                               : std::nullopt),
+      is_borrowed(open->is_borrowed()),
+      backend(layout ? nullptr : open->backend_for(options.block_size)),
       traits(layout ? traits_of(*layout) : backend->traits()),
       batch_limit(
           std::max<std::size_t>(std::min(traits.batch, staging_limit / options.block_size), 1)),
       shared(!traits.capacity),
-      table(options.eviction, traits.capacity.value_or(0)),
-      fences(layout ? layout->place() : Place{}) {
-  const auto refuse = [&](const std::string& reason) {
-    throw Error(ErrorCode::invalid_configuration, title() + " " + reason);
-  };
-  if (!shared && (table.capacity() == 0 || table.capacity() >= no_slot)) {
-    refuse("would hold " + std::to_string(table.capacity()) + " blocks; a tier holds from 1 to " +
-           std::to_string(no_slot - 1));
-  }
-  if (layout && layout->block_size() != options.block_size) {
-    refuse("has blocks of " + std::to_string(layout->block_size()) + " bytes, and the store of " +
-           std::to_string(options.block_size));
-  }
-  if (layout && layout->place().read_only()) {
-    refuse("is read-only");
-  }
-  if (layout && (layout->place().kind == Kind::disk || layout->place().kind == Kind::object)) {
-    refuse("would leave memory without checksums; use a disk or S3 tier");
-  }
-  if (layout) {
-    claim.cover(*layout);
-  }
-}
+      table(options.eviction, traits.capacity.value_or(0), options.block_size, budget().clock()),
+      fences(layout ? layout->place() : Place{}) {}
 
 std::shared_ptr<BackendCall> TierState::start_call(std::function<void(TierBackend&)> run) {
   auto call = std::make_shared<BackendCall>(BackendCall{std::move(run)});
@@ -74,10 +58,8 @@ void TierState::restore(std::vector<RecoveredBlock> blocks, LayoutDigest own) {
   std::size_t others = 0;
   for (RecoveredBlock& block : blocks) {
     if (!layouts_match(block.layout, newest.empty() ? own : newest.at(block.id))) {
-      if (std::ranges::find(other_layouts, block.layout) == other_layouts.end()) {
-        other_layouts.push_back(block.layout);
-      }
-      block.id = hidden_id(block.id, block.layout);
+      const Key hidden = hidden_space(block.id.space, block.layout);
+      hidden_spaces[hidden] = std::exchange(block.id.space, hidden);
       ++others;
     }
   }

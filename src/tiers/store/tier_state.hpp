@@ -1,15 +1,17 @@
-// One open tier of a store: its memory or its backend, its slot table, its queues and its counters.
+// One block size in one tier: its memory or its backend, its slot table, its queues and its
+// counters.
 //
 // A tier is in memory or external, and an external one is local or shared (see `TierBackend`). The
 // store's mutex protects all but `layout`, `backend` and `fences`.
 #pragma once
 
+#include <map>
 #include <string_view>
 
 #include "tenure/tiers.hpp"
-#include "tiers/memory_claim.hpp"
 #include "tiers/slot_table.hpp"
 #include "tiers/store/job_queue.hpp"
+#include "tiers/store/open_tier.hpp"
 #include "tiers/store/slot_fences.hpp"
 
 namespace tenure::store {
@@ -19,13 +21,14 @@ inline constexpr std::size_t staging_limit = 64 * MiB;
 
 class TierState {
  public:
-  TierState(const Tier::Factory& factory, std::size_t position, const StoreOptions& options);
+  TierState(std::shared_ptr<OpenTier> tier, std::size_t position, const StoreOptions& options);
 
   bool in_memory() const noexcept { return layout.has_value(); }
   bool is_local() const noexcept { return !in_memory() && !shared; }
   bool always_lags() const noexcept { return shared && may_lag; }
   bool has(const BlockId& id) const noexcept { return table.find(id) != no_slot; }
-  std::string title() const { return "tier " + std::to_string(number) + " (" + traits.name + ")"; }
+  std::string title() const { return open->title(); }
+  TierBudget& budget() const noexcept { return open->budget(); }
 
   // Whether the slot waits for a shared or stalled tier to fill it.
   bool awaits_slow_load(Slot slot) const noexcept {
@@ -46,12 +49,13 @@ class TierState {
   void note_no_room(Slot slot, const JobOutcome& outcome) noexcept;
 
   const std::uint32_t number;
-  MemoryClaim claim;
+  const std::shared_ptr<OpenTier> open;
   const std::optional<Layout> layout;
   const bool is_borrowed;  // whether its memory belongs to the caller
   std::shared_ptr<TierBackend> backend;
   const TierBackend::Traits traits;
-  const std::size_t batch_limit;  // the most blocks in one batch
+  const std::size_t batch_limit;          // the most blocks in one batch
+  std::size_t write_limit = batch_limit;  // the same for its writes, which may be more
   const bool shared;
   bool may_lag = false;  // whether it may fall behind, so that the other tiers do not wait for it
   SlotTable table;       // empty if the tier is shared
@@ -64,12 +68,9 @@ class TierState {
   TierStats stats;           // the counters that the table does not keep
   std::size_t failures = 0;  // writes and erasures that failed and cannot be tried again
 
-  // For a tier in memory of a store with no layout: the digests of the blocks that came with one.
-  std::unordered_map<Slot, LayoutDigest> layouts;
-
-  // For a local tier: the layouts of its hidden blocks, and the error of a file size limit that it
-  // has hit, until a flush has reported that.
-  std::vector<LayoutDigest> other_layouts;
+  // For a local tier: the namespaces of its hidden ids, each with the true one, and the error of a
+  // file size limit that it has hit, until a flush has reported that.
+  std::map<Key, Key> hidden_spaces;
   std::optional<std::string> size_limit;
 
   // For a shared tier: the blocks that it recently said it has, each with its parent's key, and the
@@ -80,10 +81,5 @@ class TierState {
  private:
   bool ran_out_of_room_ = false;
 };
-
-// The id under which a table lists a block of another layout, which lookups must not find.
-inline BlockId hidden_id(const BlockId& id, LayoutDigest layout) noexcept {
-  return {{id.space.low ^ BlockHash::mix(layout), ~id.space.high}, id.key};
-}
 
 }  // namespace tenure::store

@@ -10,7 +10,9 @@ WorkerPool::Worker::Worker(TierState& owner, JobQueue& served, std::size_t block
     : tier(owner),
       queue(served),
       batch(served.running.emplace_back()),
-      batch_limit(&served == &owner.calls ? 1 : owner.batch_limit),
+      batch_limit(&served == &owner.calls    ? 1
+                  : &served == &owner.writes ? owner.write_limit
+                                             : owner.batch_limit),
       runner(block_size, batch_limit) {
   batch.jobs.reserve(batch_limit);
 }
@@ -161,9 +163,11 @@ bool WorkerPool::take_batch(Worker& worker) noexcept {
       completions_.finish(job, {});
       continue;
     }
-    job.layout = job.relayed ? job.layout : tiers_.layout();
-    if (job.pinned && job.from->layouts.contains(job.from_slot)) {
-      job.layout = job.from->layouts[job.from_slot];
+    if (job.pinned) {  // its source may have arrived since it was queued
+      job.layout = job.from->table.layout(job.from_slot);
+    }
+    if (job.layout == any_layout && !job.relayed) {
+      job.layout = tiers_.layout();
     }
     jobs.push_back(std::move(job));
   }

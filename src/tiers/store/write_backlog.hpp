@@ -102,6 +102,14 @@ class WriteBacklog {
     writes_[tier].failed.erase(id);
   }
 
+  void forget_namespace(const TierState& tier, Key space) {
+    for (const JobList* list : {&writes_[tier].deferred, &writes_[tier].failed}) {
+      for (const BlockId& id : list->ids_in(space)) {
+        forget(tier, id);
+      }
+    }
+  }
+
   void check() {
     for (const TierState* tier : tiers_.all()) {
       for (const Job& write : deferred(*tier)) {

@@ -14,7 +14,7 @@ namespace tenure::transfer {
 class ThreadPool {
  public:
   // `name` is a literal of at most 15 bytes.
-  ThreadPool(const char* name, std::size_t limit) noexcept : name_(name), limit_(limit) {}
+  ThreadPool(const char* name, std::size_t limit) : name_(name), limit_(limit) {}
   ~ThreadPool() { stop(); }
 
   std::size_t limit() const noexcept { return limit_; }

@@ -198,7 +198,8 @@ Reply FaultyS3::answer_read(const Asked& asked) {
 Reply FaultyS3::answer_listing(const Asked& asked) const {
   Texts query = asked.query;
   std::string xml;
-  auto object = objects_.lower_bound(std::max(query["prefix"], query["continuation-token"]));
+  auto object = objects_.lower_bound(
+      std::max({query["prefix"], query["continuation-token"], query["start-after"] + '\0'}));
   for (int count = 0; object != objects_.end() && object->first.starts_with(query["prefix"]);
        ++object) {
     if (count++ == 2) {

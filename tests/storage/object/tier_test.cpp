@@ -67,6 +67,45 @@ TEST_F(S3Blocks, AStoreFindsWhatAnotherWroteAfterItOpened) {
   EXPECT_EQ(open().lookup({}, keys), 2);
 }
 
+TEST_F(S3Blocks, ClearingFindsEveryBlockSizeAndSparesOtherNamespaces) {
+  const Namespace other({.model = "other"});
+  for (const std::size_t size : {16, 160, 256}) {
+    BlockStore writer = open(size);
+    serve(writer, keys_from(1, 3));
+    writer.put(other, 1, region_of(bytes_for(size, size)));
+  }
+  BlockStore store = open();
+  EXPECT_TRUE(store.lease({}, 1));
+  EXPECT_EQ(store.clear({}), 1);
+  for (const std::size_t size : {16, 160, 256}) {
+    const auto sized = store.with_block_size(size);
+    EXPECT_EQ(sized->lookup({}, keys_from(1, 1)) + sized->lookup({}, keys_from(3, 1)), 0);
+    EXPECT_EQ(leased_bytes(sized->lease(other, 1)), bytes_for(size, size));
+  }
+}
+
+TEST_F(S3Blocks, EachLayoutOfASaveIsLoadedOnlyInItself) {
+  const Storage memory = host_source()->allocate(small_block);
+  const std::vector<Key> keys{1};
+  const std::vector<std::size_t> blocks{0};
+  const auto layout = [&](std::size_t layers) {
+    return Layout::contiguous(memory, {.layers = layers, .part_size = small_block / 2 / layers});
+  };
+  const auto load = [&](std::size_t layers) {
+    BlockStore store = open();
+    const BlockTransfer transfer = store.load({}, keys, layout(layers), blocks);
+    transfer.wait();
+    return transfer.failed().empty() ? read_all(memory) : "a miss";
+  };
+  for (const std::size_t layers : {2, 4}) {
+    EXPECT_EQ(load(layers), "a miss");
+    copy(memory, region_of(bytes_for(layers)));
+    open().save({}, keys, layout(layers), blocks).wait();
+  }
+  EXPECT_EQ(load(2), bytes_for(2));
+  EXPECT_EQ(load(4), bytes_for(4));
+}
+
 TEST_F(S3Blocks, AKeyThatIsThereIsNotWrittenAgain) {
   share({1});
   server.behave();
