@@ -59,19 +59,10 @@ void check_attributes(const CUmemcpyAttributes* attributes, const size_t* starts
   }
 }
 
-}  // namespace
-
-CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream handle) {
-  return call(__func__, needs_context, [&] {
-    const auto stream = usable_stream(handle);
-    add_work(*stream, copy_on(*stream, to, from, size));
-  });
-}
-
-CUresult cuMemcpyBatchAsync_v2(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count,
-                               CUmemcpyAttributes* attributes, size_t* attribute_starts,
-                               size_t attribute_count, CUstream handle) {
-  return call(__func__, needs_context, [&] {
+CUresult copy_batch(const char* function, const CUdeviceptr* to, const CUdeviceptr* from,
+                    const size_t* sizes, size_t count, const CUmemcpyAttributes* attributes,
+                    const size_t* attribute_starts, size_t attribute_count, CUstream handle) {
+  return call(function, needs_context, [&] {
     require(reinterpret_cast<uintptr_t>(handle) > legacy_handle, "argument",
             "a batch cannot use the legacy default stream");
     require(to != nullptr && from != nullptr && sizes != nullptr && count != 0, "argument",
@@ -91,6 +82,31 @@ CUresult cuMemcpyBatchAsync_v2(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes
       add_work(*stream, copy);
     }
   });
+}
+
+}  // namespace
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream handle) {
+  return call(__func__, needs_context, [&] {
+    const auto stream = usable_stream(handle);
+    add_work(*stream, copy_on(*stream, to, from, size));
+  });
+}
+
+CUresult cuMemcpyBatchAsync_v2(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count,
+                               CUmemcpyAttributes* attributes, size_t* attribute_starts,
+                               size_t attribute_count, CUstream handle) {
+  return copy_batch(__func__, to, from, sizes, count, attributes, attribute_starts, attribute_count,
+                    handle);
+}
+
+// That of CUDA 12.8. It is not in the list of functions, since cuda.h gives its name to the other.
+extern "C" __attribute__((visibility("default"))) CUresult cuMemcpyBatchAsync(
+    CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count, CUmemcpyAttributes* attributes,
+    size_t* attribute_starts, size_t attribute_count, size_t* failed_index, CUstream handle) {
+  *failed_index = SIZE_MAX;
+  return copy_batch(__func__, to, from, sizes, count, attributes, attribute_starts, attribute_count,
+                    handle);
 }
 
 CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,

@@ -2,8 +2,8 @@
 //
 // Saves run one at a time, in the order of the calls, so that a block is published after its
 // parent. Each load has a thread to itself, up to a limit, and so waits for no other load's disk,
-// and for no save but an earlier one of its own keys. Thread-safe. In a forked child `start` throws
-// `not_accessible`, and the other calls wait for nothing.
+// and for no save but an earlier one of a key that it lacks. Thread-safe. In a forked child `start`
+// throws `not_accessible`, and the other calls wait for nothing.
 #pragma once
 
 #include <list>

@@ -70,7 +70,7 @@ void Transfer::run(Store& store, ThreadPool& copiers,
   const bool is_save = direction_ == Direction::save;
   BlockStatus rest = BlockStatus::cancelled;
   try {
-    await_saves_of_its_keys(earlier_saves);
+    await_saves_of_missing_keys(store, earlier_saves);
     // Nobody waits for a save's layers, so it holds no slot and queues nothing behind the caller's
     // work, and can be cancelled at once until that is over.
     if (is_save && !progress_.is_cancelled()) {
@@ -90,13 +90,20 @@ void Transfer::run(Store& store, ThreadPool& copiers,
   progress_.finish(rest);
 }
 
-void Transfer::await_saves_of_its_keys(std::span<const std::shared_ptr<Transfer>> saves) const {
+void Transfer::await_saves_of_missing_keys(Store& store,
+                                           std::span<const std::shared_ptr<Transfer>> saves) const {
   if (saves.empty()) {
     return;
   }
-  std::vector<Key> sorted = keys_;
-  std::ranges::sort(sorted);
-  const auto is_wanted = [&](Key key) { return std::ranges::binary_search(sorted, key); };
+  const std::vector<bool> is_stored = store.contains(request_);
+  std::vector<Key> missing;
+  for (std::size_t i = 0; i < keys_.size(); ++i) {
+    if (!is_stored[i]) {
+      missing.push_back(keys_[i]);
+    }
+  }
+  std::ranges::sort(missing);
+  const auto is_wanted = [&](Key key) { return std::ranges::binary_search(missing, key); };
   for (const auto& save : saves) {
     if (save->request_.space == request_.space && save->block_size() == block_size() &&
         std::ranges::any_of(save->keys_, is_wanted)) {

@@ -31,12 +31,13 @@ class Transfer {
   // Thread-safe.
   Progress& progress() noexcept { return progress_; }
 
-  // Leaves it done. It first waits for those of the earlier saves that have any of its keys.
+  // Leaves it done. It first waits for those of the earlier saves that have a key which it lacks.
   void run(Store& store, ThreadPool& copiers,
            std::span<const std::shared_ptr<Transfer>> earlier_saves) noexcept;
 
  private:
-  void await_saves_of_its_keys(std::span<const std::shared_ptr<Transfer>> saves) const;
+  void await_saves_of_missing_keys(Store& store,
+                                   std::span<const std::shared_ptr<Transfer>> saves) const;
   Blocks blocks_from(std::size_t first) const noexcept;
 
   // These return the first key of the next round.

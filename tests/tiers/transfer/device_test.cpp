@@ -129,14 +129,27 @@ TEST_F(DeviceTransfer, MakesOneBatchedCopyAndPinsOnce) {
   EXPECT_EQ(STAND_IN(calls_to)("cuMemHostRegister_v2"), 1);
 }
 
-TEST_F(DeviceTransfer, DoesWithoutBatchesAndWithoutPinning) {
+TEST_F(DeviceTransfer, FallsBackToAnOlderBatchAndToUnpinnedPieces) {
   NEEDS_STAND_IN();
   const Undo reset([] { STAND_IN(reset_settings)(); });
   STAND_IN(fail_nth)(1, cuda::error_not_supported, "cuMemcpyBatchAsync_v2", 0);
   STAND_IN(keep_failing)();
+  STAND_IN(reset_counts)();
   expect_round_trip(*store, {});
+  EXPECT_EQ(STAND_IN(calls_to)("cuMemcpyBatchAsync"), 2);
   STAND_IN(refuse_pinning)(0, 0, cuda::error_out_of_memory);
   expect_round_trip(*open_store("tiers(host(size=1MiB))", {}), {});
+}
+
+TEST_F(DeviceTransfer, SharesTheBatchWithAPutIntoAScatteredTier) {
+  NEEDS_STAND_IN();
+  const Layout layers =
+      Layout::per_layer({target.memory}, {.layers = 3, .part_size = kv_block / 6});
+  BlockStore scattered({memory_tier(layers)}, {.block_size = kv_block});
+  STAND_IN(reset_counts)();
+  scattered.put({}, 1, source.memory.view(0, kv_block), {.stream = stream});
+  EXPECT_EQ(STAND_IN(calls_to)("cuMemcpyBatchAsync_v2"), 1);
+  EXPECT_EQ(leased_bytes(scattered.lease({}, 1)), source.initial.substr(0, kv_block));
 }
 
 TEST_F(DeviceTransfer, LeavesTheCallersTierUnpinned) {

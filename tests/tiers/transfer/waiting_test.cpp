@@ -57,10 +57,11 @@ TEST_F(TransferWaits, ALoadFromMemoryPassesALoadThatWaitsForADisk) {
   EXPECT_TRUE(contents(target.memory) == target.after_copy(source, {0, 7}, {0, 1}));
 }
 
-TEST_F(TransferWaits, ALoadWaitsOnlyForTheSavesOfItsOwnKeys) {
+TEST_F(TransferWaits, ALoadWaitsOnlyForASaveOfAKeyThatItLacks) {
   const Lease in_memory = store->lease({}, 1);
   std::optional<Pause> pause(std::in_place, *disk);
   const BlockTransfer save = save_to_disk();
+  const BlockTransfer again = store->save({}, keys_from(1, 1), source.layout(), BlockIds{0});
   const BlockTransfer after = store->load({}, keys_from(112, 1), target.layout(), BlockIds{3});
   EXPECT_THAT(outcome(store->load({}, keys_from(1, 1), target.layout(), BlockIds{0})),
               all_are(BlockStatus::done));
