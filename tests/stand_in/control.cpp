@@ -25,7 +25,7 @@ auto control(const char* function, const Body& body) {
 
 void require_function(const char* function) {
 #define STAND_IN_NAME(name, parameters) #name,
-  constexpr std::string_view names[] = {STAND_IN_FUNCTIONS(STAND_IN_NAME)};
+  constexpr std::string_view names[] = {STAND_IN_FUNCTIONS(STAND_IN_NAME) "cuMemcpyBatchAsync"};
   require(function != nullptr &&
               std::find(std::begin(names), std::end(names), function) != std::end(names),
           "argument", "the driver exports no function of that name");

@@ -131,6 +131,10 @@ std::size_t Transfer::save_round(Store& store, ThreadPool& copiers, std::size_t 
     store.commit(std::move(drafts), blocks);
     progress_.report(first, statuses);
   }
+  if (request_.chained && statuses.back() == BlockStatus::no_room) {
+    progress_.finish(BlockStatus::no_room);  // the rest would be useless without it
+    return keys_.size();
+  }
   return first + statuses.size();
 }
 
