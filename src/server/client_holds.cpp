@@ -76,6 +76,9 @@ HeldSlots ClientHolds::remove(std::size_t block_size, std::span<const Slot> slot
       removed.statuses[i] = BlockStatus::done;
     }
   }
+  if (size != sizes_.end() && size->second.holds.empty()) {
+    sizes_.erase(size);
+  }
   released_.notify_all();
   return removed;
 }

@@ -21,6 +21,16 @@ std::size_t block_size_of(const Blocks& blocks) {
   return blocks.block_size;
 }
 
+// Each block has an entry in the index, so tiny ones could take far more memory than their tier.
+void require_bounded_index(std::size_t block_size, std::size_t memory) {
+  const std::size_t least = std::min(memory >> 24, 4 * KiB);
+  if (block_size != 0 && block_size < least) {
+    throw Error(ErrorCode::invalid_configuration, "a server with " + format_size(memory) +
+                                                      " of memory takes blocks of " +
+                                                      std::to_string(least) + " bytes or more");
+  }
+}
+
 Reply reply_of(std::size_t count) {
   Reply reply;
   reply.count = count;
@@ -31,6 +41,7 @@ Reply reply_of(std::size_t count) {
 
 Reply Responder::answer(const Request& request) {
   try {
+    require_bounded_index(request.block_size, service_.memory->region().size);
     std::vector<Key> keys;
     return carry_out(request, blocks_of(request, keys));
   } catch (const ProtocolError&) {

@@ -29,6 +29,7 @@ TRAINING = "import numpy\nnumpy.ones(1_000_000) + numpy.ones(1_000_000)\n"
 SYNOPSES = [
     "kv/tenure-kv.text",
     "replay/tenure-replay.text",
+    "server/the-cache-server.text",
     "traces/export.text",
 ]
 

@@ -35,6 +35,8 @@ bool confine(Spec& spec, const std::string& folder) {
   for (Spec::Option& option : spec.options) {
     if (is_among(option.key, {"dir", "record"})) {
       option.value = folder + "/" + (option.key == "dir" ? "." : "trace");
+    } else if (option.key == "socket") {
+      option.value = folder + "/socket";
     } else if (is_among(option.key, {"path", "plan"})) {
       option.value = TENURE_SOURCE_DIR "/tests/plan/version-1.csv";  // which is only read
     } else if (is_among(option.key, {"size", "reserve", "alignment", "page"})) {
@@ -45,7 +47,7 @@ bool confine(Spec& spec, const std::string& folder) {
 }
 
 void open_and_use(const Spec& spec) {
-  if (spec.name == "tiers") {
+  if (spec.name == "tiers" || spec.name == "server") {
     open_store(to_string(spec), {.block_size = 64 * KiB})->check();
     return;
   }

@@ -20,7 +20,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from tenure._core import BlockStore, Namespace
+from tenure._core import BlockStore
 from tenure._errors import Error, InvalidArgumentError, TransferError
 from tenure._paths import cache_dir, get_command
 
@@ -45,14 +45,20 @@ def connect(spec: str | None) -> BlockStore:
     """
     if spec is not None and re.match(r"\s*server\b", spec, re.IGNORECASE):
         store = BlockStore(spec)
-        if (first := store.stats()[0])["name"] == "server":
-            _log.warning("the cache misses until its server answers: %s", first["last_error"])
+        if failure := _failure_of(store):
+            _log.warning("the cache misses until its server answers: %s", failure)
         return store
     server = _OwnServer(_canonical(spec) if spec else f"default(dir={_quote(cache_dir() / 'kv')})")
     store = server.connect()
     _log.info("the cache is %s; its log is %s", server.describe(), server.log)
     threading.Thread(target=server.watch, args=[store], name="tenure-watch", daemon=True).start()
     return store
+
+
+def _failure_of(store: BlockStore) -> str | None:
+    """Why its server is away, if it is."""
+    first = store.stats()[0]
+    return str(first["last_error"]) if first["name"] == "server" else None
 
 
 def _quote(value: object) -> str:
@@ -113,7 +119,7 @@ class _OwnServer:
                     raise TransferError(f"{error}; its log is {self.log}") from None
             with self._vacancy() as lock:
                 if lock is not None and started:
-                    raise InvalidArgumentError(self._failure())
+                    raise InvalidArgumentError(self._start_error())
                 if lock is not None:
                     self._start(lock)
                     started = True
@@ -125,13 +131,14 @@ class _OwnServer:
         while True:
             time.sleep(pause)
             try:
-                store.peek(Namespace(), [0])  # it also reconnects, so the server is never idle
-            except InvalidArgumentError:
+                if _failure_of(store) is None:  # it has reconnected, so the server is not idle
+                    pause = WATCH_SECONDS
+                    continue
+            except InvalidArgumentError:  # it is closed
                 return
             try:
                 with self._vacancy() as lock:
-                    if lock is None:
-                        pause = WATCH_SECONDS
+                    if lock is None:  # it is stopped, or another rank is starting it
                         continue
                 _log.warning("the cache's server has gone, and starts again; see %s", self.log)
                 self.connect().close()
@@ -184,8 +191,9 @@ class _OwnServer:
         except OSError:
             return ""
 
-    def _failure(self) -> str:
+    def _start_error(self) -> str:
         last_line = self._read_log().strip().rpartition("\n")[2].removeprefix("tenure: ")
+        last_line = re.sub(r", column \d+", "", last_line)  # which is not the user's spelling
         if "in use" in last_line:
             last_line += "; engines share a folder only if they give the same spec"
         return f"the cache's server did not start: {last_line} (its log is {self.log})"
