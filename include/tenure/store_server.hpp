@@ -78,12 +78,9 @@ struct ClientOptions {
   bool required = false;
 };
 
-// A client of the server, for which `options.stall` and `options.block_size` count. Throws
+// A store with only this tier is a client of the server, and of its options only `block_size` and
+// `stall` count. After other tiers, the server is a shared one. Opening it throws
 // `invalid_configuration` if the path has another kind of file, or a socket that is another user's.
-TENURE_API std::shared_ptr<BlockStore> connect_store(const ClientOptions& client,
-                                                     const StoreOptions& options = {});
-
-// The server as a shared tier, after the caller's own.
 TENURE_API Tier server_tier(const ClientOptions& client);
 
 }  // namespace tenure

@@ -27,10 +27,6 @@ std::chrono::nanoseconds StoreServer::idle_time() const {
   return {};
 }
 
-std::shared_ptr<BlockStore> connect_store(const ClientOptions&, const StoreOptions&) {
-  refuse_without_flatbuffers();
-}
-
 Tier server_tier(const ClientOptions&) {
   refuse_without_flatbuffers();
 }

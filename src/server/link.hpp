@@ -14,7 +14,7 @@ struct Answer {
 
 class Link {
  public:
-  // Throws what `connect_store` does.
+  // Throws as `ClientOptions` and `server_tier` say.
   Link(const ClientOptions& options, std::chrono::milliseconds stall);
 
   // Throws as `Connection::call` does, and as `require_open`.

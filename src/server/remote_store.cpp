@@ -5,8 +5,7 @@
 #include "server/remote_lender.hpp"
 #include "tenure/copy.hpp"
 
-namespace tenure {
-namespace server {
+namespace tenure::server {
 namespace {
 
 Blocks one_block(std::size_t block_size, const BlockId& id, std::optional<Key> parent = {}) {
@@ -208,11 +207,4 @@ void RemoteStore::check() {
   link_->try_call(make_request(Call::check));
 }
 
-}  // namespace server
-
-std::shared_ptr<BlockStore> connect_store(const ClientOptions& client,
-                                          const StoreOptions& options) {
-  return StoreAccess::handle_on(std::make_shared<server::RemoteStore>(client, options), options);
-}
-
-}  // namespace tenure
+}  // namespace tenure::server

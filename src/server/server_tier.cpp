@@ -10,22 +10,23 @@ namespace tenure {
 namespace server {
 namespace {
 
-// The leading blocks of a batch that one call to the server can take: a chain in one namespace.
-struct Chain {
-  Chain(std::span<const BlockIo> batch, std::size_t block_size, LayoutDigest layout,
-        bool needs_parents) {
+enum class Order : std::uint8_t { any, chained };
+
+// The leading blocks of a batch that one call to the server can take.
+struct LeadingBlocks {
+  LeadingBlocks(std::span<const BlockIo> batch, std::size_t block_size, Order order) {
     const BlockIo& first = batch.front();
-    for (const BlockIo& block : batch) {
-      if (!keys.empty() &&
-          (block.id.space != first.id.space ||
-           (needs_parents && (block.parent != keys.back() || block.layout != layout)))) {
-        break;
-      }
-      keys.push_back(block.id.key);
-    }
-    blocks = {block_size, first.id.space, keys, first.parent, needs_parents, layout};
+    const auto follows = [&](const BlockIo& block) {
+      return block.id.space == first.id.space && block.layout == first.layout &&
+             (order == Order::any || block.parent == keys.back());
+    };
+    do {
+      keys.push_back(batch[keys.size()].id.key);
+    } while (keys.size() < batch.size() && follows(batch[keys.size()]));
+    blocks = {block_size,   first.id.space,          keys,
+              first.parent, order == Order::chained, first.layout};
   }
-  Chain(const Chain&) = delete;
+  LeadingBlocks(const LeadingBlocks&) = delete;
 
   std::vector<Key> keys;
   Blocks blocks;
@@ -34,7 +35,7 @@ struct Chain {
 class ServerTier final : public TierBackend {
  public:
   ServerTier(const ClientOptions& client, std::size_t block_size)
-      : server_(client, {.block_size = block_size}), block_size_(block_size) {}
+      : server_(client, {}), block_size_(block_size) {}
 
   Traits traits() const override {
     return {.name = "server", .batch = 128, .location = " at " + quote(server_.path())};
@@ -49,7 +50,7 @@ class ServerTier final : public TierBackend {
       }
     }
     while (!batch.empty()) {
-      const Chain chain(batch, block_size_, batch.front().layout, true);
+      const LeadingBlocks chain(batch, block_size_, Order::chained);
       HeldSlots drafts = server_.reserve(chain.blocks);
       const std::size_t count = drafts.slots.size();
       for (std::size_t i = 0; i < count; ++i) {
@@ -66,14 +67,14 @@ class ServerTier final : public TierBackend {
 
   void load(std::span<BlockIo> batch) override {
     while (!batch.empty()) {
-      const HeldSlots leases = server_.acquire(Chain(batch, block_size_, layout_, false).blocks);
+      const HeldSlots leases =
+          server_.acquire(LeadingBlocks(batch, block_size_, Order::any).blocks);
       for (std::size_t i = 0; i < leases.slots.size(); ++i) {
         const bool is_hit = leases.slots[i] != no_slot;
         if (is_hit) {
           std::memcpy(batch[i].bytes.data(), bytes_of(leases, i), block_size_);
         }
         batch[i].result = is_hit ? IoResult::done : IoResult::missing;
-        batch[i].layout = layout_;
       }
       ++progress_;
       batch = batch.subspan(leases.slots.size());
@@ -87,6 +88,10 @@ class ServerTier final : public TierBackend {
       ++progress_;
     }
   }
+
+  // The server clears all block sizes in one call, so any one stands for them.
+  void clear(Key space) override { server_.clear(space); }
+  std::set<std::size_t> block_sizes() override { return {block_size_}; }
 
   // A block that the server has is safe from this process's crash, and the server writes it back.
   void flush() override {}
@@ -111,7 +116,7 @@ class ServerTier final : public TierBackend {
   void check(std::span<BlockIo> batch) override {
     while (!batch.empty()) {
       const std::vector<bool> found =
-          server_.contains(Chain(batch, block_size_, layout_, false).blocks);
+          server_.contains(LeadingBlocks(batch, block_size_, Order::any).blocks);
       for (std::size_t i = 0; i < found.size(); ++i) {
         batch[i].result = found[i] ? IoResult::done : IoResult::missing;
       }
@@ -134,9 +139,14 @@ class ServerTier final : public TierBackend {
 }  // namespace server
 
 Tier server_tier(const ClientOptions& client) {
-  return make_tier({.backend = [client](std::size_t block_size) {
+  Tier::Factory factory;
+  factory.backend = [client](std::size_t block_size) {
     return std::make_shared<server::ServerTier>(client, block_size);
-  }});
+  };
+  factory.store = [client](const StoreOptions& options) {
+    return std::make_shared<server::RemoteStore>(client, options);
+  };
+  return make_tier(std::move(factory));
 }
 
 }  // namespace tenure

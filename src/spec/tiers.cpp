@@ -171,9 +171,6 @@ std::shared_ptr<BlockStore> open_store(std::string_view spec, StoreOptions optio
   if (parsed.name == "server") {
     const Fields fields(parsed, {.keys = {"socket", "user", "required", "stall_ms"}});
     options = store_options(parsed, fields, options);
-    if (first.empty()) {
-      return connect_store(client_options(fields), options);
-    }
     first.push_back(server_tier(client_options(fields)));
     return std::make_shared<BlockStore>(first, options);
   }

@@ -13,14 +13,10 @@ namespace tenure {
 namespace {
 
 std::shared_ptr<Store> open_store(const std::vector<Tier>& tiers, const StoreOptions& options) {
-  if (std::ranges::none_of(tiers, [](const Tier& tier) { return bool(tier.factory().store); })) {
-    return std::make_shared<LocalStore>(tiers, options);
+  if (tiers.size() == 1 && tiers.front().factory().store) {
+    return tiers.front().factory().store(options);
   }
-  if (tiers.size() != 1) {
-    throw Error(ErrorCode::invalid_configuration,
-                "a server owns all the tiers of its store, so it cannot stand beside another");
-  }
-  return tiers.front().factory().store(options);
+  return std::make_shared<LocalStore>(tiers, options);
 }
 
 }  // namespace
@@ -44,12 +40,6 @@ struct BlockStore::Shared {
   const std::shared_ptr<Store> store;
   std::shared_ptr<transfer::Engine> engine;
 };
-
-std::shared_ptr<BlockStore> StoreAccess::handle_on(std::shared_ptr<Store> store,
-                                                   StoreOptions options) {
-  return std::shared_ptr<BlockStore>(
-      new BlockStore(options, std::make_shared<BlockStore::Shared>(std::move(store))));
-}
 
 const std::shared_ptr<Store>& StoreAccess::store_of(const BlockStore& handle) noexcept {
   return handle.shared_->store;

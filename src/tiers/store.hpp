@@ -120,8 +120,6 @@ class Store {
 
 // The library's way into the public handles.
 struct StoreAccess {
-  // The store is closed when the last handle that stems from this one is destroyed.
-  static std::shared_ptr<BlockStore> handle_on(std::shared_ptr<Store> store, StoreOptions options);
   static const std::shared_ptr<Store>& store_of(const BlockStore& handle) noexcept;
 
   // An empty lease or draft takes over a hold that the lender has counted.

@@ -27,7 +27,7 @@ struct Tier::Factory {
   // A local tier for several sizes. It is given the store's own, which may be 0.
   std::function<std::unique_ptr<BackendSet>(std::size_t block_size)> backends{};
 
-  // A server's whole store.
+  // Beside `backend`, for a server: where it is the only tier, it is the whole store.
   std::function<std::shared_ptr<Store>(const StoreOptions&)> store{};
 };
 

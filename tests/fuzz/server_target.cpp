@@ -67,7 +67,8 @@ void fuzz_server(std::string_view input) {
   const std::string path = fresh_scratch_folder() + "/socket";
   const auto server =
       serve_store("tiers(host(size=16KiB), timeout_ms=0)", {.socket = path, .exit_grace = {}});
-  const auto bystander = connect_store({.socket = path}, {.block_size = served_block, .stall = 1h});
+  const auto bystander =
+      open_store("server(socket=" + path + ")", {.block_size = served_block, .stall = 1h});
   Draft draft = bystander->draft();
   fill(draft.view(), 7);
   const Lease lease = bystander->publish(std::move(draft), Namespace(), 1);

@@ -125,7 +125,7 @@ TEST_F(ServerClient, MissesWhileTheServerIsAwayAndReconnects) {
     EXPECT_THAT([&] { store->flush(); }, fails_with(ErrorCode::transport));
   };
   expect_misses();
-  EXPECT_THAT([&] { connect_store({.socket = path(), .required = true}); },
+  EXPECT_THAT([&] { BlockStore({server_tier({.socket = path(), .required = true})}, {}); },
               fails_with(ErrorCode::transport, "no server listens"));
   start();
   EXPECT_EQ(put(*store, 1), BlockStatus::done);
@@ -246,6 +246,10 @@ TEST_F(ServerClient, IsASharedTierAfterTheCallersOwn) {
   EXPECT_EQ(contents(reader->lease(space, 2).view()), bytes_of(2));
   writer->erase(space, 3);
   EXPECT_EQ(client()->lookup(space, keys), 2);
+  put(*client(), 9);
+  writer->clear(space);
+  EXPECT_EQ(read(*client(), 9), "");
+  put(*client(), 1);
   server.reset();
   EXPECT_FALSE(reader->lease(space, 1));
   EXPECT_NE(reader->stats().back().errors, 0);

@@ -153,7 +153,7 @@ class CountingRelay {
 TEST_F(ServerProtocol, TakesOneRoundTripForALookupAlsoOnANewConnection) {
   using namespace std::chrono_literals;
   const auto store =
-      connect_store({.socket = folder + "/relay"}, {.block_size = block, .stall = 1h});
+      open_store("server(socket=" + folder + "/relay)", {.block_size = block, .stall = 1h});
   const CountingRelay relay(folder + "/relay", path());
   for (const std::size_t count : {std::size_t{128}, server::max_keys}) {
     std::vector<Key> keys(count, 2);

@@ -68,7 +68,6 @@ void BlockSizes::open_tiers(const std::vector<Tier>& tiers,
   std::shared_ptr<Source> unused = lending_source;
   for (const Tier& tier : tiers) {
     Tier::Factory factory = tier.factory();
-    require_that(!factory.store, "a server's store cannot be a tier of another");
     require_that(!factory.layout || !unused, "a tier on the caller's memory cannot be shared");
     if (factory.source && unused) {
       factory.source = std::exchange(unused, {});
