@@ -16,6 +16,13 @@ static void store_a_block(void) {
 #include "tiers/from-c.c"
 }
 
+static void save_and_load_a_request(void) {
+  static char kv[64][sizeof block];
+  const unsigned char sha256[32] = {1};
+  memcpy(kv[7], block, sizeof block);
+#include "engine-calls/from-c.c"
+}
+
 static void move_a_block(void) {
 #include "offloader/from-c.c"
 }
@@ -26,7 +33,8 @@ static void write_a_trace(FILE* out, void* pointer, size_t size, void* stream) {
 
 int main(void) {
   store_a_block();
+  save_and_load_a_request();
   move_a_block();
   write_a_trace(stdout, block, 1000, NULL);
-  return uses == 2 ? 0 : 1;
+  return uses == 3 ? 0 : 1;
 }

@@ -1,5 +1,8 @@
 """The Python examples that need only the package and NumPy."""
 
+import asyncio
+import hashlib
+
 import numpy as np
 import tenure
 from docs.pages import BLOCKS
@@ -16,6 +19,12 @@ def test_the_block_store_keeps_its_blocks_on_disk(capsys):
     assert capsys.readouterr().out == "1.0\n"
     with tenure.BlockStore([names["layout"], "disk(dir=kv-cache, size=1GiB)"]) as store:
         assert store.lookup(names["space"], [101, 102, 103]) == 2
+
+
+def test_a_request_is_saved_and_loaded(capsys):
+    example = BLOCKS["engine-calls/from-python.python"]
+    example.run(asyncio=asyncio, hashlib=hashlib, np=np, tenure=tenure)
+    assert capsys.readouterr().out == "[40]\n"
 
 
 def test_blocks_outgrow_near_memory(capsys):
