@@ -21,3 +21,7 @@ tenure_warnings(tenure_remote_bench)
 add_executable(tenure_block_store_bench block_store_bench.cpp)
 target_link_libraries(tenure_block_store_bench PRIVATE tenure)
 tenure_warnings(tenure_block_store_bench)
+
+add_executable(tenure_kv_calls_bench kv_calls_bench.cpp)
+target_link_libraries(tenure_kv_calls_bench PRIVATE tenure)
+tenure_warnings(tenure_kv_calls_bench)

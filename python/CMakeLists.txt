@@ -1,4 +1,5 @@
 # The extension `tenure._core`. It is built for a wheel, and for the tests.
+option(TENURE_OPTIMISE_PYTHON "Optimise the extension in the build tree, as in a wheel" OFF)
 if(NOT Python_EXECUTABLE AND Python3_EXECUTABLE)
   set(Python_EXECUTABLE ${Python3_EXECUTABLE})
 endif()
@@ -38,7 +39,7 @@ set_target_properties(${runtime} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZ
 
 if(SKBUILD)
   install(TARGETS tenure_python LIBRARY DESTINATION .)
-else() # optimising would take longer than the tests run
+elseif(NOT TENURE_OPTIMISE_PYTHON) # optimising would take longer than the tests run
   target_compile_options(tenure_python PRIVATE -O0)
   target_compile_options(${runtime} PRIVATE -O0)
 endif()

@@ -25,6 +25,43 @@ bench_torch-cuda() {
     "$torch_cuda_python" bench/torch_cuda.py "$@"
 }
 
+# LMCache, and only those of its requirements that bench/kv.py needs beside build/torch. The rest
+# would replace PyTorch and NumPy, or are for a GPU. Call `need_torch` first.
+need_lmcache() {
+  local prefix=$PWD/build/lmcache
+  local alone=(lmcache==0.5.7.post1 numba llvmlite)
+  local whole=(aiofile aiofiles aiohttp cachetools cryptography msgspec nvtx opentelemetry-api
+    prometheus_client py-cpuinfo pyzmq requests)
+  local install=("$torch_python" -m pip install -q --disable-pip-version-check
+    --root-user-action=ignore --target)
+  ! grep -qsxF "${alone[*]} ${whole[*]}" "$prefix/complete" || return 0
+  echo "dev: installing into build/lmcache with pip: ${alone[0]} and what it imports" >&2
+  rm -rf "$prefix"
+  "${install[@]}" "$prefix" "${whole[@]}"
+  "${install[@]}" "$prefix" --upgrade --no-deps "${alone[@]}"
+  echo "${alone[*]} ${whole[*]}" >"$prefix/complete"
+}
+
+bench_kv() {
+  need fio
+  need_python
+  need_torch
+  need_lmcache
+  configure_all -DTENURE_OPTIMISE_PYTHON=ON
+  cmake --build --preset release --target tenure_{cli,python,kv_calls_bench} >&2
+  PYTHONPATH=build/release/python:build/lmcache "$torch_python" -B bench/kv.py \
+    build/release/bin/tenure{,_kv_calls_bench} build "$@"
+  (($#)) || bench_vllm
+}
+
+bench_vllm() {
+  need_python
+  need_engines
+  configure_all -DTENURE_OPTIMISE_PYTHON=ON
+  cmake --build --preset release --target tenure_{cli,python} >&2
+  PYTHONPATH=build/release/python "$engines_python" -B bench/vllm_first_token.py "$@"
+}
+
 bench_s3() {
   need curl
   need_s3
@@ -51,6 +88,7 @@ bench() {
   bench_remote
   python3 bench/disk_tier.py build/release/bin/tenure_disk_tier_bench build
   build/release/bin/tenure_block_store_bench
+  bench_kv
   python3 bench/eviction.py build/release/bin/tenure
   python3 bench/replay.py build/release/bin/tenure
   python3 bench/profiler_trace.py build/release/bin/tenure
