@@ -9,6 +9,7 @@ from docs.pages import BLOCKS, PAGES, ROOT, read_page
 def without_runner(blocks):
     """test_commands.py takes every `sh` block. Any other is named, in quotes, by its test."""
     sources = [*ROOT.glob("tests/docs/*.*"), *ROOT.glob("tests/**/test_docs.py")]
+    sources += ROOT.glob("tests/connectors/test_*.py")
     tests = "".join(path.read_text() for path in sources if path.name != "pages.py")
     return [b.name for b in blocks if b.language != "sh" and f'"{b.name}"' not in tests]
 
