@@ -131,15 +131,15 @@ void Engine::close(void (Store::*close_store)()) {
 }
 
 void Engine::drain() noexcept {
-  std::unique_lock lock(mutex_);
-  is_closing_ = true;
-  const auto is_unfinished = [](const auto& one) { return !one->progress().done(); };
-  for (auto found = transfers_.begin();
-       (found = std::ranges::find_if(transfers_, is_unfinished)) != transfers_.end();) {
-    const std::shared_ptr<Transfer> transfer = *found;
-    lock.unlock();
+  const auto next_unfinished = [&]() -> std::shared_ptr<Transfer> {
+    const std::lock_guard lock(mutex_);
+    is_closing_ = true;
+    const auto found =
+        std::ranges::find_if(transfers_, [](const auto& one) { return !one->progress().done(); });
+    return found != transfers_.end() ? *found : nullptr;
+  };
+  while (const std::shared_ptr<Transfer> transfer = next_unfinished()) {
     wait_or_cancel(*transfer);
-    lock.lock();
   }
 }
 
