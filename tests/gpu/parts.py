@@ -50,14 +50,14 @@ class Parts:
             elif not plain:
                 return
 
+    def gpt2(self) -> None:
+        """trains GPT-2 under Tenure, expandable segments and PyTorch's default"""
+        self._compare(["gpt2"])
+
     def kv_cache(self) -> None:
         """checks and times a block store's saves and loads, in the process and through a server"""
         self._check("kv_cache", ["default"], share=0.5)
         self.runner.run("timings", self._script("kv_timings.py"))
-
-    def gpt2(self) -> None:
-        """trains GPT-2 under Tenure, expandable segments and PyTorch's default"""
-        self._compare(["gpt2"])
 
     def speed(self) -> None:
         """times an allocation and its free through PyTorch's C++ interface, beside its own"""
@@ -244,8 +244,8 @@ class Parts:
 COMMAND = ["tenure", "tenure_cli"]
 TARGETS = {
     "offload": COMMAND,
-    "kv_cache": [*COMMAND, "tenure_python"],
     "gpt2": COMMAND,
+    "kv_cache": [*COMMAND, "tenure_python"],
     "speed": COMMAND,
     "graphs": COMMAND,
     "trees": COMMAND,
