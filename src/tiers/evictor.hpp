@@ -45,7 +45,7 @@ class Evictor {
 
   // The time since its last use, which compares with that of other block sizes.
   Age age(Slot slot) const noexcept {
-    return nodes_[slot].orphaned ? useless : clock_.since(nodes_[slot].used_at);
+    return nodes_[slot].orphaned ? orphan_age : clock_.since(nodes_[slot].used_at);
   }
 
   // For a slot with no parent. Does nothing if that would close a loop.

@@ -67,10 +67,16 @@ OverlayBudget::Choice OverlayBudget::choose(Occupant& taker) {
   if (least && (!victim || victim->age < *least)) {
     return std::nullopt;
   }
-  const Age most = victim ? victim->age : useless;
+  const Age most = victim ? victim->age : free_age;
   Choice best = best_border(taker, most);
   if (const Choice fresh = victim ? best_over(*victim, taker) : std::nullopt) {
-    return !best || (2 * fresh->age >= 3 * best->age && may_start_a_run()) ? fresh : best;
+    if (!best || (2 * fresh->age >= 3 * best->age && may_start_a_run())) {
+      return fresh;
+    }
+    // Young blocks at a border go only for a size that is starved. Orphans are no sign of that,
+    // since moving a border makes them.
+    const bool is_starved = !least || (victim->age != orphan_age && victim->age / 4 >= *least);
+    return is_starved || best->age >= *least ? best : std::nullopt;
   }
   // A victim beside a held slot, or past the taker's last, would hide those behind it for ever.
   if (victim && taker.reach() == size() / taker.block_size &&
@@ -126,7 +132,7 @@ void OverlayBudget::consider(Choice& best, const Occupant& taker, std::size_t sl
       return;
     }
     youngest = std::min(youngest, *age);
-    ends_a_sequence = ends_a_sequence || *age == useless || !one.owner->is_followed(one.slot);
+    ends_a_sequence = ends_a_sequence || *age >= orphan_age || !one.owner->is_followed(one.slot);
   }
   youngest /= ends_a_sequence ? 1 : 2;
   if (!best || youngest > best->age) {

@@ -78,7 +78,7 @@ std::optional<Age> SlotTable::age(Slot slot) const noexcept {
   if (is_kept(slot)) {
     return std::nullopt;
   }
-  return records_[slot].listed ? evictor_.age(slot) : useless;
+  return records_[slot].listed ? evictor_.age(slot) : free_age;
 }
 
 bool SlotTable::is_followed(Slot slot) const noexcept {

@@ -26,11 +26,18 @@ std::optional<TierBudget::Victim> TierBudget::oldest_victim(const Occupant* exce
   return oldest;
 }
 
-// The margin keeps two busy sizes from trading the same room back and forth.
+// Two busy sizes must not trade the same room back and forth. So there is a margin, and since the
+// ages of one size's victims vary widely, it is on their peak over about one turnover of its slots.
 std::optional<Age> TierBudget::threshold(Occupant& taker) noexcept {
   const Slot slot = taker.victim();
   const std::optional<Age> age = slot != no_slot ? taker.age(slot) : std::nullopt;
-  return age ? std::optional(*age + *age / 4) : std::nullopt;
+  if (!age || *age >= orphan_age) {
+    return age ? std::optional(*age + 1) : std::nullopt;
+  }
+  const auto now = static_cast<double>(*age);
+  double& peak = taker.peak_age_;
+  peak = std::max(now, peak - peak / static_cast<double>(taker.slots() + 1));
+  return static_cast<Age>(1.25 * std::min(peak, 16 * now));  // a peak from an idle time misleads
 }
 
 // Only the first victim is compared, or a large block would leave small ones evicted for nothing.

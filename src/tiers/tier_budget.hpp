@@ -44,6 +44,11 @@ class Occupant {
 
  protected:
   ~Occupant() = default;
+
+ private:
+  friend class TierBudget;
+
+  double peak_age_ = 0;  // of its recent victims
 };
 
 // Counts bytes only, which suits a tier where each size has its own addresses, such as its own

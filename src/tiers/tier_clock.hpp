@@ -11,8 +11,9 @@ namespace tenure {
 
 using Age = std::uint64_t;
 
-// The age of a free slot, or of a block that is of no use. Every true age is less.
-inline constexpr Age useless = Age{1} << 32;
+// The ages of a block that has lost those before it, and of a free slot. Every true age is less.
+inline constexpr Age orphan_age = Age{1} << 32;
+inline constexpr Age free_age = Age{1} << 40;
 
 class TierClock {
  public:

@@ -16,11 +16,12 @@ struct DiskTierOptions {
   bool shrink = false;  // it may drop more than half of the folder's blocks to fit `size`
 };
 
-// Holds exactly `size` / block size blocks, or as many as the disk has room for, and takes that
-// space as they come. The store that opens it throws `invalid_configuration`, and changes nothing,
-// if the folder is in use, has blocks of another size or a newer format, has more than twice as
-// many as fit, or holds something else. If the folder has more blocks than fit, it keeps the newest
-// sequences, and says so in the notes of its statistics.
+// All block sizes share `size`. Of one it holds exactly `size` / block size blocks, or as many as
+// the disk has room for, and takes that space as they come. The store that opens it throws
+// `invalid_configuration`, and changes nothing, if the folder is in use, has only other block sizes
+// than the store's own, has a newer format, has more than twice as much as fits, or holds something
+// else. If it has more than fits, it keeps the newest sequences, and says so in the notes of its
+// statistics.
 TENURE_API Tier disk_tier(const DiskTierOptions& options);
 
 }  // namespace tenure

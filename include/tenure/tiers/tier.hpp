@@ -28,8 +28,9 @@ class Tier {
   std::shared_ptr<const Factory> factory_;
 };
 
-// Holds exactly `size` / block size blocks, in one storage from the source. Opening it throws
-// `OutOfMemory` if the tiers of this process would need more host memory than it may use.
+// One storage from the source, which all block sizes share. Of one size it holds exactly `size` /
+// block size blocks. Opening it throws `OutOfMemory` if the tiers of this process would need more
+// host memory than it may use.
 TENURE_API Tier memory_tier(std::shared_ptr<Source> source, std::size_t size);
 
 // On memory that the caller owns, and from now on writes only through drafts. It serves one
