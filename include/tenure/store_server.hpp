@@ -63,7 +63,7 @@ class TENURE_API StoreServer {
   std::chrono::nanoseconds idle_time() const;
 
  private:
-  std::unique_ptr<server::Server> server_;
+  std::shared_ptr<server::Server> server_;
 };
 
 struct ClientOptions {

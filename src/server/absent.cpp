@@ -13,8 +13,6 @@ namespace {
 
 }  // namespace
 
-class server::Server {};
-
 StoreServer::StoreServer(const std::vector<Tier>&, const StoreOptions&, const ServerOptions&) {
   refuse_without_flatbuffers();
 }

@@ -122,14 +122,14 @@ StoreServer::StoreServer(const std::vector<Tier>& tiers, const StoreOptions& sto
                          const ServerOptions& options) {
   const std::string path = server::checked_socket_path(options.socket);
   server::Listener::require_vacant(path);
-  server_ = std::make_unique<server::Server>(tiers, store, options, path);
+  server_.reset(new server::Server(tiers, store, options, path), [](server::Server* ended) {
+    if (!ended->is_inherited()) {  // in a forked child, its threads and its socket are the parent's
+      delete ended;
+    }
+  });
 }
 
-StoreServer::~StoreServer() {
-  if (server_->is_inherited()) {
-    std::ignore = server_.release();  // its threads and its socket are the parent's
-  }
-}
+StoreServer::~StoreServer() = default;
 
 void StoreServer::close() {
   if (server_->is_inherited()) {
