@@ -37,7 +37,8 @@ class ServerProtocol : public Served {
   bool is_cut_off_for(std::string_view bytes, std::span<const UninheritedFile> files = {}) const {
     RawClient raw(path());
     raw.send(bytes, files);
-    return !raw.call(request(Call::ping));
+    pollfd answer{raw.socket().descriptor(), POLLIN, 0};
+    return ::poll(&answer, 1, 30'000) == 1 && !raw.receive();
   }
 
   bool is_cut_off_for(const Request& sent) const { return is_cut_off_for(server::encode(sent)); }
