@@ -78,6 +78,12 @@ class DiskGeometry {
 
   std::size_t block_size() const noexcept { return block_size_; }
   bool is_padded() const noexcept { return block_size_ >= least_padded; }
+
+  // Smaller blocks that need no padding are worth direct I/O too, since they move in runs.
+  bool is_direct() const noexcept {
+    return is_padded() || (block_size_ >= least_padded / 2 && block_size_ % (4 * KiB) == 0);
+  }
+
   std::size_t stride() const noexcept {
     return is_padded() ? align_up(block_size_, 4 * KiB) : block_size_;
   }

@@ -101,7 +101,7 @@ void DiskSlots::prepare(bool io_uring, std::vector<std::string>& notes) {
       }
     }
   }
-  if (geometry_.is_padded()) {
+  if (geometry_.is_direct()) {
     data_.use_direct_io(geometry_.stride(), io_uring, notes);
   }
 }

@@ -99,13 +99,13 @@ void DiskTier::store(std::span<BlockIo> batch) {
     }
   };
   // Writes into the page cache wait for nothing, so more threads would not speed them up.
-  s3::in_parallel(runs.size(), slots_->geometry().is_padded() ? 8 : 1, write, "tenure-disk");
+  s3::in_parallel(runs.size(), slots_->geometry().is_direct() ? 8 : 1, write, "tenure-disk");
 }
 
 // Only what is wrong twice is given up, since the first fault may have been on the way. The
 // page cache reads ahead by itself, so only direct I/O needs runs.
 void DiskTier::load(std::span<BlockIo> batch) {
-  for (const SlotRun& run : runs_of(batch, slots_->geometry().is_padded() ? 64 : 1)) {
+  for (const SlotRun& run : runs_of(batch, slots_->geometry().is_direct() ? 64 : 1)) {
     require_not_cancelled();
     if (moves_whole(run, [&] { return slots_->try_read_run(run); })) {
       continue;
