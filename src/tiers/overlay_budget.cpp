@@ -142,9 +142,9 @@ void OverlayBudget::consider(Choice& best, const Occupant& taker, std::size_t sl
 
 // It is asked only in a full tier, where the bytes that nobody owns are those lost at the borders.
 bool OverlayBudget::may_start_a_run() const noexcept {
-  constexpr std::size_t most_runs = 64;  // each is looked at for every slot that changes hands
+  constexpr std::size_t run_limit = 64;  // each is looked at whenever a slot changes hands
   return runs_.size() < 2 * occupants().size() ||
-         (runs_.size() < most_runs && size() - owned_bytes() <= size() / 16);
+         (runs_.size() < run_limit && size() - owned_bytes() <= size() / 16);
 }
 
 std::size_t OverlayBudget::largest_block() const noexcept {

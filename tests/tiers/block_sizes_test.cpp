@@ -248,9 +248,9 @@ TEST_F(SizedFolder, RandomCallsOfSeveralThreadsGiveNoWrongByte) {
       }
     }
   };
-  {
-    const std::array threads{std::jthread(play, 500), std::jthread(play, 1300),
-                             std::jthread(play, 4096)};
+  std::array threads{std::thread(play, 500), std::thread(play, 1300), std::thread(play, 4096)};
+  for (std::thread& thread : threads) {
+    thread.join();
   }
   store.flush();
   store.check();

@@ -14,7 +14,7 @@
 namespace tenure {
 
 // Stands for a block together with all blocks before it. Keys need not look random.
-struct Key {
+struct TENURE_API Key {
   std::uint64_t low = 0;
   std::uint64_t high = 0;
 
@@ -24,10 +24,10 @@ struct Key {
 
   // Up to 16 bytes are the key itself, little-endian. From 17 to 64, such as a SHA-256, are
   // digested to 128 bits, in a way that never changes. Any other length is `invalid_argument`.
-  TENURE_API static Key from_bytes(std::span<const std::byte> bytes);
+  static Key from_bytes(std::span<const std::byte> bytes);
 
   // The key of the bytes that the digits spell, two for each.
-  TENURE_API static Key from_hex(std::string_view digits);
+  static Key from_hex(std::string_view digits);
 
   friend auto operator<=>(const Key&, const Key&) = default;
 };
