@@ -68,6 +68,7 @@ def memcpy_round(pool: ThreadPoolExecutor, threads: int, work: Workload) -> tupl
 
 
 def fio_round(file: Path, work: Workload) -> tuple[float, float]:
+    file.unlink(missing_ok=True)  # the others write to new space too
     options = ["--ioengine=io_uring", "--iodepth=32", f"--bs={work.block_size}"]
     options += [f"--size={work.size}"]
     return run_fio(file, "write", [*options, "--end_fsync=1"]), run_fio(file, "read", options)
