@@ -59,7 +59,8 @@ bench_vllm() {
   need_engines
   configure_all -DTENURE_OPTIMISE_PYTHON=ON
   cmake --build --preset release --target tenure_{cli,python} >&2
-  PYTHONPATH=build/release/python "$engines_python" -B bench/vllm_first_token.py "$@"
+  PYTHONPATH=build/release/python tests/connectors/loopback_only.sh "$engines_python" \
+    bench/vllm_first_token.py "$@"
 }
 
 bench_s3() {

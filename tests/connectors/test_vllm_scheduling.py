@@ -1,6 +1,7 @@
 """The connector under vLLM's scheduler. The workers check every byte that a model would read."""
 
 import random
+import time
 
 import cpu_engine
 import pytest
@@ -213,7 +214,7 @@ def test_events_name_blocks_as_vllm_does(start, store, log):
 
     assert store.erase(*log.saved[-1])
     while not (removed := engine.scheduler.connector.take_events()):
-        pass
+        time.sleep(0.001)
     assert removed == [BlockRemoved(hashes[-1:], medium="CPU", group_idx=0)]
 
 

@@ -70,8 +70,9 @@ class SchedulerHalf:
 
         # After a reset, no request is admitted until the workers have said whether the weights
         # changed, and the saves from before a `clear` have ended.
-        self._weights: dict[int, str] | None = None  # the answers so far, while some are missing
         self._must_ask_for_weights = False
+        self._answers_due = 0
+        self._weights: dict[int, str] = {}  # each rank's latest answer
         self._must_clear = False
         self._watch_resets()
 
@@ -91,7 +92,8 @@ class SchedulerHalf:
         if self._must_ask_for_weights:  # only now is the engine sure to be awake
             self._must_ask_for_weights = False
             self._orders.check_weights = True
-        if self._weights is not None or self._must_clear:
+            self._answers_due += self._workers
+        if self._answers_due or self._must_clear:
             return None
         self._wants_blocks = True
         progress = self._progress_of(request)
@@ -148,11 +150,10 @@ class SchedulerHalf:
             self._saves.end_on_one_worker(serial)
         if self._must_clear and not self._saves:
             self._clear()
-        if self._weights is not None and not self._must_ask_for_weights:
+        if report.weights:
+            self._answers_due -= len(report.weights)
             self._weights |= report.weights
-            if len(self._weights) == self._workers:
-                self._chains.set_weights(self._weights.values())
-                self._weights = None
+            self._chains.set_weights(self._weights.values())
 
     def is_saving(self) -> bool:
         return bool(self._saves)
@@ -244,7 +245,6 @@ class SchedulerHalf:
     def _distrust_weights(self) -> None:
         self._requests.clear()
         self._saves.drop_unsent()  # going to sleep discards what is in their blocks
-        self._weights = {}
         self._must_ask_for_weights = True
 
     def _clear(self) -> None:
