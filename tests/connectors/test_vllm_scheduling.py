@@ -19,7 +19,7 @@ from modelless import (
     ranks,
 )
 from spy import Spy
-from vllm.config import KVEventsConfig, KVTransferConfig
+from vllm.config import KVEventsConfig, KVTransferConfig, VllmConfig
 from vllm.distributed.kv_events import BlockRemoved, BlockStored
 from vllm.v1.request import RequestStatus
 
@@ -196,6 +196,23 @@ def test_a_reset_succeeds_during_a_save_and_only_the_connectors_clears(start, lo
         engine.drain()
         assert (server.stats()["blocks"] == 0) == clears
         assert engine.hit(prompt) == (0 if clears else 192)
+
+
+def test_an_engine_that_may_sleep_in_its_users_process_leaves_no_save_behind(start, log, server):
+    log.delay = 10**9
+    engine = start(adjust=lambda config: setattr(config.model_config, "enable_sleep_mode", True))
+    request = engine.submit(PROMPT)
+    while not request.is_finished():
+        engine.step()
+    assert server.stats()["blocks"] == 6
+
+
+@pytest.mark.parametrize("model", ["full", "recurrent"])
+def test_with_a_drafter_a_block_hits_only_before_the_same_next_token(start, model, monkeypatch):
+    monkeypatch.setattr(VllmConfig, "num_prefill_lookahead_tokens", 1)
+    engine = start(MODELS[model])
+    assert [engine.hit(PROMPT), engine.hit(PROMPT)] == [0, 192]
+    assert engine.hit([*PROMPT[:192], 7, 8]) < 192
 
 
 def test_events_name_blocks_as_vllm_does(start, store, log):
