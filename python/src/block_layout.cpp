@@ -84,7 +84,7 @@ LayoutObject strided_layout(const TensorsArgument& list, const IndexArgument& bl
   for (const nb::handle tensor : to_items(list, "tensors")) {
     layers.push_back(to_strided_layer(tensor, dimension, tensors));
   }
-  return {Layout::strided(std::move(layers)), std::move(tensors)};
+  return {Layout::strided(layers), std::move(tensors)};
 }
 
 ViewObject view_in_layout(const LayoutObject& layout, const View& bytes) {

@@ -74,7 +74,7 @@ tenure_layout* tenure_layout_open_strided(const tenure_strided_layer* layers, si
     for (const tenure_strided_layer& layer : list_of(layers, count, "the list of layers")) {
       all.push_back(layer_from(layer, place));
     }
-    return new tenure_layout{Layout::strided(std::move(all))};
+    return new tenure_layout{Layout::strided(all)};
   });
 }
 
