@@ -24,6 +24,9 @@ nanobind_add_module(tenure_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tenur
 target_link_libraries(tenure_python PRIVATE tenure ${CMAKE_DL_LIBS})
 target_compile_definitions(tenure_python PRIVATE TENURE_VERSION="${PROJECT_VERSION}")
 tenure_warnings(tenure_python)
+# A RUNPATH would hide the interpreter's own RPATH. Under conda, the system's libstdc++ would then be
+# loaded, which is too old for a PyTorch that is imported later.
+target_link_options(tenure_python PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(tenure_python PROPERTIES
   OUTPUT_NAME _core
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/tenure
