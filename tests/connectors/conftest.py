@@ -73,7 +73,7 @@ def log(monkeypatch):
     from tenure.connectors.vllm import _connector
 
     log, connect = Log(), _connector.connect
-    monkeypatch.setattr(_connector, "connect", lambda spec: Spy(connect(spec), log))
+    monkeypatch.setattr(_connector, "connect", lambda spec, _: Spy(connect(spec), log))
     return log
 
 

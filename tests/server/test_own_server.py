@@ -86,6 +86,7 @@ def test_the_default_tiers_are_bounded_and_logged(started, folder, caplog):
     assert 0 < disk <= 128 << 30
     assert f"size={memory >> 20}MiB" in caplog.text
     assert f"{folder}/cache/kv" in caplog.text
+    assert f"process {started()[0]} " in caplog.text
 
 
 def test_the_engine_gets_the_servers_own_error(started):
@@ -93,6 +94,30 @@ def test_the_engine_gets_the_servers_own_error(started):
         _server.connect("tiers(host(sise=1MiB))")
     with _server.connect(TIERS), pytest.raises(InvalidArgumentError, match="the same spec"):
         _server.connect(TIERS.replace("1MiB", "2MiB"))
+
+
+def test_new_sizes_take_the_folder_from_a_server_that_no_engine_uses(started, monkeypatch):
+    monkeypatch.setattr(_server, "WATCH_SECONDS", 0.2)
+    elsewhere = "tiers(host(size=1MiB))"
+    for spec in (elsewhere, TIERS):
+        with _server.connect(spec) as store:
+            store.put(SPACE, 1, BLOCK)
+    for spec in (TIERS.replace("1MiB", "2MiB"), elsewhere):
+        with _server.connect(spec) as store:
+            assert store.with_block_size(4096).lookup(SPACE, [1]) == 1
+    assert len(started()) == 3
+
+
+def test_mistaken_settings_start_no_server(started):
+    assert _server.spec_in({"store": TIERS, "store_threshold": 2, "backend_name": "x"}) == TIERS
+    for key, meant in (("stroe", "store"), ("Store", "store"), ("name_space", "namespace")):
+        with pytest.raises(InvalidArgumentError, match=f"'{key}'; did you mean '{meant}'"):
+            _server.spec_in({key: TIERS})
+    with pytest.raises(TypeError, match="'store' is a spec such as"):
+        _server.connect({"host": "1GiB"})
+    with pytest.raises(InvalidArgumentError, match="by itself"):
+        _server.connect("tiers(host(size=1MiB), server(socket=s))")
+    assert started() == []
 
 
 def test_a_folder_that_others_can_enter_is_refused(started, folder):

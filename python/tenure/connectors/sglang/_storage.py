@@ -15,7 +15,7 @@ from sglang.srt.mem_cache.hicache_storage import (
     PoolTransferResult,
 )
 
-from .._server import connect
+from .._server import connect, spec_in
 from ._model import describe_engine, describe_pool
 from ._pool import Pool
 
@@ -33,7 +33,7 @@ class TenureStorage(HiCacheStorage):
         self._zero_copy = bool(extra.setdefault("interface_v1", 1))
         self._config = storage_config
         self._engine = describe_engine(storage_config)
-        self._store = connect(extra.get("store"))
+        self._store = connect(spec_in(extra))
         self._pools: dict[str, Pool] = {}
         self._register(PoolName.KV, None)
 
@@ -128,7 +128,8 @@ class TenureStorage(HiCacheStorage):
         target_location: torch.Tensor | None = None,
         target_sizes: object = None,
     ) -> bool:
-        return self.batch_set([key], [target_location if value is None else value])
+        page = target_location if value is None else value
+        return page is not None and self.batch_set([key], [page])
 
     def batch_set(
         self,

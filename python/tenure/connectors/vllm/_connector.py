@@ -13,17 +13,20 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import (
     KVConnectorTransferResults,
     SupportsHMA,
 )
+from vllm.logger import init_logger
 from vllm.v1.core.kv_cache_manager import KVCacheBlocks, KVCacheManager
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.kv_cache_interface import KVCacheConfig
 from vllm.v1.outputs import KVConnectorOutput
 from vllm.v1.request import Request
 
-from .._server import connect
+from .._server import connect, spec_in
 from ._messages import Handshake, Orders, Report
 from ._scheduler import SchedulerHalf
 from ._stats import TenureMetrics, TenureStats
 from ._worker import WorkerHalf
+
+logger = init_logger(f"vllm.{__name__}")
 
 
 class TenureConnector(KVConnectorBase_V1, SupportsHMA):
@@ -39,7 +42,7 @@ class TenureConnector(KVConnectorBase_V1, SupportsHMA):
         # A cache may forget, so a failed load must not fail its request. The scheduler reads this
         # setting after it has made the connector.
         self._kv_transfer_config.kv_load_failure_policy = "recompute"
-        self._store = connect(self._kv_transfer_config.get_from_extra_config("store", None))
+        self._store = connect(spec_in(self._kv_transfer_config.kv_connector_extra_config), logger)
         self._worker_half: WorkerHalf | None = None
 
     @property

@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from vllm.config import VllmConfig
+from vllm.logger import init_logger
 from vllm.v1.kv_offload.base import (
     LookupResult,
     Medium,
@@ -27,6 +28,8 @@ try:
     from vllm.v1.kv_offload.tiering.async_lookup import AsyncLookupManager
 except ImportError:  # vLLM 0.36
     from vllm.v1.kv_offload.async_lookup import AsyncLookupManager
+
+logger = init_logger(f"vllm.{__name__}")
 
 
 class _Lookups(AsyncLookupManager):
@@ -64,7 +67,7 @@ class TenureTier(SecondaryTierManager):
         self._layout = Layout.contiguous(
             self._primary_kv_view.cast("B"), layers=1, parts=1, part_size=self.block_size_bytes
         )
-        self._store = connect(store).with_block_size(self.block_size_bytes)
+        self._store = connect(store, logger).with_block_size(self.block_size_bytes)
         self._lookups = _Lookups(self._store, self._space)
         self._jobs: dict[int, tuple[TransferJob, BlockTransfer]] = {}
 
