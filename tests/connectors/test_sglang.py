@@ -195,3 +195,30 @@ def test_without_its_server_every_call_misses(attach, server):
     assert backend.batch_set_v1(KEYS[1:2], indices(1)) == [False]
     assert not backend.set(KEYS[1], pool.get_data_page(0))
     assert backend.get(KEYS[0], pool.get_dummy_flat_data_page()) is None
+
+
+def test_a_new_server_that_is_smaller_than_a_page_misses_and_says_so_once(attach, server, caplog):
+    pool = attention_pool()
+    backend = attach(pool)
+    server.stop()
+    server.start(host="512")
+    with pytest.raises(ValueError, match="has no room for a block"):
+        attach(pool)
+    assert backend.batch_exists(KEYS) == 0
+    assert backend.batch_set_v1(KEYS[:1], indices(0)) == [False]
+    assert backend.batch_get_v1(KEYS[:1], indices(0)) == [False]
+    assert not backend.set(KEYS[0], pool.get_data_page(0))
+    assert backend.get(KEYS[0], pool.get_dummy_flat_data_page()) is None
+    assert caplog.text.count("has no room for a block") == 1
+
+
+def test_empty_calls_do_nothing_and_bad_ones_are_refused(attach):
+    backend = attach(attention_pool())
+    none = torch.empty(0, dtype=torch.int64)
+    assert (backend.batch_exists([]), backend.batch_get([]), backend.set("key")) == (0, [], False)
+    assert backend.batch_set_v1([], none) == backend.batch_get_v1([], none) == []
+    for bad in (indices(0), indices(0, 1) + 1):
+        with pytest.raises(ValueError, match="2 keys need as many whole pages"):
+            backend.batch_set_v1(KEYS[:2], bad)
+    with pytest.raises(IndexError, match="there is no block 99"):
+        backend.batch_get_v1(KEYS[:1], indices(99))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from sglang.srt.mem_cache.hicache_storage import l3_page_span
 
-from tenure import BlockStatus, BlockStore, Namespace
+from tenure import BlockStatus, BlockStore, BlockTransfer, Error, Namespace
 
 from .._identity import digest
 from ._model import current_weights
@@ -32,10 +35,14 @@ class Pool:
         return Namespace(current_weights(), engine=self._identity)
 
     def count_leading(self, keys: Sequence[str]) -> int:
-        return self._store.lookup(self._space, _block_keys(keys))
+        with _missing_on_error():
+            return self._store.lookup(self._space, _block_keys(keys))
+        return 0
 
     def contains(self, keys: Sequence[str]) -> list[bool]:
-        return self._store.contains(self._space, _block_keys(keys))
+        with _missing_on_error():
+            return self._store.contains(self._space, _block_keys(keys))
+        return [False] * len(keys)
 
     def save(
         self, keys: Sequence[str], indices: torch.Tensor, parent: str | None, chained: bool = True
@@ -52,17 +59,14 @@ class Pool:
             parent=_block_key(parent) if parent and chained else None,
             chained=chained,
         )
-        transfer.wait()
-        return [status in _STORED for status in transfer.statuses]
+        return _successes_of(transfer)
 
     def load(self, keys: Sequence[str], indices: torch.Tensor) -> list[bool]:
         starts = self._page_starts(keys, indices)
         if self._layout is None:
             return [self._load_flat(key, start) for key, start in zip(keys, starts)]
         pages = [start // l3_page_span(self._host) for start in starts]
-        transfer = self._store.load(self._space, _block_keys(keys), self._layout, pages)
-        transfer.wait()
-        return [status == BlockStatus.DONE for status in transfer.statuses]
+        return _successes_of(self._store.load(self._space, _block_keys(keys), self._layout, pages))
 
     def put(
         self,
@@ -76,15 +80,19 @@ class Pool:
             # A pool that holds no bytes still has to remember which of its pages were written.
             block = _bytes_of(page.contiguous()) if page.numel() else bytes(1)
             before = _block_key(parent) if parent and chained else None
-            status = self._store.put(
-                self._space, _block_key(key), block, parent=before, with_status=True
-            )
+            status = BlockStatus.FAILED
+            with _missing_on_error():
+                status = self._store.put(
+                    self._space, _block_key(key), block, parent=before, with_status=True
+                )
             stored.append(status in _STORED)
             parent = key
         return stored
 
     def get(self, key: str, target: torch.Tensor | None) -> torch.Tensor | None:
-        lease = self._store.try_lease(self._space, _block_key(key))
+        lease = None
+        with _missing_on_error():
+            lease = self._store.try_lease(self._space, _block_key(key))
         if lease is None:
             return None
         with lease:
@@ -112,6 +120,27 @@ class Pool:
         if len(indices) != len(keys) * span or any(start % span for start in starts):
             raise ValueError(f"{len(keys)} keys need as many whole pages of {span} host indices")
         return starts
+
+
+@contextlib.contextmanager
+def _missing_on_error() -> Iterator[None]:
+    """An error would end SGLang's thread, and requests would wait for it for ever."""
+    try:
+        yield
+    except Error as error:  # such as from a new server whose tiers are too small
+        _warn_once(str(error))
+
+
+@functools.lru_cache
+def _warn_once(cause: str) -> None:
+    logging.getLogger("tenure").warning("Tenure's pages miss: %s", cause)
+
+
+def _successes_of(transfer: BlockTransfer) -> list[bool]:
+    transfer.wait()
+    if transfer.error:
+        _warn_once(transfer.error)
+    return [status in _STORED for status in transfer.statuses]
 
 
 def _bytes_of(page: torch.Tensor) -> torch.Tensor:
