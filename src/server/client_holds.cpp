@@ -32,6 +32,7 @@ Reply ClientHolds::add(HeldSlots held, HoldKind kind) {
   reply.block_size = held.lender ? held.lender->layout().block_size() : 0;
   reply.slots.reserve(held.slots.size());
   reply.statuses.reserve(held.slots.size());
+  reply.layouts = std::move(held.layouts);
   const std::lock_guard lock(mutex_);
   for (std::size_t i = 0; i < held.slots.size() && (i == 0 || !has_its_share()); ++i) {
     const Slot slot = held.slots[i];
@@ -46,6 +47,7 @@ Reply ClientHolds::add(HeldSlots held, HoldKind kind) {
     reply.slots.push_back(slot);
     reply.statuses.push_back(static_cast<std::uint8_t>(held.statuses[i]));
   }
+  reply.layouts.resize(std::min(reply.layouts.size(), reply.slots.size()));
   return reply;
 }
 

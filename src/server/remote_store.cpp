@@ -37,6 +37,7 @@ HeldSlots held_slots_of(const Answer& answer, Holder holder) {
   Undo release([&] { answer.connection->release(reply.block_size, reply.slots); });
   HeldSlots held;
   held.slots = reply.slots;
+  held.layouts = reply.layouts;
   for (const std::uint8_t status : reply.statuses) {
     held.statuses.push_back(static_cast<BlockStatus>(status));
   }

@@ -73,6 +73,7 @@ class ServerTier final : public TierBackend {
         const bool is_hit = leases.slots[i] != no_slot;
         if (is_hit) {
           std::memcpy(batch[i].bytes.data(), bytes_of(leases, i), block_size_);
+          batch[i].layout = leases.layouts.at(i);
         }
         batch[i].result = is_hit ? IoResult::done : IoResult::missing;
       }

@@ -63,6 +63,7 @@ struct HeldSlots {
       lender = std::move(other.lender);
       slots = std::move(other.slots);
       statuses = std::move(other.statuses);
+      layouts = std::move(other.layouts);
     }
     return *this;
   }
@@ -76,6 +77,7 @@ struct HeldSlots {
   std::shared_ptr<SlotLender> lender;  // may be null if no slot is held
   std::vector<Slot> slots;             // `no_slot` where the status is not `done`
   std::vector<BlockStatus> statuses;
+  std::vector<LayoutDigest> layouts;  // in which the blocks were written; only from `acquire`
 };
 
 class Store {

@@ -6,6 +6,7 @@
 #include "support/child.hpp"
 #include "support/cuda.hpp"
 #include "support/errors.hpp"
+#include "tenure/tiers.h"
 
 namespace tenure::test {
 namespace {
@@ -253,6 +254,30 @@ TEST_F(ServerClient, IsASharedTierAfterTheCallersOwn) {
   server.reset();
   EXPECT_FALSE(reader->lease(space, 1));
   EXPECT_NE(reader->stats().back().errors, 0);
+}
+
+TEST_F(ServerClient, IsASharedTierAfterALayoutFromC) {
+  start();
+  std::string memory(4 * block, '\0');
+  void* const tensor = memory.data();
+  tenure_layout_options options{};
+  options.layers = options.parts = options.tensor_count = 1;
+  options.part_size = block;
+  options.place = "host";
+  options.tensors = &tensor;
+  options.tensor_size = memory.size();
+  tenure_layout* const layout = tenure_layout_open(&options, sizeof options);
+  tenure_store* const store = tenure_store_open_on(layout, spec().c_str());
+  tenure_layout_close(layout);
+  ASSERT_NE(store, nullptr) << tenure_last_error();
+
+  const std::string bytes = bytes_of(1);
+  EXPECT_EQ(tenure_store_put(store, tenure_namespace_of("served", nullptr, nullptr, 0), {1, 0},
+                             nullptr, bytes.data(), block, "host", nullptr),
+            1);
+  EXPECT_EQ(tenure_store_close(store), TENURE_OK);
+  EXPECT_THAT(memory, HasSubstr(bytes));
+  EXPECT_EQ(read(*client(), 1), bytes);
 }
 
 TEST_F(ServerClient, KeepsASlotUntilTheWorkOnItsStreamIsDone) {

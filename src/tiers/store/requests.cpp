@@ -89,6 +89,7 @@ void Requests::commit(Call& call, const Blocks& blocks, HeldSlots& drafts) {
 void Requests::acquire(Call& call, const Blocks& blocks, HeldSlots& held) {
   const std::size_t count = std::min(blocks.keys.size(), fair_share());
   make_entries(held, count);
+  held.layouts.reserve(count);
   checks_.start_round_if_due();
   add_ready(blocks, count, held);
   const std::size_t next = held.slots.size();
@@ -144,6 +145,7 @@ void Requests::add_lease(const Blocks& blocks, Slot slot, HeldSlots& held) {
     checks_.note_hit(id);
   }
   add_entry(held, slot, BlockStatus::missing);
+  held.layouts.push_back(slot != no_slot ? tier.table.layout(slot) : any_layout);
 }
 
 }  // namespace tenure::store
