@@ -26,8 +26,9 @@ from vllm.v1.executor.abstract import Executor
 from vllm.v1.kv_cache_layout import KVCacheLayout
 from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 from vllm.v1.request import Request
-from vllm.v1.worker.kv_connector_model_runner_mixin import KVConnectorModelRunnerMixin
+from vllm.v1.worker.kv_connector_model_runner_mixin import KVConnectorModelRunnerMixin as Mixin
 from vllm.v1.worker.utils import allocate_kv_cache
+from vllm.v1.worker.worker_base import WorkerBase
 
 BLOCK = 32
 PROMPT = list(range(1000, 1200))  # six blocks and a bit
@@ -60,15 +61,19 @@ def first_attended(spec, position):
     return max(0, position + 1 - spec.sliding_window) if spec.sliding_window else 0
 
 
-class Worker:
+class Worker(WorkerBase):
     def __init__(self, config, rank, layers, cache):
         config = copy.copy(config)
         config.parallel_config = copy.copy(config.parallel_config)
         config.parallel_config.rank = rank
         self.rank, self.layers, self.groups = rank, layers, cache.kv_cache_groups
+        self.model = torch.nn.ParameterList([torch.arange(4096.0)])  # only the connector reads it
         self.caches = allocate_kv_cache(cache, "cpu", KVCacheLayout[cache.kv_cache_layout])
         self.connector = KVConnectorFactory.create_connector(config, KVConnectorRole.WORKER, cache)
         self.connector.register_kv_caches(self.caches)
+
+    def get_model(self):
+        return self.model
 
     def compute(self, sums, tables, start, end):
         for group, table in zip(self.groups, tables, strict=True):
@@ -130,12 +135,16 @@ class ModellessExecutor(Executor):
         outputs = []
         for worker in self.workers:
             kv_transfer_state._KV_CONNECTOR_AGENT = worker.connector
+            # As in vLLM's model runner, where only the last pipeline stage has a drafter.
+            defers = bool(plans and self.vllm_config.speculative_config)
             with (
                 set_forward_context(None, self.vllm_config),
-                KVConnectorModelRunnerMixin.maybe_get_kv_connector_output(step) as transfers,
+                Mixin.maybe_get_kv_connector_output(step, defers) as transfers,
             ):
                 for arguments, _ in plans:
                     worker.compute(*arguments)
+            if defers and worker in self.workers[-self.parallel_config.tensor_parallel_size :]:
+                Mixin.finalize_kv_connector()
             indices = {name: index for index, name in enumerate(ids)}
             outputs.append(ModelRunnerOutput(ids, indices, [sampled for _, sampled in plans]))
             outputs[-1].kv_connector_output = sent(transfers)
@@ -248,6 +257,9 @@ class Engine:
     def hit(self, prompt, count=1, sampling=None, **options):
         """Runs the prompt past vLLM's own cache, and returns how many tokens were loaded."""
         assert self.core.reset_prefix_cache()
+        return self.run(prompt, count, sampling, **options)
+
+    def run(self, prompt, count=1, sampling=None, **options):
         request = self.submit(prompt, count, sampling, **options)
         self.drain()
         assert len(request.output_token_ids) == count

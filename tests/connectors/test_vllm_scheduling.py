@@ -88,6 +88,12 @@ def test_a_hit_needs_the_block_of_every_rank(start, store, log, model):
     assert engine.counts["load_failed_blocks"] == 0
 
 
+def test_every_pipeline_stage_saves_under_speculative_decoding(start):
+    speculation = {"method": "ngram", "num_speculative_tokens": 3}
+    engine = start(adjust=ranks(pipeline=2), speculative_config=speculation)
+    assert [engine.hit(PROMPT), engine.hit(PROMPT)] == [0, 192]
+
+
 def test_the_ranks_of_a_latent_attention_model_share_one_copy(start):
     engine = start((LATENT, LATENT), adjust=ranks(tensor=2))
     assert [engine.hit(PROMPT), engine.hit(PROMPT)] == [0, 192]
@@ -137,6 +143,13 @@ def test_an_engine_starts_without_its_server_and_hits_once_that_is_back(start, s
     assert engine.hit(PROMPT) == 0
     server.start()
     assert any(engine.hit(PROMPT) == 192 for _ in range(1000))
+
+
+def test_a_server_that_comes_back_too_small_for_a_block_only_misses(start, server):
+    engine = start()
+    server.kill()
+    server.start(host="4KiB")
+    assert [engine.hit(PROMPT), engine.hit(PROMPT)] == [0, 0]
 
 
 def test_a_request_that_is_aborted_while_it_loads_saves_nothing(start, log):

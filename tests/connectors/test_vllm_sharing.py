@@ -1,6 +1,7 @@
 """Which engines and requests share blocks, under vLLM's scheduler."""
 
 import os
+import time
 
 import modelless
 import pytest
@@ -70,6 +71,24 @@ def test_a_salt_and_an_adapter_keep_blocks_apart(start, tmp_path):
     assert [engine.hit(PROMPT, **adapted) for _ in range(2)] == [0, 0]
     restarted = start()
     assert [restarted.hit(PROMPT, **adapted) for _ in range(2)] == [0, 192]
+
+
+def test_an_adapter_that_is_newer_than_its_engine_is_not_shared(start, tmp_path):
+    """The engine may have loaded what was there before."""
+    engine = start()
+    time.sleep(0.02)  # a file's times come from a coarse clock
+    (tmp_path / "adapter_model.safetensors").write_bytes(b"second")
+    adapted = {"lora_request": LoRARequest("name", 1, str(tmp_path))}
+    assert [engine.hit(PROMPT, **adapted) for _ in range(2)] == [0, 192]
+    assert start().hit(PROMPT, **adapted) == 0
+
+
+def test_data_parallel_engines_share_blocks(start):
+    def second_replica(config):
+        config.parallel_config.data_parallel_index = 1
+
+    start().hit(PROMPT)
+    assert start(adjust=second_replica).hit(PROMPT) == 192
 
 
 def test_keys_cover_media_embeddings_and_a_drafters_lookahead(start):

@@ -43,6 +43,16 @@ def checkpoint_version(name: str, revision: str | None = None) -> str | None:
     return digest(versions) if versions else None
 
 
+def changed_since(name: str, moment: float) -> bool:
+    """Whether the files at a path were written, moved or linked there since that `time.time()`."""
+    path = Path(name).expanduser()
+    try:
+        files = [path] if path.is_file() else [path, *path.iterdir()]
+        return any(max(file.lstat().st_ctime, file.stat().st_ctime) >= moment for file in files)
+    except OSError:
+        return path.exists()
+
+
 def _cached_snapshot(repository: str, revision: str | None) -> Path:
     from huggingface_hub import try_to_load_from_cache
 

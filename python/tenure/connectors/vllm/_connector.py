@@ -15,6 +15,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import (
 )
 from vllm.logger import init_logger
 from vllm.v1.core.kv_cache_manager import KVCacheBlocks, KVCacheManager
+from vllm.v1.core.sched.interface import PauseState, SchedulerInterface
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.kv_cache_interface import KVCacheConfig
 from vllm.v1.outputs import KVConnectorOutput
@@ -22,6 +23,7 @@ from vllm.v1.request import Request
 
 from .._server import connect, spec_in
 from ._messages import Handshake, Orders, Report
+from ._model import held_by_caller
 from ._scheduler import SchedulerHalf
 from ._stats import TenureMetrics, TenureStats
 from ._worker import WorkerHalf
@@ -116,7 +118,12 @@ class TenureConnector(KVConnectorBase_V1, SupportsHMA):
         return self._scheduler.take_events()
 
     def reset_cache(self) -> bool:
-        self._scheduler.clear()
+        # vLLM also calls this as it pauses or sleeps, which is no wish to erase shared blocks.
+        scheduler = held_by_caller(SchedulerInterface)
+        if scheduler is not None and scheduler.pause_state == PauseState.UNPAUSED:
+            self._scheduler.clear()
+        else:
+            self._scheduler.distrust_weights()
         return True
 
     # In a worker.
@@ -132,7 +139,7 @@ class TenureConnector(KVConnectorBase_V1, SupportsHMA):
         )
 
     def get_handshake_metadata(self) -> Handshake:
-        return self._worker.handshake
+        return self._worker.handshake()
 
     def start_load_kv(self, forward_context: object, **_: Any) -> None:
         self._worker.start_loads(self._get_connector_metadata())
@@ -144,9 +151,13 @@ class TenureConnector(KVConnectorBase_V1, SupportsHMA):
         """All layers are saved together, which lets the model run as one CUDA graph."""
 
     def wait_for_save(self) -> None:
-        self._worker.start_saves(self._get_connector_metadata())
+        if self._worker.is_last_stage:
+            self._worker.start_saves(self._get_connector_metadata())
 
     def get_transfer_results(self, finished_req_ids: set[str]) -> KVConnectorTransferResults:
+        # With speculative decoding, vLLM calls `wait_for_save` only where the drafter runs.
+        if not self._worker.is_last_stage:
+            self._worker.start_saves(self._get_connector_metadata())
         return self._worker.poll_loads(finished_req_ids)
 
     def build_connector_worker_meta(self) -> Report | None:

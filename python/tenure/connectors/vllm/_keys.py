@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import secrets
+import time
 from array import array
 from collections.abc import Iterable
 
@@ -17,7 +18,7 @@ from vllm.lora.request import LoRARequest
 from vllm.v1.core.kv_cache_utils import generate_block_hash_extra_keys
 from vllm.v1.request import Request
 
-from .._identity import checkpoint_version, digest
+from .._identity import changed_since, checkpoint_version, digest
 
 logger = init_logger(f"vllm.{__name__}")
 
@@ -61,8 +62,10 @@ class KeyChains:
     def __init__(self, config: VllmConfig, unit: int) -> None:
         self._unit = unit
         self._adapters: dict[int, str | None] = {}
+        self._adapter_salts: dict[int, str] = {}
         self._weights: list[str] = []
         self._salt = ""
+        self._started_at = time.time()
 
         # A drafter's cache entry for a token depends on the tokens after it.
         self.lookahead: int = config.num_prefill_lookahead_tokens
@@ -71,13 +74,17 @@ class KeyChains:
         media_cache = getattr(config.model_config.multimodal_config, "mm_processor_cache_gb", 0)
         self._hashes_media = bool(media_cache or config.cache_config.enable_prefix_caching)
 
-    def set_weights(self, checksums: Iterable[str]) -> None:
-        """From every rank, since the weights of one decide the bytes of the others too."""
-        self._weights = sorted(set(checksums))
+    def set_weights(self, checksums: Iterable[str]) -> bool:
+        """From every rank, since one's weights decide the others' bytes. True if they are new."""
+        before, self._weights = self._weights, sorted(set(checksums))
+        return self._weights != before
 
     def start_afresh(self) -> None:
-        """No chain from now on has a key of any other engine, or of an earlier chain."""
+        """Until `share`, no chain has a key of any other engine, or of an earlier chain."""
         self._salt = secrets.token_hex()
+
+    def share(self) -> None:
+        self._salt = ""
 
     def start(self, request: Request) -> KeyChain | None:
         """None for a request that is neither looked up nor saved."""
@@ -106,4 +113,9 @@ class KeyChains:
                 "Tenure does not cache for the LoRA adapter %r: its files changed or are gone",
                 adapter.lora_name,
             )
-        return self._adapters[adapter.lora_int_id]
+        if adapter.lora_int_id not in self._adapter_salts:
+            # Files that are newer than the engine may have replaced those that the workers read.
+            is_new = changed_since(adapter.lora_path, self._started_at)
+            self._adapter_salts[adapter.lora_int_id] = secrets.token_hex() if is_new else ""
+        version = self._adapters[adapter.lora_int_id]
+        return version and version + self._adapter_salts[adapter.lora_int_id]

@@ -53,7 +53,8 @@ class Orders(KVConnectorMetadata):
     loads: dict[str, list[Span]] = field(default_factory=dict)  # by request
     saves: dict[int, Span] = field(default_factory=dict)  # by a serial number
     short_of_blocks: bool = False  # saves hold blocks that requests are waiting for
-    check_weights: bool = False
+    checksum_weights: bool = False
+    sample_weights: bool = False
 
 
 @dataclass
@@ -62,6 +63,11 @@ class Report(KVConnectorWorkerMetadata):
 
     ended_saves: list[int] = field(default_factory=list)  # once for each worker
     weights: dict[int, str] = field(default_factory=dict)  # by rank, as in a handshake
+    weights_changed: bool = False  # by a sample
 
     def aggregate(self, other: Report) -> Report:
-        return Report(self.ended_saves + other.ended_saves, self.weights | other.weights)
+        return Report(
+            self.ended_saves + other.ended_saves,
+            self.weights | other.weights,
+            self.weights_changed or other.weights_changed,
+        )

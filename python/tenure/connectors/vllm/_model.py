@@ -11,7 +11,7 @@ from vllm import envs
 from vllm.config import ModelConfig, VllmConfig
 from vllm.platforms import current_platform
 
-from .._identity import checkpoint_version, digest, settings
+from .._identity import checkpoint_version, settings
 
 
 def describe_engine(config: VllmConfig) -> dict[str, object]:
@@ -60,26 +60,10 @@ def has_known_weights(config: VllmConfig) -> bool:
     return config.load_config.load_format != "dummy" and _version(config.model_config) is not None
 
 
-def checksum_weights(model: torch.nn.Module) -> str:
-    """Reads all parameters where they are, which takes milliseconds on a GPU."""
-    sums = {}
-    for parameter in model.parameters():
-        if parameter.is_meta or parameter.layout != torch.strided or parameter.numel() == 0:
-            continue
-        if hasattr(parameter, "__tensor_flatten__"):  # a wrapper, with no storage of its own
-            continue
-        storage = parameter.untyped_storage()
-        if storage.data_ptr() not in sums:
-            content = torch.empty(0, dtype=torch.uint8, device=parameter.device).set_(storage)
-            words, tail = content.tensor_split([len(content) // 8 * 8])
-            sums[storage.data_ptr()] = words.view(torch.int64).sum() + tail.sum()
-    return digest([int(total) for total in sums.values()])
-
-
 def held_by_caller(kind: type) -> Any:
     """The nearest object of that class in the frames of the callers, or None.
 
-    vLLM does not pass the model to a connector, or its configuration to an offloading tier.
+    vLLM passes a connector neither the model nor the scheduler, and a tier no configuration.
     """
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:

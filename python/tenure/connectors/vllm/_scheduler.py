@@ -27,6 +27,7 @@ from ._groups import Group, longest_hit
 from ._keys import KeyChain, KeyChains
 from ._messages import Handshake, Orders, Report, Span
 from ._saves import Saves
+from ._weights import WeightChecks
 
 logger = init_logger(f"vllm.{__name__}")
 
@@ -70,9 +71,7 @@ class SchedulerHalf:
 
         # After a reset, no request is admitted until the workers have said whether the weights
         # changed, and the saves from before a `clear` have ended.
-        self._must_ask_for_weights = False
-        self._answers_due = 0
-        self._weights: dict[int, str] = {}  # each rank's latest answer
+        self._weight_checks = WeightChecks(self._chains, self._workers)
         self._must_clear = False
         self._watch_resets()
 
@@ -89,11 +88,7 @@ class SchedulerHalf:
 
     def match(self, request: Request, local_hit: int) -> int | None:
         """How many tokens can be loaded after the local hit, or None if it is too early to say."""
-        if self._must_ask_for_weights:  # only now is the engine sure to be awake
-            self._must_ask_for_weights = False
-            self._orders.check_weights = True
-            self._answers_due += self._workers
-        if self._answers_due or self._must_clear:
+        if self._weight_checks.hold_requests_back(self._orders) or self._must_clear:
             return None
         self._wants_blocks = True
         progress = self._progress_of(request)
@@ -134,6 +129,7 @@ class SchedulerHalf:
         orders.saves = self._saves.take_unsent()
         orders.short_of_blocks = self._wants_blocks and self._saves.pins.withhold_any()
         self._wants_blocks = False
+        self._weight_checks.end_step(orders)
         return orders
 
     def finish(self, request: Request) -> None:
@@ -150,10 +146,9 @@ class SchedulerHalf:
             self._saves.end_on_one_worker(serial)
         if self._must_clear and not self._saves:
             self._clear()
-        if report.weights:
-            self._answers_due -= len(report.weights)
-            self._weights |= report.weights
-            self._chains.set_weights(self._weights.values())
+        self._weight_checks.hear(report)
+        if report.weights_changed:
+            self.distrust_weights()
 
     def is_saving(self) -> bool:
         return bool(self._saves)
@@ -166,11 +161,19 @@ class SchedulerHalf:
     def take_events(self) -> list[KVCacheEvent]:
         return self._saves.events.take() if self._saves.events else []
 
+    def distrust_weights(self) -> None:
+        self._requests.clear()
+        self._saves.drop_unsent()  # going to sleep discards what is in their blocks
+        self._weight_checks.distrust()
+
     def clear(self) -> None:
-        self._distrust_weights()
+        """Erases this model's blocks, and does so again once the saves so far have ended."""
+        self.distrust_weights()
         self._clear()
 
     def _progress_of(self, request: Request) -> _Progress | None:
+        if not self._requests:
+            self._weight_checks.note_idleness()
         if request.request_id not in self._requests and (chain := self._chains.start(request)):
             self._requests[request.request_id] = _Progress(request, chain)
         return self._requests.get(request.request_id)
@@ -183,7 +186,10 @@ class SchedulerHalf:
             # The last token is always computed, for its logits.
             tokens = request.num_tokens - max(1, self._chains.lookahead)
             is_use = not progress.was_looked_up
-            progress.hit = longest_hit(self._groups, progress.chain, max(0, tokens), is_use)
+            try:
+                progress.hit = longest_hit(self._groups, progress.chain, max(0, tokens), is_use)
+            except Error as error:  # such as from a new server whose tiers are too small
+                logger.warning_once("Tenure could not look up blocks: %s", str(error))
             progress.was_looked_up = True
         progress.hit_expires = time.monotonic() + _ANSWER_LIFETIME
 
@@ -232,20 +238,16 @@ class SchedulerHalf:
         # users do after changing the weights, and it fails while any block is pinned.
         reset = self._manager.reset_prefix_cache
 
-        def reset_prefix_cache() -> bool:
-            self._distrust_weights()
+        def reset_prefix_cache(*arguments: object, **options: object) -> bool:
+            self.distrust_weights()
             with self._saves.pins.lifted():
-                succeeded: bool = reset()
+                succeeded: bool = reset(*arguments, **options)
+            self._weight_checks.note_reset(succeeded)
             if succeeded and self._saves.events:
                 self._saves.events.forget()
             return succeeded
 
         self._manager.reset_prefix_cache = reset_prefix_cache
-
-    def _distrust_weights(self) -> None:
-        self._requests.clear()
-        self._saves.drop_unsent()  # going to sleep discards what is in their blocks
-        self._must_ask_for_weights = True
 
     def _clear(self) -> None:
         self._must_clear = bool(self._saves)

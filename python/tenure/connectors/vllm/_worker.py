@@ -11,7 +11,6 @@ from vllm.config import VllmConfig
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorTransferResults
 from vllm.logger import init_logger
 from vllm.v1.kv_cache_interface import KVCacheConfig, group_kernel_blocks
-from vllm.v1.worker.worker_base import WorkerBase
 
 from tenure import BlockStore, BlockTransfer, Layout, Namespace
 
@@ -19,6 +18,7 @@ from .._identity import digest
 from . import _model
 from ._messages import Handshake, Orders, Report, Shard
 from ._stats import TenureStats
+from ._weights import Weights
 
 logger = init_logger(f"vllm.{__name__}")
 
@@ -43,10 +43,10 @@ class WorkerHalf:
         store: BlockStore,
     ) -> None:
         self._store = store
-        self._rank = config.parallel_config.rank % config.parallel_config.world_size
-        self._worker = _model.held_by_caller(WorkerBase)
-        weights = self._checksum_weights()
-        self._described_weights = weights if _model.has_known_weights(config) else ""
+        parallel = config.parallel_config
+        self._rank = parallel.rank % parallel.world_size
+        stage = self._rank * parallel.pipeline_parallel_size // parallel.world_size
+        self.is_last_stage: bool = stage == parallel.pipeline_parallel_size - 1
         first_replica = _first_replica(config, cache, self._rank)
         self._is_writer = self._rank == first_replica
 
@@ -55,12 +55,17 @@ class WorkerHalf:
             config.model_config.enable_sleep_mode and not envs.VLLM_ENABLE_V1_MULTIPROCESSING
         )
 
+        # Once a sample has shown other weights, every key is wrong until the next checksum.
+        self._weights = Weights(config)
+        self._has_wrong_keys = False
+        self._wrong_loads: set[str] = set()
+
+        self._shards: list[Shard] = []
         self._caches: dict[int, _Cache] = {}
         self._loads: dict[str, list[BlockTransfer]] = {}
         self._saves: dict[int, BlockTransfer] = {}
         self._report = Report()
         self._stats = TenureStats()
-        self.handshake = Handshake(socket.gethostname(), self._unless_described(weights), [])
 
         identity = [
             _model.describe_engine(config),
@@ -71,15 +76,18 @@ class WorkerHalf:
         for number in cache.prefix_cacheable_group_ids:
             self._register(config, cache, number, tensors, identity)
 
+    def handshake(self) -> Handshake:
+        """vLLM asks after its warm-up, which may repack weights."""
+        return Handshake(socket.gethostname(), self._weights.identify(), self._shards)
+
     def start_loads(self, orders: Orders) -> None:
-        if orders.check_weights:
-            self._report.weights[self._rank] = self._unless_described(self._checksum_weights())
         for request_id, spans in orders.loads.items():
             self._loads[request_id] = [
                 self._store.load(cache.space, span.keys, cache.layout, span.blocks)
                 for span in spans
                 if (cache := self._caches.get(span.group))
             ]
+        self._check_weights(orders)  # while the loads run
 
     def start_saves(self, orders: Orders) -> None:
         if orders.short_of_blocks:
@@ -88,7 +96,7 @@ class WorkerHalf:
                     transfer.cancel()
         for serial, span in orders.saves.items():
             cache = self._caches.get(span.group)
-            if cache is None or not self._is_writer:
+            if cache is None or not self._is_writer or self._has_wrong_keys:
                 self._report.ended_saves.append(serial)
                 continue
             self._saves[serial] = self._store.save(
@@ -114,17 +122,19 @@ class WorkerHalf:
             results.finished_recving.add(request_id)
             for transfer in transfers:
                 self._stats.record("load", transfer)
-            failed = [transfer for transfer in transfers if transfer.failed]
-            if failed and request_id not in finished_requests:
+            causes = [t.error or "a block was evicted or damaged" for t in transfers if t.failed]
+            if request_id in self._wrong_loads:
+                self._wrong_loads.remove(request_id)
+                causes = ["the weights have changed"]
+            if causes and request_id not in finished_requests:
                 results.failed_recving.add(request_id)
-                cause = failed[0].error or "a block was evicted or damaged"
-                logger.warning("Tenure could not load for the request %r: %s", request_id, cause)
+                logger.warning("Tenure could not load for request %r: %s", request_id, causes[0])
         return results
 
     def take_report(self) -> Report | None:
         self._poll_saves()
         report, self._report = self._report, Report()
-        return report if report.ended_saves or report.weights else None
+        return report if report != self._report else None
 
     def take_stats(self) -> TenureStats | None:
         self._poll_saves()
@@ -157,13 +167,16 @@ class WorkerHalf:
         kernels = [_model.describe_layer(modules.get(name), layers[name]) for name in layers]
         shard = Shard(number, layout.block_size, digest([identity, group, kernels]))
         self._caches[number] = _Cache(shard.space, layout)
-        self.handshake.shards.append(shard)
+        self._shards.append(shard)
 
-    def _checksum_weights(self) -> str:
-        return _model.checksum_weights(self._worker.get_model()) if self._worker else ""
-
-    def _unless_described(self, weights: str) -> str:
-        return "" if weights == self._described_weights else weights
+    def _check_weights(self, orders: Orders) -> None:
+        if orders.checksum_weights:
+            self._report.weights[self._rank] = self._weights.identify()
+            self._has_wrong_keys = False
+        elif orders.sample_weights and not self._has_wrong_keys:
+            self._has_wrong_keys = self._report.weights_changed = self._weights.have_changed()
+        if self._has_wrong_keys:
+            self._wrong_loads.update(self._loads)
 
     def _poll_saves(self) -> None:
         for serial in [serial for serial, transfer in self._saves.items() if transfer.done()]:
