@@ -27,7 +27,10 @@ def test_a_list_of_tiers_may_end_with_a_server(serve, spec):
     serve()
     with BlockStore([np.zeros((4, SIZE), np.uint8), spec], SIZE, stall=120) as writer:
         writer.put(SPACE, 1, b"a" * SIZE)
-    with BlockStore(["host(size=16KiB)", spec], SIZE, stall=120) as reader, reader.lease(SPACE, 1) as lease:
+    with (
+        BlockStore(["host(size=16KiB)", spec], SIZE, stall=120) as reader,
+        reader.lease(SPACE, 1) as lease,
+    ):
         assert bytes(lease.view()) == b"a" * SIZE
 
 
