@@ -11,6 +11,21 @@ namespace {
 // How soon an idle client lets go of the memory of a server that has died.
 constexpr std::chrono::seconds idle_check_interval{1};
 
+// For so long after a call the reader does not sleep. Most replies come sooner, and a core that has
+// gone idle can take as long again to wake.
+constexpr std::chrono::microseconds longest_spin{100};
+
+void await_event(pollfd& watched, std::chrono::steady_clock::time_point sleep_from,
+                 std::chrono::nanoseconds longest) noexcept {
+  while (std::chrono::steady_clock::now() < sleep_from) {
+    if (::poll(&watched, 1, 0) != 0) {
+      return;
+    }
+  }
+  ::poll(&watched, 1,
+         static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(longest).count()));
+}
+
 }  // namespace
 
 std::shared_ptr<Connection> Connection::on(UninheritedFile socket, std::string title,
@@ -56,6 +71,7 @@ Reply Connection::call(Request& request) {
     wait_a_moment(lock);
   }
   Pending& pending = start(request);
+  last_call_ = Clock::now();
   give_up.dismiss();
   Undo abandon([&] {
     if (pending.reply) {
@@ -171,10 +187,8 @@ void Connection::read(Lock& lock, Clock::duration longest) noexcept {
   pollfd watched{socket_.descriptor(), static_cast<short>(POLLIN | (outbox_.empty() ? 0 : POLLOUT)),
                  0};
   const Clock::time_point began = Clock::now();
-  unlocked(lock, [&] {
-    ::poll(&watched, 1,
-           static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(longest).count()));
-  });
+  const Clock::time_point sleep_from = last_call_ + longest_spin;
+  unlocked(lock, [&] { await_event(watched, sleep_from, longest); });
   try {
     if ((watched.revents & ~POLLOUT) != 0) {
       receive_one();

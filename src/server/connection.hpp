@@ -97,6 +97,7 @@ class Connection {
   std::deque<std::string> outbox_;
   std::map<std::uint64_t, Pending> pending_;
   std::uint64_t last_id_ = 0;
+  Clock::time_point last_call_;
   std::vector<char> room_;
   bool has_reader_ = false;
   Clock::duration silence_{};  // spent waiting since the last message

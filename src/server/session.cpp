@@ -39,6 +39,7 @@ Session::Session(UninheritedFile socket, const ucred& peer, Service& service,
     : service_(service),
       socket_(std::move(socket)),
       process_(open_process(socket_, peer.pid)),
+      turns_(socket_, process_),
       name_("client " + std::to_string(peer.pid)),
       on_end_(std::move(on_end)),
       responder_(service),
@@ -52,8 +53,8 @@ Session::~Session() {
 
 void Session::stop() noexcept {
   is_stopped_ = true;
-  is_hung_up_ = true;
-  ::shutdown(socket_.descriptor(), SHUT_RDWR);
+  hang_up();
+  ::shutdown(socket_.descriptor(), SHUT_RD);
 }
 
 void Session::join() noexcept {
@@ -65,6 +66,7 @@ void Session::join() noexcept {
 // The client sees the end of the connection, and closes its own end when its holds have ended.
 void Session::hang_up() noexcept {
   is_hung_up_ = true;
+  turns_.end();
   ::shutdown(socket_.descriptor(), SHUT_WR);
 }
 
@@ -111,42 +113,52 @@ void Session::serve() noexcept {
 }
 
 std::optional<Request> Session::next_call() {
-  const std::lock_guard lock(reading_);
-  Undo end([&] { hang_up(); });  // before the next reader goes on
-  while (std::optional<Request> request = receive()) {
-    if (request->call == Call::release || request->call == Call::unsubscribe) {
+  while (!is_hung_up_) {
+    const bool may_get_more = turns_.wait();
+    const std::lock_guard lock(reading_);
+    Undo end([&] { hang_up(); });  // before the next reader goes on
+    std::optional<Request> request = receive(may_get_more);
+    if (request && (request->call == Call::release || request->call == Call::unsubscribe)) {
       throw_error_of(responder_.answer(*request));
-      continue;
-    }
-    // Beside those for the calls, one thread is there to read.
-    if (--idle_threads_ == 0 && more_threads_.size() < max_calls_of_all_kinds) {
-      succeeds([&] {
-        more_threads_.reserve(max_calls_of_all_kinds);
-        more_threads_.push_back(start_thread("tenure-serve", [this] { serve(); }));
-        ++idle_threads_;
-      });
+      request.reset();
     }
     end.dismiss();
-    return request;
+    turns_.pass_on();
+    if (request) {
+      note_busy_thread();
+      return request;
+    }
   }
   return std::nullopt;
 }
 
-std::optional<Request> Session::receive() {
-  while (!is_hung_up_ && wait_for_socket(socket_, POLLIN, process_)) {
-    Packet packet;
-    const int error = receive_packet(socket_, room_, 0, MSG_DONTWAIT, packet);
-    if (error == EMSGSIZE || error == EMFILE) {
-      throw ProtocolError(error == EMFILE ? "it sent a descriptor"
-                                          : "it sent an oversized message");
-    }
-    if (error == EAGAIN || error == ECONNRESET) {  // its last messages come after a reset
-      continue;
-    }
-    if (packet.bytes.empty() || is_hung_up_) {
-      break;
-    }
+// Beside those for the calls, one thread is there to read.
+void Session::note_busy_thread() noexcept {
+  if (--idle_threads_ == 0 && more_threads_.size() < max_calls_of_all_kinds) {
+    succeeds([&] {
+      more_threads_.reserve(max_calls_of_all_kinds);
+      more_threads_.push_back(start_thread("tenure-serve", [this] { serve(); }));
+      ++idle_threads_;
+    });
+  }
+}
+
+// Nothing if no message is there. It hangs up after the last one.
+std::optional<Request> Session::receive(bool may_get_more) {
+  Packet packet;
+  const int error = receive_packet(socket_, room_, 0, MSG_DONTWAIT, packet);
+  if (is_hung_up_) {
+    return std::nullopt;
+  }
+  if (error == EMSGSIZE || error == EMFILE) {
+    throw ProtocolError(error == EMFILE ? "it sent a descriptor" : "it sent an oversized message");
+  }
+  if (!packet.bytes.empty()) {
     return decode_request(packet.bytes);
+  }
+  // Its last messages come after a reset.
+  if (error != ECONNRESET && (error != EAGAIN || !may_get_more)) {
+    hang_up();
   }
   return std::nullopt;
 }

@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "os/packets.hpp"
+#include "server/read_turns.hpp"
 #include "server/responder.hpp"
 
 namespace tenure::server {
@@ -37,14 +38,16 @@ class Session {
   void greet();
   void serve() noexcept;
   std::optional<Request> next_call();
-  std::optional<Request> receive();
+  std::optional<Request> receive(bool may_get_more);
   void send(const Request& request, Reply reply);
+  void note_busy_thread() noexcept;
   void hang_up() noexcept;
   void end_holds();
 
   Service& service_;
   const UninheritedFile socket_;
   const UninheritedFile process_;  // a pidfd; none if the client is in another PID namespace
+  const ReadTurns turns_;
   const std::string name_;
   const std::function<void()> on_end_;
   Responder responder_;
