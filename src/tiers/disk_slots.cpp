@@ -170,11 +170,19 @@ DiskEntry DiskSlots::write_block(const RecoveredBlock& block, std::span<std::byt
   return entry;
 }
 
+// The entries come first, since the index must reach as far as the blocks do.
+void DiskSlots::allocate(std::uint32_t first, std::size_t count) const noexcept {
+  if (data_.is_hole(geometry_.block_offset(first + count - 1))) {
+    succeeds([&] {
+      EntryRange empty(first, count);
+      index_.write(empty.offset, empty.bytes);
+      data_.allocate(geometry_.block_offset(first), count * geometry_.stride());
+    });
+  }
+}
+
 bool DiskSlots::try_write_run(std::span<BlockIo* const> run,
                               const std::function<RecoveredBlock(const BlockIo&)>& describe) {
-  if (geometry_.stride() != geometry_.block_size()) {
-    return false;
-  }
   const std::uint32_t first = run.front()->slot;
   EntryRange empty(first, run.size());
   EntryRange entries = empty;
@@ -184,10 +192,15 @@ bool DiskSlots::try_write_run(std::span<BlockIo* const> run,
   }
   note_occupied(first, run.size());
   index_.write(empty.offset, empty.bytes);
-  if (!data_.try_write(geometry_.block_offset(first), bytes_of(run))) {
+  if (!data_.try_write(geometry_.block_offset(first), {bytes_of(run), geometry_.stride()})) {
     return false;
   }
   index_.write(entries.offset, entries.bytes);
+  // The page cache would keep a long run back until a flush, which then waits for all of them.
+  if (const std::size_t size = run.size() * geometry_.stride();
+      size >= MiB && !geometry_.is_direct()) {
+    data_.start_write_back(geometry_.block_offset(first), size);
+  }
   return true;
 }
 
@@ -199,9 +212,8 @@ bool DiskSlots::try_read_run(std::span<BlockIo* const> run) const {
     io->layout = entry.layout(io->slot, geometry_.block_size());
     return entry.id == io->id && block_checksum(io->id, io->bytes, io->layout) == entry.block_check;
   };
-  return geometry_.stride() == geometry_.block_size() &&
-         index_.read(entries.offset, entries.bytes) &&
-         data_.try_read(geometry_.block_offset(first), bytes_of(run)) &&
+  return index_.read(entries.offset, entries.bytes) &&
+         data_.try_read(geometry_.block_offset(first), {bytes_of(run), geometry_.stride()}) &&
          std::ranges::all_of(run, is_intact);
 }
 

@@ -54,6 +54,10 @@ class DiskSlots {
   void clear(std::uint32_t slot) const { write_entry(slot, {}); }
   void erase(std::uint32_t slot) const;  // the same, but it writes only if it has to
 
+  // For slots that are about to be written, and may be emptied. A file system takes direct writes
+  // one at a time while it has to find space for them, so this finds it for all of them at once.
+  void allocate(std::uint32_t first, std::size_t count) const noexcept;
+
   // Both steps for a run of neighbouring slots, and `read` for one. False unless all went well.
   bool try_write_run(std::span<BlockIo* const> run,
                      const std::function<RecoveredBlock(const BlockIo&)>& describe);

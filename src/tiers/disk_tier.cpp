@@ -85,7 +85,13 @@ void DiskTier::store(std::span<BlockIo> batch) {
     return {io.id, io.parent, io.slot, first + static_cast<std::size_t>(&io - batch.data()),
             io.layout};
   };
-  const std::vector<SlotRun> runs = runs_of(batch, blocks_in(2 * MiB, 64));
+  const std::size_t longest_write = blocks_in(2 * MiB, 64);
+  for (const SlotRun& run : runs_of(batch, batch.size())) {
+    if (run.size() > longest_write && slots_->geometry().is_direct()) {
+      slots_->allocate(run.front()->slot, run.size());
+    }
+  }
+  const std::vector<SlotRun> runs = runs_of(batch, longest_write);
   const auto write = [&](std::size_t index) {
     require_not_cancelled();
     const SlotRun& run = runs[index];

@@ -7,11 +7,9 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
-#include <optional>
+#include <utility>
 
 #include "base/arithmetic.hpp"
-#include "storage/file/bounce.hpp"
 #include "storage/file/disk_setup.hpp"
 #include "storage/file/rings.hpp"
 #include "tenure/file.hpp"
@@ -38,33 +36,16 @@ void TierFile::use_direct_io(std::size_t stride, bool io_uring, std::vector<std:
 }
 
 bool TierFile::read(std::uint64_t offset, std::span<std::byte> to) const {
-  FileTransfer transfer{file_.descriptor(), false, offset, to.data(), to.size(), alignment_};
-  std::optional<Bounce> bounce;
-  if (needs_bounce(to)) {
-    transfer.size = align_up(to.size(), alignment_);
-    transfer.bytes = bounce.emplace(transfer.size, alignment_).bytes();
-  }
-  const int error = run(transfer);
+  const int error = move(false, offset, {{&to, 1}, align_up(to.size(), alignment_)});
   if (error != 0 && error != ENODATA) {
     throw path_error("read", path_, error);
-  }
-  if (error == 0 && bounce) {
-    std::memcpy(to.data(), transfer.bytes, to.size());
   }
   return error == 0;
 }
 
 void TierFile::write(std::uint64_t offset, std::span<std::byte> from,
                      std::size_t padded_size) const {
-  const std::size_t size = std::max(from.size(), padded_size);
-  FileTransfer transfer{file_.descriptor(), true, offset, from.data(), size, alignment_};
-  std::optional<Bounce> bounce;
-  if (size != from.size() || needs_bounce(from)) {
-    transfer.bytes = bounce.emplace(size, std::max(alignment_, sizeof(void*))).bytes();
-    std::memcpy(transfer.bytes, from.data(), from.size());
-    std::memset(transfer.bytes + from.size(), 0, size - from.size());
-  }
-  if (const int error = offset + size > file_size_limit() ? EFBIG : run(transfer)) {
+  if (const int error = move(true, offset, {{&from, 1}, std::max(from.size(), padded_size)})) {
     if (means_no_room(error)) {
       throw NoRoom(path_error("write", path_, error), error == EFBIG);
     }
@@ -72,25 +53,44 @@ void TierFile::write(std::uint64_t offset, std::span<std::byte> from,
   }
 }
 
-bool TierFile::try_vectored(bool write, std::uint64_t offset,
-                            std::span<const std::span<std::byte>> pieces) const {
-  std::vector<iovec> vectors;
-  std::size_t size = 0;
-  for (const std::span<std::byte> piece : pieces) {
-    if (needs_bounce(piece)) {
-      return false;
-    }
-    vectors.push_back({piece.data(), piece.size()});
-    size += piece.size();
+// Returns 0 or an errno.
+int TierFile::move(bool write, std::uint64_t offset, const StridedPieces& memory) const {
+  if (write && offset + memory.size() > file_size_limit()) {
+    return EFBIG;
   }
-  if (write && offset + size > file_size_limit()) {
-    return false;
+  const FileTransfer whole{file_.descriptor(),      write,         offset,
+                           memory.pieces[0].data(), memory.size(), alignment_};
+  if (needs_bounce(memory)) {
+    return bounces_.transfer(whole, memory, [&](const FileTransfer& part) { return run(part); });
+  }
+  if (memory.pieces.size() == 1) {
+    return run(whole);
+  }
+  std::vector<iovec> vectors;
+  for (const std::span<std::byte> piece : memory.pieces) {
+    vectors.push_back({piece.data(), piece.size()});
   }
   const ssize_t moved =
       (write ? ::pwritev : ::preadv)(file_.descriptor(), vectors.data(),
                                      static_cast<int>(vectors.size()), static_cast<off_t>(offset));
   (write ? writes_ : reads_).fetch_add(1, std::memory_order_relaxed);
-  return moved == static_cast<ssize_t>(size);
+  return std::cmp_equal(moved, whole.size) ? 0 : EIO;
+}
+
+bool TierFile::is_hole(std::uint64_t offset) const noexcept {
+  const auto position = static_cast<off_t>(offset);
+  return ::lseek(file_.descriptor(), position, SEEK_DATA) != position;
+}
+
+void TierFile::allocate(std::uint64_t offset, std::uint64_t length) const noexcept {
+  if (offset + length <= file_size_limit()) {
+    ::fallocate(file_.descriptor(), 0, static_cast<off_t>(offset), static_cast<off_t>(length));
+  }
+}
+
+void TierFile::start_write_back(std::uint64_t offset, std::uint64_t length) const noexcept {
+  ::sync_file_range(file_.descriptor(), static_cast<off_t>(offset), static_cast<off_t>(length),
+                    SYNC_FILE_RANGE_WRITE);
 }
 
 void TierFile::punch_hole(std::uint64_t offset, std::uint64_t length) const noexcept {
@@ -135,8 +135,11 @@ int TierFile::run(const FileTransfer& transfer) const {
   return error;
 }
 
-bool TierFile::needs_bounce(std::span<const std::byte> bytes) const noexcept {
-  return (reinterpret_cast<Address>(bytes.data()) | bytes.size()) % alignment_ != 0;
+bool TierFile::needs_bounce(const StridedPieces& memory) const noexcept {
+  return std::ranges::any_of(memory.pieces, [&](std::span<const std::byte> piece) {
+    return piece.size() != memory.stride ||
+           (reinterpret_cast<Address>(piece.data()) | piece.size()) % alignment_ != 0;
+  });
 }
 
 }  // namespace tenure

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "os/file.hpp"
-#include "storage/file/transfer.hpp"
+#include "tiers/bounce_pool.hpp"
 
 namespace tenure {
 
@@ -42,14 +42,21 @@ class TierFile {
   // Zeros follow, up to `padded_size`.
   void write(std::uint64_t offset, std::span<std::byte> from, std::size_t padded_size = 0) const;
 
-  // One vectored call, for pieces that follow each other in the file. False unless it moved all of
-  // them, and then the calls above can tell why.
-  bool try_read(std::uint64_t offset, std::span<const std::span<std::byte>> to) const {
-    return try_vectored(false, offset, to);
+  // One transfer, for pieces that follow each other in the file. False unless it moved all of them,
+  // and then the calls above can tell why.
+  bool try_read(std::uint64_t offset, const StridedPieces& to) const {
+    return move(false, offset, to) == 0;
   }
-  bool try_write(std::uint64_t offset, std::span<const std::span<std::byte>> from) const {
-    return try_vectored(true, offset, from);
+  bool try_write(std::uint64_t offset, const StridedPieces& from) const {
+    return move(true, offset, from) == 0;
   }
+
+  // Whether nothing has been written there, or the file ends before it.
+  bool is_hole(std::uint64_t offset) const noexcept;
+
+  // These are hints, so they report no failure. The first may lengthen the file.
+  void allocate(std::uint64_t offset, std::uint64_t length) const noexcept;
+  void start_write_back(std::uint64_t offset, std::uint64_t length) const noexcept;
 
   // Gives the range back to the file system, if that can take it.
   void punch_hole(std::uint64_t offset, std::uint64_t length) const noexcept;
@@ -63,9 +70,8 @@ class TierFile {
 
  private:
   int run(const FileTransfer& transfer) const;
-  bool try_vectored(bool write, std::uint64_t offset,
-                    std::span<const std::span<std::byte>> pieces) const;
-  bool needs_bounce(std::span<const std::byte> bytes) const noexcept;
+  int move(bool write, std::uint64_t offset, const StridedPieces& memory) const;
+  bool needs_bounce(const StridedPieces& memory) const noexcept;
 
   const File& folder_;
   const char* name_;
@@ -73,6 +79,7 @@ class TierFile {
   File file_;
   std::size_t alignment_ = 1;
   bool use_rings_ = false;
+  mutable BouncePool bounces_;
   std::atomic<int> sync_error_{0};
   mutable std::atomic<std::uint64_t> reads_{0};
   mutable std::atomic<std::uint64_t> writes_{0};

@@ -53,6 +53,40 @@ TEST_F(DiskTier, ReopensWithItsBlocksWhateverTheirSize) {
   }
 }
 
+TEST_F(DiskTier, MovesRunsOfPaddedBlocksAndOfOnesLargerThanABounceBuffer) {
+  constexpr std::uint32_t count = 33;
+  for (const std::size_t size : {64 * KiB + 1, 2 * MiB + 1}) {
+    SCOPED_TRACE(size);
+    block_size = size;
+    open(count);
+    std::vector<std::string> bytes(size < MiB ? count : 2);
+    std::vector<BlockIo> batch;
+    for (std::uint32_t slot = 0; slot < bytes.size(); ++slot) {
+      bytes[slot] = noise(size, slot);
+      batch.push_back({id_of(slot), {}, slot, std::as_writable_bytes(std::span(bytes[slot]))});
+    }
+    tier->store(batch);
+    open(count);
+    EXPECT_THAT(tier->notes(), Not(Contains(HasSubstr("lost"))));
+    EXPECT_EQ(intact().size(), batch.size());
+
+    const DiskGeometry geometry(size);
+    const std::string file = contents_of(data_path);
+    const std::uint64_t progress = tier->progress(Activity::loading);
+    std::ranges::for_each(bytes, [](std::string& one) { std::ranges::fill(one, '?'); });
+    tier->load(batch);
+    EXPECT_LT(tier->progress(Activity::loading) - progress, 8) << "reads";
+    for (std::uint32_t slot = 0; slot < bytes.size(); ++slot) {
+      EXPECT_EQ(batch[slot].result, IoResult::done);
+      EXPECT_TRUE(bytes[slot] == noise(size, slot)) << slot;
+      const std::string padded = bytes[slot] + std::string(geometry.stride() - size, '\0');
+      EXPECT_EQ(file.compare(geometry.block_offset(slot), padded.size(), padded), 0) << slot;
+    }
+    tier.reset();
+    std::filesystem::remove_all(dir);
+  }
+}
+
 TEST_F(DiskTier, ReadsAndWritesTheSampleOfVersionOne) {
   const std::string sample = TENURE_SOURCE_DIR "/tests/tiers/samples/disk-version-1";
   std::filesystem::copy(sample, dir);
