@@ -63,6 +63,9 @@ class Evictor {
   bool learns() const noexcept { return model_ != nullptr; }
   bool remembers(std::uint64_t hash) noexcept { return ghosts_.find(hash) != nullptr; }
 
+  // Starts to bring what `insert` or `remove` will need into the processor's cache.
+  void warm(std::uint64_t hash) noexcept { ghosts_.warm(hash); }
+
   // The leaf to go, or `no_slot`. Those that it passes over stay out until they are offered again.
   template <typename Held>
   Slot first_leaf(Held held) noexcept {

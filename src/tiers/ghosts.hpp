@@ -37,6 +37,12 @@ class Ghosts {
     }) = ghost;
   }
 
+  void warm(std::uint64_t hash) noexcept {
+    if (!buckets_.empty()) {
+      __builtin_prefetch(&bucket_of(hash));
+    }
+  }
+
   // Null if it is not remembered.
   Ghost* find(std::uint64_t hash) noexcept {
     if (!buckets_.empty()) {

@@ -243,6 +243,7 @@ SlotTable::Claim SlotTable::evict(Slot parent, bool may_decline) noexcept {
 
 SlotTable::Claim SlotTable::claim(const BlockId& id, const std::optional<Key>& parent,
                                   bool may_decline) {
+  evictor_.warm(BlockHash{}(id));
   Claim claim;
   if (free_ != no_slot) {
     claim.slot = take_from(free_, free_);
@@ -282,6 +283,7 @@ void SlotTable::unlist(Slot slot) noexcept {
   if (records_[slot].listed) {
     records_[slot].listed = false;
     const std::uint64_t hash = BlockHash{}(records_[slot].id);
+    evictor_.warm(hash);
     index_.erase(hash, slot);
     evictor_.remove(slot, hash);
     --listed_;

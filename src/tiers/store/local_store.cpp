@@ -41,18 +41,20 @@ View LocalStore::lending_memory() const {
   return sizes_->lending_memory();
 }
 
-// The shared tiers are asked only if no other has the key in any size. For a miss it gives any
-// size, which then counts that; or none, if none is open.
-Pin LocalStore::size_with(const Blocks& blocks) {
-  if (blocks.block_size != 0) {
-    return sizes_->open(blocks.block_size);
-  }
+inline Pin LocalStore::size_for(std::size_t block_size, const Key& space,
+                                std::span<const Key> keys) {
+  return block_size != 0 ? sizes_->open(block_size) : size_with(space, keys);
+}
+
+// The shared tiers are asked only if no other has the first key in any size. For a miss it gives
+// any size, which then counts that; or none, if none is open.
+Pin LocalStore::size_with(Key space, std::span<const Key> keys) {
   const std::vector<Pin> sizes = sizes_->in_use();
   if (sizes.empty()) {
     sizes_->require_open();
     return nullptr;
   }
-  const Blocks first{.space = blocks.space, .keys = blocks.keys.first(blocks.keys.empty() ? 0 : 1)};
+  const Blocks first{.space = space, .keys = keys.first(keys.empty() ? 0 : 1)};
   auto found = sizes.end();
   if (sizes.size() > 1 && !first.keys.empty()) {
     found = std::ranges::find_if(sizes,
@@ -85,7 +87,7 @@ void LocalStore::require_block_size(std::size_t block_size) {
 }
 
 std::size_t LocalStore::lookup(const Blocks& blocks, bool is_use) {
-  if (const Pin size = size_with(blocks)) {
+  if (const Pin size = size_for(blocks.block_size, blocks.space, blocks.keys)) {
     return is_use ? size->count_hits(blocks) : size->peek(blocks);
   }
   early_misses_ += is_use ? blocks.keys.size() : 0;
@@ -103,7 +105,7 @@ std::vector<bool> LocalStore::contains(const Blocks& blocks) {
 }
 
 std::size_t LocalStore::prefetch(const Blocks& blocks, std::optional<std::size_t> tier) {
-  const Pin size = size_with(blocks);
+  const Pin size = size_for(blocks.block_size, blocks.space, blocks.keys);
   return size ? size->prefetch(blocks, tier) : 0;
 }
 
@@ -124,7 +126,7 @@ Lease LocalStore::publish(Draft&& draft, const BlockId& id, std::optional<Key> p
 }
 
 Lease LocalStore::lease(std::size_t block_size, const BlockId& id, const LeaseOptions& options) {
-  const Pin size = size_with({block_size, id.space, {&id.key, 1}});
+  const Pin size = size_for(block_size, id.space, {&id.key, 1});
   return size ? size->lease(id, options) : Lease();
 }
 

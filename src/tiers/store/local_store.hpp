@@ -46,7 +46,9 @@ class LocalStore final : public Store {
   void check() override;
 
  private:
-  std::shared_ptr<StoreState> size_with(const Blocks& blocks);
+  std::shared_ptr<StoreState> size_for(std::size_t block_size, const Key& space,
+                                       std::span<const Key> keys);
+  std::shared_ptr<StoreState> size_with(Key space, std::span<const Key> keys);
   std::vector<std::shared_ptr<StoreState>> sizes_meant_by(std::size_t block_size);
 
   std::unique_ptr<store::BlockSizes> sizes_;
