@@ -12,9 +12,9 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -33,9 +33,11 @@ SERVER_TARGET = 0.9
 THREADS = min(len(os.sched_getaffinity(0)), 4)  # as many as a store copies with
 WORKING_SET = 240 * MIB  # in each of the source, the store and the target
 DIRECTIONS = ("save", "load")
+PARTS = ("host", "disk", "full", "calls")
+LIMITS = ("memcpy", "threads", "fio", "fio 2M")
 
-# Runs one round, and gives the bytes per second of saving and of loading.
-Round = Callable[[], tuple[float, float]]
+# Runs one round, and gives the bytes per second of saving, and of loading if it does that.
+Round = Callable[[], tuple[float, ...]]
 
 
 def speed_of(step: Callable[[], object], size: int) -> float:
@@ -67,54 +69,93 @@ def memcpy_round(pool: ThreadPoolExecutor, threads: int, work: Workload) -> tupl
     return speed, speed
 
 
-def fio_round(file: Path, work: Workload) -> tuple[float, float]:
+def fio_speed(file: Path, direction: str, block_size: int, size: int) -> float:
+    options = ["--ioengine=io_uring", "--iodepth=32", f"--bs={block_size}", f"--size={size}"]
+    return run_fio(file, direction, [*options, "--end_fsync=1"])
+
+
+def fio_round(file: Path, work: Workload) -> tuple[float, ...]:
     file.unlink(missing_ok=True)  # the others write to new space too
-    options = ["--ioengine=io_uring", "--iodepth=32", f"--bs={work.block_size}"]
-    options += [f"--size={work.size}"]
-    return run_fio(file, "write", [*options, "--end_fsync=1"]), run_fio(file, "read", options)
+    return tuple(fio_speed(file, each, work.block_size, work.size) for each in ("write", "read"))
 
 
 def median_speeds(subjects: dict[str, Round], rounds: int) -> list[dict[str, float]]:
     """For each direction, by subject."""
-    speeds: dict[str, list[tuple[float, float]]] = {name: [] for name in subjects}
+    speeds: dict[str, list[tuple[float, ...]]] = {name: [] for name in subjects}
     for number in range(rounds):
         for name in reversed(subjects) if number % 2 else subjects:
             speeds[name].append(subjects[name]())
-    return [
-        {name: statistics.median(both[i] for both in each) for name, each in speeds.items()}
-        for i in range(len(DIRECTIONS))
-    ]
+    medians = [map(statistics.median, zip(*each, strict=True)) for each in speeds.values()]
+    return [dict(zip(subjects, row, strict=True)) for row in zip(*medians, strict=True)]
 
 
 def print_row(name: str, speeds: dict[str, float]) -> None:
-    ours, limit = speeds["tenure"], max(speeds.get(n, 0) for n in ("memcpy", "threads", "fio"))
-    met = ours >= min(PEER_TARGET * speeds["LMCache"], LIMIT_TARGET * limit)
+    ours, limit = speeds["tenure"], max(speeds.get(name, 0) for name in LIMITS)
+    peer = speeds.get("LMCache")
+    met = ours >= LIMIT_TARGET * limit or (peer is not None and ours >= PEER_TARGET * peer)
+    against_peer = f"{ours / peer:9.2f}" if peer else ""
     served = speeds["server"] / ours
     print(
         f"{name:<16}{''.join(f'{speed / MIB:9.0f}' for speed in speeds.values())}"
-        f"{ours / speeds['LMCache']:9.2f}{ours / limit:8.2f} {'met' if met else 'MISSED':<6}"
+        f"{against_peer}{ours / limit:8.2f} {'met' if met else 'MISSED':<6}"
         f"{served:8.2f} {'met' if served >= SERVER_TARGET else 'MISSED'}",
         flush=True,
     )
+
+
+def tiers_of(room: int, folder: Path | None) -> str:
+    disk = f", disk(dir='{folder}', size={room})" if folder else ""
+    return f"tiers(host(size={room}){disk})"
+
+
+@contextmanager
+def open_stores(command: Path, room: int, folder: Path | None) -> Iterator[list[tenure.BlockStore]]:
+    """One in this process, and one like it through a server."""
+    with (
+        tenure.BlockStore(tiers_of(room, folder and folder / "tenure")) as local,
+        serving(command, tiers_of(room, folder and folder / "server")) as spec,
+        tenure.BlockStore(spec) as served,
+    ):
+        yield [local, served]
+
+
+def compare_overwriting(arguments: argparse.Namespace, folder: Path) -> None:
+    """Saves to a full disk tier. The tier merges neighbouring blocks, and so may fio."""
+    size = arguments.scale * WORKING_SET
+    memory = Memory(size)
+
+    def saving(subject: TenureSubject) -> Round:
+        return lambda: (speed_of(subject.save_over, size),)
+
+    def writing(block_size: int) -> Round:
+        return lambda: (fio_speed(folder / "fio", "write", block_size, size),)
+
+    print(f"\nA full disk tier, and fio overwriting: MiB per second over {size // MIB} MiB")
+    columns = "".join(f"{name:>9}" for name in ["tenure", "server", "fio", "fio 2M"])
+    print(f"{'':<16}{columns}{'x limit':>8}{'server':>15}")
+    with open_stores(arguments.command, size + size // 8, folder) as stores:
+        for block_size in arguments.block_size or BLOCK_SIZES:
+            work = Workload(memory, block_size, arguments.request_blocks)
+            local, served = (TenureSubject(store, work) for store in stores)
+            subjects = {"tenure": saving(local), "server": saving(served)}
+            subjects |= {"fio": writing(block_size), "fio 2M": writing(2 * MIB)}
+            median_speeds(subjects, 2)  # fills the tiers, and makes fio's file
+            [speeds] = median_speeds(subjects, arguments.rounds)
+            print_row(f"save {block_size // KIB:,} KiB", speeds)
+            local.clear()
+            served.clear()
 
 
 def compare(arguments: argparse.Namespace, folder: Path | None) -> None:
     """In host memory, or on a disk if there is a folder."""
     size = arguments.scale * WORKING_SET
     memory, room = Memory(size), size + size // 8
-
-    def tiers(name: str) -> str:
-        disk = f", disk(dir='{folder / name}', size={room})" if folder else ""
-        return f"tiers(host(size={room}){disk})"
-
     limits = ["fio"] if folder else ["memcpy", "threads"]
     print(f"\n{'A disk' if folder else 'Host memory'}: MiB per second over {size // MIB} MiB")
     columns = "".join(f"{name:>9}" for name in ["tenure", "server", "LMCache", "bare", *limits])
     print(f"{'':<16}{columns}{'x LMCache':>11}{'x limit':>8}{'server':>13}")
     with ExitStack() as stack:
-        local = stack.enter_context(tenure.BlockStore(tiers("tenure")))
-        spec = stack.enter_context(serving(arguments.command, tiers("server")))
-        served = stack.enter_context(tenure.BlockStore(spec))
+        local, served = stack.enter_context(open_stores(arguments.command, room, folder))
         backends = stack.enter_context(open_backends(room, folder and folder / "lmcache"))
         pool = stack.enter_context(ThreadPoolExecutor(THREADS))
 
@@ -148,7 +189,7 @@ def main() -> None:
     parser.add_argument("command", type=Path, help="the built tenure")
     parser.add_argument("program", type=Path, help="the built tenure_kv_calls_bench")
     parser.add_argument("folder", type=Path, help="a folder on the disk to measure")
-    parser.add_argument("--part", action="append", choices=["host", "disk", "calls"])
+    parser.add_argument("--part", action="append", choices=PARTS)
     parser.add_argument(
         "--block-size",
         action="append",
@@ -161,7 +202,7 @@ def main() -> None:
     parser.add_argument("--scale", type=int, default=1, help="multiplies the working set")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    parts = arguments.part or ["host", "disk", "calls"]
+    parts = arguments.part or PARTS
     print(
         f"\nSaves and loads of requests of {arguments.request_blocks} blocks, each in 60 pieces. "
         f'"bare" is LMCache\'s put and get\nof blocks in one piece, and "threads" is memcpy on '
@@ -170,9 +211,10 @@ def main() -> None:
     )
     if "host" in parts:
         compare(arguments, None)
-    if "disk" in parts:
-        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            compare(arguments, Path(folder).resolve())
+    for part, measure in (("disk", compare), ("full", compare_overwriting)):
+        if part in parts:
+            with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+                measure(arguments, Path(folder).resolve())
     if "calls" in parts:
         kv_calls.report(arguments.command, arguments.program)
 

@@ -47,12 +47,21 @@ class TenureSubject:
         self._source = tenure.Layout.strided(work.source.layers, block_dim=1)
         self._target = tenure.Layout.strided(work.target.layers, block_dim=1)
         self._has_disk = len(store.stats()) > 1
+        self._spaces = [SPACE]
 
-    def save(self) -> None:
+    def save(self, space: tenure.Namespace = SPACE) -> None:
         for request in self._work.requests:
-            require_all(self._store.save(SPACE, request.keys, self._source, request.blocks))
+            require_all(self._store.save(space, request.keys, self._source, request.blocks))
         if self._has_disk:
             self._store.flush()
+
+    def save_over(self) -> None:
+        """Saves the blocks under new keys, so that a full store has to evict as many."""
+        before = self._store.stats()[-1]["written_bytes"]
+        self._spaces.append(tenure.Namespace(f"model {len(self._spaces)}", dtype="bfloat16"))
+        self.save(self._spaces[-1])
+        if self._store.stats()[-1]["written_bytes"] - before != self._work.size:
+            sys.exit("the last tier did not take every block")
 
     def cool(self) -> None:
         """Drafts of all the host tier's slots evict its blocks, and leave its pages mapped."""
@@ -69,4 +78,5 @@ class TenureSubject:
             require_all(self._store.load(SPACE, request.keys, self._target, request.blocks))
 
     def clear(self) -> None:
-        self._store.clear(SPACE)
+        for space in self._spaces:
+            self._store.clear(space)
