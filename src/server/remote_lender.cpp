@@ -11,7 +11,8 @@ RemoteLender::RemoteLender(std::shared_ptr<Connection> connection, const View& m
       layout_(Layout::contiguous(memory.subview(0, memory.size() / block_size * block_size),
                                  {.parts = 1, .part_size = block_size})) {}
 
-void RemoteLender::release(std::span<const Slot> slots, std::optional<Stream> stream) noexcept {
+void RemoteLender::release(std::span<const Slot> slots,
+                           const std::optional<Stream>& stream) noexcept {
   if (connection_->is_inherited()) {
     return;
   }

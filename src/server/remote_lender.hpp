@@ -14,7 +14,7 @@ class RemoteLender final : public SlotLender {
   const std::shared_ptr<Connection>& connection() const noexcept { return connection_; }
 
   // It waits neither for the server nor for the stream.
-  void release(std::span<const Slot> slots, std::optional<Stream> stream) noexcept override;
+  void release(std::span<const Slot> slots, const std::optional<Stream>& stream) noexcept override;
 
  private:
   void release_after(const Fence& fence, std::span<const Slot> slots);

@@ -42,7 +42,8 @@ class SlotLender {
 
   // Ends one hold on each slot but `no_slot`. Work that is queued on the stream, if there is one,
   // may still read them.
-  virtual void release(std::span<const Slot> slots, std::optional<Stream> stream) noexcept = 0;
+  virtual void release(std::span<const Slot> slots,
+                       const std::optional<Stream>& stream) noexcept = 0;
 
  protected:
   ~SlotLender() = default;

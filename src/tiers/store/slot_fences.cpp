@@ -54,7 +54,7 @@ bool SlotFences::has_finished(const Work& work) {
 
 // A writer has the slot to itself, and a reader looks only at the write, so what they wait for does
 // not change while the mutex is unlocked.
-void SlotFences::wait(Slot slot, std::optional<Stream> stream, bool writes) {
+void SlotFences::wait(Slot slot, const std::optional<Stream>& stream, bool writes) {
   if (!streams_.has_device()) {
     return;
   }

@@ -22,8 +22,8 @@ class SlotFences {
   // All but `note_read` throw `operation_failed` for a stream that is capturing a graph.
   void note_write(Slot slot, Stream stream);
   void note_read(Slot slot, Stream stream) noexcept;
-  void before_read(Slot slot, std::optional<Stream> stream) { wait(slot, stream, false); }
-  void before_write(Slot slot, std::optional<Stream> stream) { wait(slot, stream, true); }
+  void before_read(Slot slot, const std::optional<Stream>& stream) { wait(slot, stream, false); }
+  void before_write(Slot slot, const std::optional<Stream>& stream) { wait(slot, stream, true); }
 
   // Whether all of the slot's work has finished. It does not wait.
   bool have_passed(Slot slot);
@@ -37,7 +37,7 @@ class SlotFences {
 
   bool has_finished(const Work& work);
   void require_no_capture(Stream stream) const;
-  void wait(Slot slot, std::optional<Stream> stream, bool writes);
+  void wait(Slot slot, const std::optional<Stream>& stream, bool writes);
 
   Place place_;
   std::mutex mutex_;

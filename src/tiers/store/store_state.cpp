@@ -66,7 +66,7 @@ bool StoreState::leave_if_empty() {
 }
 
 void StoreState::Lender::release(std::span<const Slot> slots,
-                                 std::optional<Stream> stream) noexcept {
+                                 const std::optional<Stream>& stream) noexcept {
   if (state.monitor.is_inherited()) {
     return;
   }

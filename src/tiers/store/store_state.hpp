@@ -86,7 +86,8 @@ class StoreState : public std::enable_shared_from_this<StoreState> {
 
     const Layout& layout() const noexcept override { return *tier.layout; }
     bool lends_borrowed_memory() const noexcept override { return tier.is_borrowed; }
-    void release(std::span<const Slot> slots, std::optional<Stream> stream) noexcept override;
+    void release(std::span<const Slot> slots,
+                 const std::optional<Stream>& stream) noexcept override;
 
     StoreState& state;
     store::TierState& tier;
