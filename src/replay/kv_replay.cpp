@@ -1,5 +1,6 @@
 #include "replay/kv_replay.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 
@@ -77,12 +78,22 @@ class RequestPlayer {
   const Storage received_;
 };
 
+// A server has also counted what came before this replay. One that restarted has not.
+void discount(TierStats& tier, const TierStats& before) {
+  for (const auto counter :
+       {&TierStats::hits, &TierStats::misses, &TierStats::written_bytes, &TierStats::read_bytes,
+        &TierStats::evictions, &TierStats::lost_writes}) {
+    tier.*counter -= std::min(tier.*counter, before.*counter);
+  }
+}
+
 }  // namespace
 
 KvResult replay_requests(const trace::Requests& requests, BlockStore& store,
                          const trace::OnProgress& on_progress) {
   KvResult result{.options = store.options()};
   RequestPlayer player(store, result);
+  const std::vector<TierStats> before = store.stats();
   std::vector<Key> keys;
   const auto start = std::chrono::steady_clock::now();
   for (std::size_t request = 0; request < requests.size(); ++request) {
@@ -99,6 +110,9 @@ KvResult replay_requests(const trace::Requests& requests, BlockStore& store,
   }
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   result.tiers = store.stats();
+  for (std::size_t tier = 0; tier < std::min(before.size(), result.tiers.size()); ++tier) {
+    discount(result.tiers[tier], before[tier]);
+  }
   return result;
 }
 

@@ -129,6 +129,11 @@ StoreOptions store_options(const Spec& spec, const Fields& fields, StoreOptions 
 }
 
 StoreOptions options_of_tiers(const Spec& spec, const StoreOptions& options) {
+  if (edit_distance(spec.name, "default") <= 2) {
+    refuse_spec(spec.column, quote(spec.name) +
+                                 " is not a block store; name its tiers with 'tiers(...)', or give "
+                                 "'default' to 'tenure serve'");
+  }
   if (spec.name != "tiers") {
     const std::string guess = edit_distance(spec.name, "tiers") <= 2 ? "tiers"
                               : edit_distance(spec.name, "server") <= 2

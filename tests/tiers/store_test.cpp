@@ -145,6 +145,7 @@ TEST(StoreSpec, MistakesSayWhatWasMeant) {
            {"tiers", "at least one tier"},
            {"teirs(host(size=1m))", "did you mean 'tiers'"},
            {"host(size=1m)", "'tiers(host(...))'"},
+           {"defualt", "give 'default' to 'tenure serve'"},
            {"tiers(hots(size=1m))", "column 7: unknown tier 'hots'; did you mean 'host'"},
            {"tiers(host)", "needs the key 'size'"},
            {"tiers(host(szie=1m))", "column 12"},
