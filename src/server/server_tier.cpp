@@ -38,7 +38,10 @@ class ServerTier final : public TierBackend {
       : server_(client, {}), block_size_(block_size) {}
 
   Traits traits() const override {
-    return {.name = "server", .batch = 128, .location = " at " + quote(server_.path())};
+    return {.name = "server",
+            .batch = 128,
+            .location = " at " + quote(server_.path()),
+            .is_near = true};
   }
 
   void start(LayoutDigest layout) override { layout_ = layout; }

@@ -89,6 +89,9 @@ class TierBackend {
     std::size_t readers = 2;                // the threads that call `load`
     std::size_t write_batch = 0;            // if `store` and `erase` can take more than `batch`
     std::string location{};                 // for errors: " in '/mnt/kv'"
+
+    // For a shared tier: it is fast and quick to give up, so a put may wait for its writes.
+    bool is_near = false;
   };
 
   virtual ~TierBackend() = default;

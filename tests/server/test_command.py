@@ -10,7 +10,7 @@ import stat
 from pathlib import Path
 
 import pytest
-from tenure import BlockStatus, BlockStore, InvalidArgumentError, Namespace
+from tenure import BlockStatus, BlockStore, InvalidArgumentError, Namespace, TransferError
 
 SPACE = Namespace("served")
 BLOCK = b"b" * 4096
@@ -58,11 +58,35 @@ def test_kv_has_the_hits_that_it_has_in_one_process(tenure, serve, spec, trace, 
     assert counts(spec) == counts(f"tiers({tiers.format(tmp_path / 'own')})")
 
 
+def test_kv_counts_only_its_own_run(tenure, serve, spec, trace):
+    serve("host(size=200KiB)")
+    for _ in range(2):
+        result = json.loads(tenure.run("kv", trace, "--store", spec, "--block=4k", "--json")[1])
+        (tier,) = result["tiers"]
+        assert tier["hits"] == result["hits"] > 0
+        assert tier["written_bytes"] == result["puts"] * 4096
+
+
 @pytest.mark.parametrize("store", ["{}", "tiers(host(size=1MiB), {})"])
 def test_kv_says_that_no_server_listens(tenure, trace, socket_path, store):
     store = store.format(f"server(socket={socket_path})")
     refusal = tenure.refusal("kv", trace, "--store", store, "--block=4k")
     assert f"no server listens at '{socket_path}'" in refusal
+
+
+def test_a_server_after_a_small_tier_loses_no_block_and_holds_up_no_put(serve, socket_path):
+    server = serve("host(size=4MiB)")
+    spec = f"server(socket={socket_path})"
+    store = BlockStore(["host(size=8KiB)", spec], 4096)
+    assert all(store.put(SPACE, key, BLOCK) for key in range(300))
+    store.flush()
+    with BlockStore(spec, 4096) as client:
+        assert client.lookup(SPACE, range(300)) == 300
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        server.send_signal(number)
+        assert all(store.put(SPACE, 1000 * number + key, BLOCK) for key in range(300))
+    with pytest.raises(TransferError, match="did not reach tier 1"):
+        store.close()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

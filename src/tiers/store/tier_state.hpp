@@ -25,7 +25,7 @@ class TierState {
 
   bool in_memory() const noexcept { return layout.has_value(); }
   bool is_local() const noexcept { return !in_memory() && !shared; }
-  bool always_lags() const noexcept { return shared && may_lag; }
+  bool always_lags() const noexcept { return shared && may_lag && !traits.is_near; }
   bool has(const BlockId& id) const noexcept { return table.find(id) != no_slot; }
   std::string title() const { return open->title(); }
   TierBudget& budget() const noexcept { return open->budget(); }

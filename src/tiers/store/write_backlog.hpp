@@ -1,7 +1,7 @@
 // The writes that cannot be queued yet, and those that failed and wait for the next flush.
 //
 // While a tier keeps up, each of its deferred writes pins its source slot, and the caller waits:
-// that is the store's backpressure. A tier that is behind (shared, or stalled) pins nothing, so
+// that is the store's backpressure. A tier that is behind (S3, or stalled) pins nothing, so
 // nobody waits for it, and a write is lost if its source is evicted first. Needs the store's mutex.
 #pragma once
 
@@ -115,7 +115,7 @@ class WriteBacklog {
       for (const Job& write : deferred(*tier)) {
         invariant(!write.pinned || write.from->table[write.from_slot].transfers != 0,
                   "a waiting write keeps the source that it pins");
-        invariant(!write.pinned || !tier->always_lags(), "a server holds up no slot");
+        invariant(!write.pinned || !tier->always_lags(), "S3 holds up no slot");
       }
     }
   }
