@@ -7,7 +7,6 @@ gather each layer's blocks on the device and copy those. Each figure is the best
 import argparse
 import contextlib
 import itertools
-import os
 import time
 from collections.abc import Callable, Iterator
 
@@ -114,9 +113,7 @@ def main() -> None:
     table("index_select and copy", lambda request: request.pytorch(pinned))
     for where in options.stores:
         with opened(where, 4 * largest) as store:
-            for copier, up_to in (("copy engines", 0), ("kernel", 2**30)):
-                os.environ["TENURE_GATHER_UP_TO"] = str(up_to)
-                table(f"Tenure, {where}, {copier}", lambda request: request.tenure(store))
+            table(f"Tenure, {where}", lambda request: request.tenure(store))
 
 
 if __name__ == "__main__":

@@ -15,8 +15,6 @@ using Handle = unsigned long long;
 using Context = struct DriverContext*;
 using RawStream = struct DriverStream*;
 using RawEvent = struct DriverEvent*;
-using Module = struct DriverModule*;
-using Kernel = struct DriverKernel*;
 
 inline constexpr Result success = 0;
 inline constexpr Result error_invalid_value = 1;
@@ -156,8 +154,7 @@ struct IpcMemoryHandle {
   X(cuEventSynchronize, (RawEvent))                                                               \
   X(cuEventDestroy_v2, (RawEvent))
 
-// Only sharing memory and copying many pieces need these. Where the driver lacks one, it returns
-// `error_not_supported`.
+// Only sharing memory needs these. Where the driver lacks one, it returns `error_not_supported`.
 #define TENURE_CUDA_OPTIONAL_FUNCTIONS(X)                                                         \
   X(cuPointerGetAttribute, (void*, int, Pointer))                                                 \
   X(cuMemGetAddressRange_v2, (Pointer*, std::size_t*, Pointer))                                   \
@@ -165,11 +162,7 @@ struct IpcMemoryHandle {
   X(cuMemRetainAllocationHandle, (Handle*, void*))                                                \
   X(cuMemExportToShareableHandle, (void*, Handle, int, unsigned long long))                       \
   X(cuMemImportFromShareableHandle, (Handle*, void*, int))                                        \
-  X(cuIpcGetMemHandle, (IpcMemoryHandle*, Pointer))                                               \
-  X(cuModuleLoadData, (Module*, const void*))                                                     \
-  X(cuModuleGetFunction, (Kernel*, Module, const char*))                                          \
-  X(cuLaunchKernel, (Kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,          \
-                     unsigned, RawStream, void**, void**))
+  X(cuIpcGetMemHandle, (IpcMemoryHandle*, Pointer))
 
 // Likewise optional: the batched copy of CUDA 12.8, and that of CUDA 13.
 #define TENURE_CUDA_BATCH_FUNCTIONS(X)                                                            \

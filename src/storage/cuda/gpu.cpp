@@ -75,7 +75,6 @@ Gpu& Gpu::open(int index) {
   Gpu& gpu = at(index);
   if (gpu.context_.load(std::memory_order_acquire) != nullptr && !gpu.has_context()) {
     gpu.context_.store(nullptr, std::memory_order_release);
-    gpu.gather_kernel_.forget();
   }
   return gpu;
 }

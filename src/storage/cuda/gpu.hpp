@@ -10,7 +10,6 @@
 #include "base/undo.hpp"
 #include "core/device.hpp"
 #include "storage/cuda/driver.hpp"
-#include "storage/cuda/gather_kernel.hpp"
 
 namespace tenure::cuda {
 
@@ -98,7 +97,6 @@ class Gpu final : public Device {
   int index_ = 0;
   mutable std::atomic<Context> context_{nullptr};
   std::atomic<bool> has_peers_{false};
-  GatherKernel gather_kernel_;
 
   // Each side counts itself before it reads the other's count, so one of them always gives way.
   std::atomic<int> captures_{0};

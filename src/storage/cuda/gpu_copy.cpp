@@ -78,10 +78,6 @@ void Gpu::copy(const CopyBatch& batch, Stream stream) {
   // memory piece by piece.
   const bool may_batch = batch.to.device_accessible() && batch.from.device_accessible() &&
                          !is_default(stream) && !is_per_thread(stream) && !in_capture(stream);
-  if (may_batch && GatherKernel::suits(batch) && context_of(stream) == context() &&
-      gather_kernel_.try_launch(*this, batch, stream)) {
-    return;
-  }
   const ChunkBorders borders = ChunkBorders::around(batch.runs.front().to, batch.runs.front().from);
   PieceList pieces;
   batch.for_each_piece([&](const CopyPiece& whole) {

@@ -28,10 +28,6 @@ struct Ours<CUstream_st> : std::type_identity<DriverStream> {};
 template <>
 struct Ours<CUevent_st> : std::type_identity<DriverEvent> {};
 template <>
-struct Ours<CUmod_st> : std::type_identity<DriverModule> {};
-template <>
-struct Ours<CUfunc_st> : std::type_identity<DriverKernel> {};
-template <>
 struct Ours<CUmemAllocationProp> : std::type_identity<AllocationProperties> {};
 template <>
 struct Ours<CUmemAccessDesc> : std::type_identity<Access> {};
