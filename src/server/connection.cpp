@@ -173,6 +173,9 @@ void Connection::require_server() const {
 // The check for an interrupt may make calls of its own, so it runs while this thread is no reader.
 // It comes last, since the caller then looks at what has changed while the mutex was free.
 void Connection::wait_a_moment(Lock& lock) {
+  if (has_ended_calls_) {
+    throw Error(ErrorCode::invalid_argument, "the block store is closed");
+  }
   require_server();
   if (has_reader_) {
     has_read_.wait_for(lock, tick_);

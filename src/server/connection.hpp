@@ -10,6 +10,7 @@
 // client's slots once it closes. So every hold keeps its connection. Thread-safe.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <map>
@@ -39,6 +40,9 @@ class Connection {
   // Throws `ServerAway`, `Interrupted`, or what the server did. The request's slots are given up
   // whatever comes of it, and those of the reply are the caller's to release.
   Reply call(Request& request);
+
+  // From now on a call that has to wait throws `invalid_argument`. Releases are still sent.
+  void end_calls() noexcept { has_ended_calls_ = true; }
 
   // For a request that gets no reply.
   void post(const Request& request) noexcept;
@@ -91,6 +95,7 @@ class Connection {
   const Clock::duration patience_;
   const Clock::duration tick_;
 
+  std::atomic<bool> has_ended_calls_{false};
   mutable std::mutex mutex_;
   std::condition_variable has_read_;
   std::condition_variable has_chores_;

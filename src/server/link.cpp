@@ -119,6 +119,9 @@ void Link::close() noexcept {
     is_closed_ = true;
     last = std::move(connection_);
   }
+  if (last) {
+    last->end_calls();
+  }
 }
 
 TierStats Link::failures() const {

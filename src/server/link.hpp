@@ -26,7 +26,7 @@ class Link {
   // Throws `invalid_argument` after `close`, and `not_accessible` in a forked child.
   void require_open() const;
 
-  // The connection lasts until its holds have ended.
+  // Ends the calls that wait. The connection lasts until its holds have ended.
   void close() noexcept;
 
   // How often the server was away, and why it was last.

@@ -206,6 +206,23 @@ TEST_F(ServerClient, GivesBackTheSlotOfACallThatWasInterrupted) {
   EXPECT_EQ(held(*store), slots);
 }
 
+TEST_F(ServerClient, EndsACallThatWaitsWhenItIsClosed) {
+  start();
+  const auto store = client();
+  std::vector<Draft> drafts;
+  std::generate_n(std::back_inserter(drafts), slots, [&] { return store->draft(); });
+  {
+    const InterruptScope closes([&] {
+      std::thread([&] { store->close(); }).join();
+      return false;
+    });
+    EXPECT_THAT([&] { store->draft(); }, testing::ThrowsMessage<Error>(HasSubstr("closed")));
+  }
+  drafts.clear();
+  const auto other = client();
+  EXPECT_TRUE(comes_true([&] { return held(*other) == 0; }));
+}
+
 TEST_F(ServerClient, LeavesAQuarterOfTheMemoryToTheOthers) {
   start("host(size=64KiB), timeout_ms=20");
   const auto greedy = client();
