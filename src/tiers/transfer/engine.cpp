@@ -7,6 +7,7 @@
 
 #include "base/process_wide.hpp"
 #include "base/undo.hpp"
+#include "os/wait.hpp"
 #include "tenure/error.hpp"
 
 namespace tenure::transfer {
@@ -93,6 +94,7 @@ BlockTransfer Engine::start(Direction direction, const Namespace& space, std::sp
     transfer->run(*store_, copiers_, saves);
     const std::lock_guard relock(mutex_);
     transfers_.erase(entry);
+    transfer_left_.notify_all();
   });
   forget.dismiss();
   return {std::move(transfer), layout};
@@ -112,10 +114,18 @@ std::vector<std::shared_ptr<Transfer>> Engine::unfinished_saves() {
   return found;
 }
 
+// Saves leave in the order in which they came.
 void Engine::await_saves() {
-  for (const auto& save : unfinished_saves()) {
-    save->progress().wait();
+  if (fork_guard_.inherited()) {
+    return;
   }
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<Transfer> last;
+  for (const auto& transfer : transfers_) {
+    last = transfer->direction() == Direction::save ? transfer : last;
+  }
+  interruptibly::wait(transfer_left_, lock,
+                      [&] { return std::ranges::find(transfers_, last) == transfers_.end(); });
 }
 
 // The threads end last, since only closing the store frees one whose transfer was cancelled while

@@ -6,6 +6,7 @@
 // throws `not_accessible`, and the other calls wait for nothing.
 #pragma once
 
+#include <condition_variable>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -23,7 +24,8 @@ class Engine {
                       const Layout& layout, std::span<const std::size_t> blocks,
                       const SaveOptions& options);
 
-  // For those so far. It may throw `Interrupted`.
+  // For those so far, also for one that was cancelled and may yet publish what it had copied. It
+  // may throw `Interrupted`.
   void await_saves();
 
   // Refuses new transfers, waits for the others, closes the store in this way, and ends the
@@ -44,6 +46,7 @@ class Engine {
   std::shared_ptr<Store> store_;
   std::mutex mutex_;
   std::list<std::shared_ptr<Transfer>> transfers_;  // until their workers are through with them
+  std::condition_variable transfer_left_;
   bool is_closing_ = false;
   ThreadPool copiers_;
   ThreadPool savers_;

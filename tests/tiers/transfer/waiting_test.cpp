@@ -142,6 +142,20 @@ TEST_F(TransferWaits, AForkedChildIsRefusedAndMayDestroyWhatItInherited) {
   }));
 }
 
+// A save that is cancelled during its last copy is done before it has published the block.
+TEST(TransferRaces, ACancelledSaveStoresNothingAfterAClear) {
+  const KvCache source(1, {.layers = 1, .blocks = 1, .tokens = 1, .channels = MiB});
+  const auto store = open_store("tiers(host(size=8MiB))", {});
+  for (std::size_t i = 0; i < 100; ++i) {
+    BlockTransfer save = store->save({}, keys_from(1, 1), source.layout(), BlockIds{0});
+    std::this_thread::sleep_for(std::chrono::microseconds(20 * (i % 10)));
+    save.cancel();
+    store->clear({});
+    store->save(Namespace({.model = "next"}), keys_from(1, 1), source.layout(), BlockIds{0});
+    ASSERT_EQ(store->peek({}, keys_from(1, 1)), 0) << "in round " << i;
+  }
+}
+
 // Several engines use one store, and cancel at any moment.
 TEST(TransferRaces, NeverGiveAWrongByteOrLoseASlot) {
   const KvShape shape{.layers = 4, .blocks = 6, .tokens = 1, .channels = 32 * KiB + 1};
