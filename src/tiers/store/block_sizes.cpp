@@ -185,9 +185,7 @@ BlockSizes::Pin BlockSizes::find_or_open(std::size_t block_size) {
   if (buffer_) {
     buffer_->require_fit(block_size);
   }
-  if (entries_.size() >= limit) {
-    close_an_empty_size();
-  }
+  make_way();
   const auto entry = std::make_shared<Entry>(
       Entry{std::make_shared<StoreState>(common_, tiers_, buffer_, options_, block_size)});
   entry->state->open();
@@ -198,15 +196,28 @@ BlockSizes::Pin BlockSizes::find_or_open(std::size_t block_size) {
   return {entry, entry->state.get()};
 }
 
-void BlockSizes::close_an_empty_size() {
+// An empty size that a call is using does not count, and closes the next time.
+void BlockSizes::make_way() {
+  while (entries_.size() >= limit && close_an_empty_size()) {
+  }
+  const auto stays = [&](const auto& one) {
+    return one.second->state.get() == own_ || !one.second->state->is_empty();
+  };
+  const auto count = static_cast<std::size_t>(std::ranges::count_if(entries_, stays));
+  require_that(count < limit,
+               "the store has blocks of " + std::to_string(count) +
+                   " sizes, and takes no other until one of them has been evicted or cleared");
+}
+
+bool BlockSizes::close_an_empty_size() {
   std::unique_lock lock(mutex_);
   const auto empty = std::ranges::find_if(entries_, [&](const auto& one) {
     StoreState& state = *one.second->state;
     return one.second.use_count() == 1 && &state != own_ && state.leave_if_empty();
   });
-  require_that(empty != entries_.end(),
-               "the store has blocks of " + std::to_string(entries_.size()) +
-                   " sizes, and takes no other until one of them has been evicted or cleared");
+  if (empty == entries_.end()) {
+    return false;
+  }
   const std::shared_ptr<StoreState> state = entries_.extract(empty).mapped()->state;
   succeeds([&] { add_counts(past_stats_, *state); });
   lock.unlock();
@@ -216,18 +227,30 @@ void BlockSizes::close_an_empty_size() {
       folder->remove(state->block_size());
     }
   }
+  return true;
 }
 
-std::vector<BlockSizes::Pin> BlockSizes::pins(bool with_refused) {
+BlockSizes::Pin BlockSizes::find_if(Among among, const std::function<bool(StoreState&)>& test) {
+  Pin size = next_larger(among, 0);
+  while (size && !test(*size)) {
+    size = next_larger(among, size->block_size());
+  }
+  return size;
+}
+
+BlockSizes::Pin BlockSizes::next_larger(Among among, std::size_t block_size) {
   common_->require_own_process();
   const std::lock_guard lock(mutex_);
-  std::vector<Pin> found;
-  for (const auto& [size, entry] : entries_) {
-    if (with_refused || !entry->refusal) {
-      found.emplace_back(entry, entry->state.get());
-    }
-  }
-  return found;
+  const auto found =
+      std::find_if(entries_.upper_bound(block_size), entries_.end(),
+                   [&](const auto& one) { return among == Among::all || !one.second->refusal; });
+  return found != entries_.end() ? Pin(found->second, found->second->state.get()) : nullptr;
+}
+
+bool BlockSizes::has_several() {
+  common_->require_own_process();
+  const std::lock_guard lock(mutex_);
+  return entries_.size() > 1;
 }
 
 std::vector<TierStats> BlockSizes::stats() {

@@ -37,8 +37,13 @@ class BlockSizes {
   Pin find(std::size_t block_size);
 
   // Those that serve calls; or also those that only a disk can hold, and that wait to be evicted.
-  std::vector<Pin> in_use() { return pins(false); }
-  std::vector<Pin> all() { return pins(true); }
+  enum class Among { serving, all };
+
+  // The smallest size that passes the test, or null. It pins one at a time, so that the others can
+  // make way meanwhile.
+  Pin find_if(Among among, const std::function<bool(StoreState&)>& test);
+
+  bool has_several();
 
   // The sums over all sizes, including those that have closed.
   std::vector<TierStats> stats();
@@ -62,8 +67,9 @@ class BlockSizes {
   Entry make_found(std::size_t block_size) const;
   void fit_to_budget(OpenTier& tier);
   Pin find_or_open(std::size_t block_size);
-  void close_an_empty_size();
-  std::vector<Pin> pins(bool with_refused);
+  void make_way();
+  bool close_an_empty_size();
+  Pin next_larger(Among among, std::size_t block_size);
 
   StoreOptions options_;
   std::shared_ptr<CommonState> common_ = std::make_shared<CommonState>();

@@ -52,6 +52,7 @@ struct Job {
   bool replaces = false;    // a shared tier still has an erased block under this id
   bool overwrites = false;  // `to_slot` held a block that was evicted
   bool cancelled = false;   // it is a load that has lost its target slot
+  bool zero_copy = false;   // it is running, and the backend has its slot in memory until it ends
 
   // A flush waits for the jobs up to some ticket. A job that follows from another keeps its ticket.
   std::uint64_t ticket = 0;

@@ -44,7 +44,7 @@ void call_safely(TierState& tier, void (TierBackend::*function)(std::span<BlockI
 
 // A backend that stalls keeps the slots that it was handed. So a server gets none, and a disk never
 // gets enough to fill a tier. The kernel cannot pin managed pages for direct I/O.
-bool is_zero_copy(const Job& job) noexcept {
+bool suits_zero_copy(const Job& job) noexcept {
   constexpr std::size_t page = 4096;
   if (job.kind != Job::Kind::copy || job.from->in_memory() == job.to->in_memory()) {
     return false;
@@ -127,11 +127,11 @@ void JobRunner::attach_bytes(const Job& job, BlockIo& request, std::size_t index
   TierState& to = *job.to;
   if (to.in_memory()) {
     request.slot = job.from_slot;
-    if (is_zero_copy(job)) {
+    if (job.zero_copy) {
       to.fences.before_write(job.to_slot, {});
     }
-    request.bytes = host_bytes(is_zero_copy(job) ? View(to.layout->piece(job.to_slot, 0))
-                                                 : staging(index, to.layout->place()));
+    request.bytes = host_bytes(job.zero_copy ? View(to.layout->piece(job.to_slot, 0))
+                                             : staging(index, to.layout->place()));
     return;
   }
   if (job.kind == Job::Kind::relay) {
@@ -144,7 +144,7 @@ void JobRunner::attach_bytes(const Job& job, BlockIo& request, std::size_t index
   }
   const Layout& layout = *from.layout;
   from.fences.before_read(job.from_slot, {});
-  if (is_zero_copy(job)) {
+  if (job.zero_copy) {
     request.bytes = host_bytes(layout.piece(job.from_slot, 0));
   } else {
     const View staged = staging(index, layout.place());
@@ -221,7 +221,7 @@ void JobRunner::unstage(std::span<const Job> batch) noexcept {
   try {
     for (std::size_t i = 0; i < batch.size(); ++i) {
       const Job& load = batch[i];
-      if (outcomes_[i].result == IoResult::done && !load.cancelled && !is_zero_copy(load)) {
+      if (outcomes_[i].result == IoResult::done && !load.cancelled && !load.zero_copy) {
         const Layout& to = *load.to->layout;
         const View staged = staging(i, to.place());
         load.to->fences.before_write(load.to_slot, {});

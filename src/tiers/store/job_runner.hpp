@@ -8,8 +8,8 @@
 
 namespace tenure::store {
 
-// Whether the copy hands a slot in memory to a backend, which then has it until its call ends.
-bool is_zero_copy(const Job& job) noexcept;
+// Whether the copy could hand its slot in memory to a backend, with no staging.
+bool suits_zero_copy(const Job& job) noexcept;
 
 // A batch has one kind of job, from one queue, and takes up to three steps. None of them leaves
 // anything queued on a device.

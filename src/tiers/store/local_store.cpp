@@ -6,21 +6,24 @@
 namespace tenure {
 namespace {
 
-using Pin = store::BlockSizes::Pin;
+using store::BlockSizes;
+using Among = BlockSizes::Among;
+using Pin = BlockSizes::Pin;
 
 // One size's failure does not keep the others from their turn. Throws the first.
-template <typename Action>
-void for_each_size(const std::vector<Pin>& sizes, const Action& action) {
+void for_each_size(BlockSizes& sizes, Among among, const std::function<void(StoreState&)>& action) {
+  sizes.require_open();
   std::exception_ptr failure;
-  for (const Pin& size : sizes) {
+  sizes.find_if(among, [&](StoreState& size) {
     try {
-      action(*size);
+      action(size);
     } catch (const Interrupted&) {
       throw;
     } catch (...) {
       failure = failure ? failure : std::current_exception();
     }
-  }
+    return false;
+  });
   if (failure) {
     std::rethrow_exception(failure);
   }
@@ -30,7 +33,7 @@ void for_each_size(const std::vector<Pin>& sizes, const Action& action) {
 
 LocalStore::LocalStore(const std::vector<Tier>& tiers, StoreOptions options,
                        const std::shared_ptr<Source>& lending_source)
-    : sizes_(std::make_unique<store::BlockSizes>(tiers, options, lending_source)) {}
+    : sizes_(std::make_unique<BlockSizes>(tiers, options, lending_source)) {}
 
 LocalStore::~LocalStore() {
   const InterruptScope none;
@@ -49,25 +52,21 @@ inline Pin LocalStore::size_for(std::size_t block_size, const Key& space,
 // The shared tiers are asked only if no other has the first key in any size. For a miss it gives
 // any size, which then counts that; or none, if none is open.
 Pin LocalStore::size_with(Key space, std::span<const Key> keys) {
-  const std::vector<Pin> sizes = sizes_->in_use();
-  if (sizes.empty()) {
-    sizes_->require_open();
-    return nullptr;
-  }
-  const Blocks first{.space = space, .keys = keys.first(keys.empty() ? 0 : 1)};
-  auto found = sizes.end();
-  if (sizes.size() > 1 && !first.keys.empty()) {
-    found = std::ranges::find_if(sizes,
-                                 [&](const Pin& one) -> bool { return one->contains(first)[0]; });
-    if (found == sizes.end()) {
-      found = std::ranges::find_if(sizes, [&](const Pin& one) { return one->peek(first) != 0; });
+  Pin found;
+  if (!keys.empty() && sizes_->has_several()) {
+    const Blocks first{.space = space, .keys = keys.first(1)};
+    found = sizes_->find_if(Among::serving,
+                            [&](StoreState& size) -> bool { return size.contains(first)[0]; });
+    if (!found) {
+      found =
+          sizes_->find_if(Among::serving, [&](StoreState& size) { return size.peek(first) != 0; });
     }
   }
-  return found != sizes.end() ? *found : sizes.front();
-}
-
-std::vector<Pin> LocalStore::sizes_meant_by(std::size_t block_size) {
-  return block_size != 0 ? std::vector{sizes_->open(block_size)} : sizes_->in_use();
+  if (!found) {
+    sizes_->require_open();
+    found = sizes_->find_if(Among::serving, [](StoreState& /*size*/) { return true; });
+  }
+  return found;
 }
 
 HeldSlots LocalStore::reserve(const Blocks& blocks) {
@@ -95,12 +94,14 @@ std::size_t LocalStore::lookup(const Blocks& blocks, bool is_use) {
 }
 
 std::vector<bool> LocalStore::contains(const Blocks& blocks) {
-  sizes_->require_open();
-  std::vector<bool> found(blocks.keys.size());
-  for (const Pin& size : sizes_meant_by(blocks.block_size)) {
-    const std::vector<bool> here = size->contains(blocks);
-    std::transform(here.begin(), here.end(), found.begin(), found.begin(), std::logical_or<bool>());
+  if (blocks.block_size != 0) {
+    return sizes_->open(blocks.block_size)->contains(blocks);
   }
+  std::vector<bool> found(blocks.keys.size());
+  for_each_size(*sizes_, Among::serving, [&](StoreState& size) {
+    const std::vector<bool> here = size.contains(blocks);
+    std::transform(here.begin(), here.end(), found.begin(), found.begin(), std::logical_or<bool>());
+  });
   return found;
 }
 
@@ -131,17 +132,19 @@ Lease LocalStore::lease(std::size_t block_size, const BlockId& id, const LeaseOp
 }
 
 bool LocalStore::erase(std::size_t block_size, const BlockId& id) {
-  sizes_->require_open();
+  if (block_size != 0) {
+    return sizes_->open(block_size)->erase(id);
+  }
   bool found = false;
-  for_each_size(block_size != 0 ? sizes_meant_by(block_size) : sizes_->all(),
-                [&](StoreState& size) { found = size.erase(id) || found; });
+  for_each_size(*sizes_, Among::all, [&](StoreState& size) { found = size.erase(id) || found; });
   return found;
 }
 
 bool LocalStore::holds(std::size_t block_size, const BlockId& id, std::size_t tier) {
   store::require_tier(tier, sizes_->tiers().size());
-  return std::ranges::any_of(sizes_meant_by(block_size),
-                             [&](const Pin& size) { return size->has(id, tier); });
+  const auto has = [&](StoreState& size) { return size.has(id, tier); };
+  return block_size != 0 ? has(*sizes_->open(block_size))
+                         : sizes_->find_if(Among::serving, has) != nullptr;
 }
 
 std::vector<TierStats> LocalStore::stats(std::size_t block_size) {
@@ -175,7 +178,7 @@ std::size_t LocalStore::clear(Key space) {
   });
   std::size_t count = 0;
   std::set<std::size_t> cleared;
-  for_each_size(sizes_->all(), [&](StoreState& size) {
+  for_each_size(*sizes_, Among::all, [&](StoreState& size) {
     count += size.clear(space);
     if (!size.tiers.shared().empty()) {
       cleared.insert(size.block_size());
@@ -198,8 +201,7 @@ std::unique_ptr<BlockEvents> LocalStore::subscribe() {
 }
 
 void LocalStore::flush() {
-  sizes_->require_open();
-  for_each_size(sizes_->all(), [](StoreState& size) { size.flush(); });
+  for_each_size(*sizes_, Among::all, [](StoreState& size) { size.flush(); });
 }
 
 void LocalStore::close() {
@@ -226,9 +228,10 @@ void LocalStore::close_and_warn() noexcept {
 }
 
 void LocalStore::check() {
-  for (const Pin& size : sizes_->all()) {
-    size->check();
-  }
+  sizes_->find_if(Among::all, [](StoreState& size) {
+    size.check();
+    return false;
+  });
 }
 
 }  // namespace tenure

@@ -49,7 +49,6 @@ class LocalStore final : public Store {
   std::shared_ptr<StoreState> size_for(std::size_t block_size, const Key& space,
                                        std::span<const Key> keys);
   std::shared_ptr<StoreState> size_with(Key space, std::span<const Key> keys);
-  std::vector<std::shared_ptr<StoreState>> sizes_meant_by(std::size_t block_size);
 
   std::unique_ptr<store::BlockSizes> sizes_;
   std::atomic<std::uint64_t> early_misses_{0};  // of lookups before any size was open

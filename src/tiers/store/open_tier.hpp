@@ -1,6 +1,7 @@
 // What all block sizes of a store share of one tier: its memory or its folder, and its budget.
 //
-// The store's mutex protects the budget. The rest is used by one thread at a time, as a size opens.
+// The store's mutex protects the budget and the count of lent bytes. The rest is used by one thread
+// at a time, as a size opens.
 #pragma once
 
 #include <string>
@@ -37,6 +38,15 @@ class OpenTier {
   Layout layout_for(std::size_t block_size) const;
   std::shared_ptr<TierBackend> backend_for(std::size_t block_size);
 
+  // A disk that stalls keeps the slots that it was lent. Each size limits its own batches, and this
+  // limits those of several sizes together.
+  bool try_lend_to_backend(std::size_t bytes) noexcept {
+    const bool fits = !budget_->is_shared() || lent_bytes_ + bytes <= budget_->size() / 4;
+    lent_bytes_ += fits ? bytes : 0;
+    return fits;
+  }
+  void take_back_from_backend(std::size_t bytes) noexcept { lent_bytes_ -= bytes; }
+
   const Tier::Factory& factory() const noexcept { return factory_; }
 
   // An external tier is free once the backends of all sizes have closed too.
@@ -58,6 +68,7 @@ class OpenTier {
   std::unique_ptr<BackendSet> backends_;
   std::shared_ptr<TierBackend> first_backend_;  // until the store's own size takes it
   std::unique_ptr<TierBudget> budget_;
+  std::size_t lent_bytes_ = 0;
 };
 
 using OpenTiers = std::vector<std::shared_ptr<OpenTier>>;

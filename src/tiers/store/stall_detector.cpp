@@ -73,7 +73,7 @@ void StallDetector::shed_writes(TierState& tier) noexcept {
     write.dirty = false;
     tier.table.unlist(write.to_slot);
     tier.table.mark_slow(write.to_slot);
-    is_zero_copy(write) ? write.from->table.mark_slow(write.from_slot) : reclaimer_.unpin(write);
+    write.zero_copy ? write.from->table.mark_slow(write.from_slot) : reclaimer_.unpin(write);
   });
   completions_.withdraw(tier.writes, [&](const Job& write) {
     backlog_.defer(write);
@@ -120,7 +120,7 @@ bool StallDetector::cancel_a_prefetch(TierState& tier) noexcept {
   for (TierState* from : tiers_.all()) {
     for (Batch& batch : from->loads.running) {
       for (Job& load : batch.jobs) {
-        if (batch.phase == Batch::Phase::in_backend && !is_zero_copy(load)) {
+        if (batch.phase == Batch::Phase::in_backend && !load.zero_copy) {
           consider(load);
         }
       }

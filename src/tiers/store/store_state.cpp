@@ -48,15 +48,25 @@ void StoreState::leave() noexcept {
   std::erase(common->stall_detectors, &stalls);
 }
 
-bool StoreState::leave_if_empty() {
-  const Call call = inspect();
-  const auto is_empty = [&](TierState* tier) {
+bool StoreState::is_empty(const Call& /*call*/) {
+  return std::ranges::all_of(tiers.all(), [&](TierState* tier) {
     return (tier->table.listed() == 0 || tiers.is_buffer(*tier)) && tier->table.held() == 0 &&
            tier->writes.is_idle() && tier->loads.is_idle() && backlog.deferred(*tier).empty() &&
            tier->fences.have_all_passed();
-  };
-  if (!std::ranges::all_of(tiers.all(), is_empty)) {
+  });
+}
+
+// The buffer's blocks go too, or closing could write one again from a slot that is another size's.
+bool StoreState::leave_if_empty() {
+  const Call call = inspect();
+  if (!is_empty(call)) {
     return false;
+  }
+  TierState& lending = tiers.lending_tier();
+  for (Slot slot = 0; lending.table.listed() != 0; ++slot) {
+    if (lending.table[slot].listed) {
+      reclaimer.drop_copy(lending, slot, tiers.last_ticket());
+    }
   }
   for (TierState* tier : tiers.local()) {
     shares.vacate_free_slots(*tier);

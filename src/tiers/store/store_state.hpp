@@ -24,7 +24,10 @@ class StoreState : public std::enable_shared_from_this<StoreState> {
   // Joins the tiers' budgets, and starts its threads and its backends.
   void open();
 
-  // If it has no block, hold or job, it gives its room back, and must be closed next.
+  // Whether it has no block, hold or job.
+  bool is_empty() { return is_empty(inspect()); }
+
+  // If so, it gives its room back, and must be closed next.
   bool leave_if_empty();
 
   // As `Store` describes them.
@@ -93,6 +96,7 @@ class StoreState : public std::enable_shared_from_this<StoreState> {
     store::TierState& tier;
   };
 
+  bool is_empty(const store::Call& call);
   void leave() noexcept;
   std::shared_ptr<SlotLender> lender_of(const store::TierState& tier);
 

@@ -5,6 +5,13 @@
 #include "os/thread.hpp"
 
 namespace tenure::store {
+namespace {
+
+OpenTier& memory_of(const Job& copy) noexcept {
+  return *(copy.from->in_memory() ? copy.from : copy.to)->open;
+}
+
+}  // namespace
 
 WorkerPool::Worker::Worker(TierState& owner, JobQueue& served, std::size_t block_size)
     : tier(owner),
@@ -20,7 +27,7 @@ WorkerPool::Worker::Worker(TierState& owner, JobQueue& served, std::size_t block
 // A thread that is left behind keeps the store and its memory alive, but not the caller's memory.
 bool WorkerPool::Worker::may_be_left_behind() const noexcept {
   const auto uses_callers_memory = [](const Job& job) {
-    return is_zero_copy(job) && (job.from->is_borrowed || job.to->is_borrowed);
+    return job.zero_copy && (job.from->is_borrowed || job.to->is_borrowed);
   };
   return has_ended() || (batch.phase == Batch::Phase::in_backend && tier.is_local() &&
                          std::ranges::none_of(batch.jobs, uses_callers_memory));
@@ -182,6 +189,17 @@ void WorkerPool::run_batch(Worker& worker, Monitor::Lock& lock) noexcept {
     step();
     lock.lock();
   };
+  const std::size_t block_size = tiers_.options().block_size;
+  for (Job& job : jobs) {
+    job.zero_copy = suits_zero_copy(job) && memory_of(job).try_lend_to_backend(block_size);
+  }
+  const Undo take_back([&] {
+    for (Job& job : jobs) {
+      if (std::exchange(job.zero_copy, false)) {
+        memory_of(job).take_back_from_backend(block_size);
+      }
+    }
+  });
   bool needs_backend = false;
   unlocked(Batch::Phase::preparing, [&] { needs_backend = worker.runner.prepare(jobs); });
   if (!needs_backend) {
@@ -198,7 +216,8 @@ void WorkerPool::run_batch(Worker& worker, Monitor::Lock& lock) noexcept {
   worker.queue.note_backend_turn();
   unlocked(Batch::Phase::in_backend, [&] { worker.runner.call_backend(jobs); });
   worker.queue.note_backend_turn();
-  if (copies && &worker.queue == &worker.tier.loads && !std::ranges::all_of(jobs, is_zero_copy)) {
+  if (copies && &worker.queue == &worker.tier.loads &&
+      !std::ranges::all_of(jobs, &Job::zero_copy)) {
     for (Job& load : jobs) {
       load.cancelled = load.cancelled || is_stopping();  // its memory may be the caller's again
     }
