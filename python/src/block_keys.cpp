@@ -22,8 +22,10 @@ void construct_namespace(Namespace* self, std::string_view model, nb::handle dty
 }  // namespace
 
 Key to_key(nb::handle key) {
-  if (nb::isinstance<nb::bytes>(key)) {
-    const auto bytes = nb::borrow<nb::bytes>(key);
+  if (nb::isinstance<nb::bytes>(key) || PyByteArray_Check(key.ptr()) ||
+      PyMemoryView_Check(key.ptr())) {
+    const auto bytes =
+        nb::borrow<nb::bytes>(result_of([&] { return PyBytes_FromObject(key.ptr()); }));
     return Key::from_bytes({static_cast<const std::byte*>(bytes.data()), bytes.size()});
   }
   if (nb::isinstance<nb::str>(key)) {

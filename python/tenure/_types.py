@@ -37,6 +37,6 @@ class Exporter(Protocol):
 Size = Union[SupportsIndex, str]
 Shape = Union[SupportsIndex, Sequence[SupportsIndex]]
 Stream = Union[SupportsIndex, _CudaStream, _TorchStream, _CupyStream]
-Key = Union[SupportsIndex, bytes, str]
+Key = Union[SupportsIndex, bytes, bytearray, memoryview, str]
 Keys = Iterable[Key]
 Path = Union[str, bytes, "os.PathLike[str]"]

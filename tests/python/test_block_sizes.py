@@ -20,8 +20,9 @@ def store():
 def test_all_the_bytes_of_a_long_key_count(store):
     store.put(SPACE, DIGEST, b"block")
     same = [DIGEST.hex(), DIGEST.hex().upper(), tenure.block_key(DIGEST)]
+    same += [bytearray(DIGEST), memoryview(DIGEST)]
     others = [DIGEST[:16], DIGEST[:-1] + b"\0"]
-    assert store.contains(SPACE, same + others) == [True] * 3 + [False] * 2
+    assert store.contains(SPACE, same + others) == [True] * 5 + [False] * 2
     assert [tenure.block_key(key) for key in ("0102", -1, 2**127)] == [0x201, 2**64 - 1, 2**127]
 
 

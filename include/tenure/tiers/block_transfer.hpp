@@ -53,8 +53,8 @@ class TENURE_API BlockTransfer {
   // Whether it is done by then. An interrupt ends the wait, and the transfer goes on.
   bool wait(std::optional<std::chrono::milliseconds> timeout = {}) const;
 
-  // Runs once, on the thread that ends the transfer, or now if it is done. It must not block or
-  // throw, and may run after `wait` has returned on another thread.
+  // Runs once, on the thread that ends the transfer, or now if it is done. It must not block,
+  // throw, or call or destroy the store, and may run after `wait` has returned on another thread.
   void when_done(std::function<void()> callback);
 
   // For a load: this layer of every block is ready for work on the stream, and `failed` is final
