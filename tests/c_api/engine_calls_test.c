@@ -43,7 +43,8 @@ static void keys_come_from_bytes_and_digits(void) {
 static void a_request_moves_between_two_engines(void) {
   Cache first;
   Cache second = {0};
-  for (size_t i = 0; i < sizeof first; ++i) {
+  const size_t size = sizeof first;
+  for (size_t i = 0; i < size; ++i) {
     ((char*)first)[i] = (char)(i + 1);
   }
   tenure_store* store = tenure_store_open("tiers(host(size=64KiB))", 0);

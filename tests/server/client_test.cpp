@@ -17,6 +17,7 @@ using testing::HasSubstr;
 
 std::vector<Key> first_keys(std::size_t count) {
   std::vector<Key> keys;
+  keys.reserve(count);
   for (std::uint64_t number = 0; number < count; ++number) {
     keys.emplace_back(number, ~number);
   }
@@ -178,9 +179,9 @@ TEST_F(ServerClient, LooksUpAndReleasesWhileManyCallsWaitForRoom) {
   const auto store = client();
   std::vector<Draft> drafts;
   std::generate_n(std::back_inserter(drafts), slots, [&] { return store->draft(); });
-  std::vector<std::future<void>> waiting;
-  for (std::size_t i = 0; i < server::max_calls + 4; ++i) {
-    waiting.push_back(std::async(std::launch::async, [&] { store->draft(); }));
+  std::vector<std::future<void>> waiting(server::max_calls + 4);
+  for (std::future<void>& call : waiting) {
+    call = std::async(std::launch::async, [&] { store->draft(); });
   }
   const std::vector<Key> keys{1};
   for (int i = 0; i < 50; ++i) {

@@ -1,12 +1,12 @@
 // Where a bucket is. A URL that could hold a secret is refused without being quoted.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <string>
 #include <string_view>
 
 #include "tenure/s3.hpp"
-
-struct sockaddr;
 
 namespace tenure::s3 {
 
